@@ -1,0 +1,76 @@
+//! Values that travel as one JSON string and are checked as they are parsed.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::str::FromStr;
+
+use crate::Printable;
+
+/// Text that is not in the form that its type requires.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{}` is not {expected}", Printable(.found))]
+pub struct Invalid {
+    found: String,
+    expected: &'static str,
+}
+
+impl Invalid {
+    /// `expected` completes the sentence "… is not".
+    pub fn new(found: &str, expected: &'static str) -> Self {
+        Self { found: found.chars().take(100).collect(), expected }
+    }
+}
+
+/// Gives serde the type's `Display` and `FromStr`.
+#[macro_export]
+macro_rules! serde_as_text {
+    ($($type:ty),+) => {$(
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_str($crate::ParseVisitor::default())
+            }
+        }
+    )+};
+}
+
+#[doc(hidden)]
+pub struct ParseVisitor<T>(PhantomData<T>);
+
+impl<T> Default for ParseVisitor<T> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<T: FromStr<Err: fmt::Display>> serde::de::Visitor<'_> for ParseVisitor<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(E::custom)
+    }
+}
+
+/// Writes up to 64 bytes as lower-case hex without allocating.
+pub(crate) fn write_hex(bytes: &[u8], f: &mut fmt::Formatter) -> fmt::Result {
+    let mut buffer = [0; 128];
+    let text = buffer.get_mut(..bytes.len() * 2).ok_or(fmt::Error)?;
+    hex::encode_to_slice(bytes, text).map_err(|_| fmt::Error)?;
+    f.write_str(str::from_utf8(text).map_err(|_| fmt::Error)?)
+}
+
+/// Lower case only: a value has one spelling, so what is signed is what was sent.
+pub(crate) fn parse_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    hex::decode_to_slice(text, &mut bytes).ok()?;
+    (!text.bytes().any(|byte| byte.is_ascii_uppercase())).then_some(bytes)
+}
