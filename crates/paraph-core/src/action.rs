@@ -14,6 +14,9 @@ pub struct Action {
     /// What `./` stands for. Without one, `./` matches nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workspace: Option<AbsPath>,
+    /// A git worktree's common directory, which then counts as `./.git`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub common_dir: Option<AbsPath>,
     pub effects: Vec<Effect>,
     /// Without one, the caller performs the action itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -32,7 +35,14 @@ pub struct Executor {
 impl Action {
     /// An action with no arguments and no workspace, which the caller performs.
     pub fn new(tool: &str, effects: Vec<Effect>) -> Self {
-        Self { tool: tool.to_owned(), args: Json::Null, workspace: None, effects, executor: None }
+        Self {
+            tool: tool.to_owned(),
+            args: Json::Null,
+            workspace: None,
+            common_dir: None,
+            effects,
+            executor: None,
+        }
     }
 
     /// The same for identical actions, however their JSON was spaced or ordered.

@@ -161,7 +161,7 @@ impl NetEffect {
         &self.host
     }
 
-    /// `None` stands for any port.
+    /// `None` stands for either of the web's ports, 80 and 443.
     pub fn port(&self) -> Option<u16> {
         self.port
     }
