@@ -1,0 +1,223 @@
+//! Replaces each secret by a keyed digest of it, and each very long text by a plain digest.
+
+mod names;
+mod scan;
+
+use std::ops::Range;
+
+use hmac::{Hmac, KeyInit, Mac};
+use paraph_core::{AbsPath, Action, Content, Effect, FileEffect, Json, MASK_PREFIX, Word};
+use sha2::Sha256;
+
+pub(crate) use self::names::is_secret_name;
+
+/// Bytes of an argument that are recorded. It is far above any command that a person could read.
+const LONGEST_ARGUMENT: usize = 64 << 10;
+/// Bytes of arguments that are recorded in all, which leaves room in a request for the effects.
+const LONGEST_ARGUMENTS: usize = 256 << 10;
+/// Bytes of one word of a command. The whole command is among the arguments.
+const LONGEST_WORD: usize = 1 << 10;
+
+/// Masks under one identity's key. The same secret always gets the same mask, so an approval is
+/// bound to it and a retry matches, while the log tells nothing about it.
+#[derive(Clone)]
+pub struct Masker {
+    key: [u8; 32],
+}
+
+impl Masker {
+    pub fn new(key: [u8; 32]) -> Self {
+        Self { key }
+    }
+
+    /// The action as it may be signed and stored. Mask once: a mask in the input is masked again.
+    pub fn action(&self, mut action: Action) -> Action {
+        let mut programs: Vec<_> = action.effects.iter().filter_map(program).collect();
+        programs.sort_unstable();
+        programs.dedup();
+        let args = self.value(&action.args, false, &programs);
+        action.effects = action.effects.iter().map(|effect| self.effect(effect)).collect();
+        Action { tool: self.text(&action.tool), args: bounded(args), ..action }
+    }
+
+    pub fn json(&self, json: &Json) -> Json {
+        bounded(self.value(json, false, &[]))
+    }
+
+    pub fn text(&self, text: &str) -> String {
+        self.replace(text, scan::secrets(text, &[]))
+    }
+
+    fn replace(&self, text: &str, spans: impl IntoIterator<Item = Range<usize>>) -> String {
+        let (mut masked, mut at) = (String::with_capacity(text.len()), 0);
+        for span in spans {
+            masked += text.get(at..span.start).unwrap_or_default();
+            at = span.end;
+            masked += &self.mask(text.get(span).unwrap_or_default());
+        }
+        masked + text.get(at..).unwrap_or_default()
+    }
+
+    fn mask(&self, secret: &str) -> String {
+        // HMAC pads a short key with zeros, so this is the 32-byte key's own HMAC.
+        let mut block = [0; 64];
+        block.iter_mut().zip(self.key).for_each(|(byte, key)| *byte = key);
+        let mac = Hmac::<Sha256>::new(&block.into()).chain_update(secret).finalize().into_bytes();
+        format!("{MASK_PREFIX}{}]", hex::encode(mac.get(..16).unwrap_or_default()))
+    }
+
+    fn value(&self, json: &Json, is_secret: bool, programs: &[&str]) -> Json {
+        match json {
+            Json::String(text) | Json::Number(text) if is_secret && !text.is_empty() => {
+                Json::String(self.mask(text))
+            }
+            Json::String(text) => {
+                let masked = self.replace(text, scan::secrets(text, programs));
+                Json::String(abridged(masked, LONGEST_ARGUMENT))
+            }
+            Json::Array(items) => {
+                let mut program = items.first().and_then(Json::as_str).unwrap_or_default();
+                let before = [None].into_iter().chain(items.iter().map(Json::as_str));
+                let masked = items.iter().zip(before).map(|(item, before)| match item {
+                    Json::String(word) if !is_secret => {
+                        let before = before.unwrap_or_default();
+                        program = scan::password_flag(before).map_or(program, |_| before);
+                        let masked = self.word(word, before, program);
+                        Json::String(abridged(masked, LONGEST_ARGUMENT))
+                    }
+                    _ => self.value(item, is_secret, programs),
+                });
+                Json::Array(masked.collect())
+            }
+            Json::Object(members) => {
+                // `{"name": "API_KEY", "value": …}`, as headers and variables are often listed.
+                let label =
+                    ["name", "key", "Name", "Key"].iter().find_map(|it| json.get(it)?.as_str());
+                let masked = members.iter().map(|(key, value)| {
+                    let is_labelled =
+                        key.eq_ignore_ascii_case("value") && label.is_some_and(is_secret_name);
+                    let is_secret = is_secret || is_labelled || is_secret_name(key);
+                    (self.text(key), self.value(value, is_secret, programs))
+                });
+                Json::Object(masked.collect())
+            }
+            _ => json.clone(),
+        }
+    }
+
+    /// One word of a command. It has lost its quotes, so a secret in it runs to its end.
+    fn word(&self, word: &str, before: &str, program: &str) -> String {
+        let flag = scan::password_flag(program.rsplit('/').next().unwrap_or(program));
+        let is_login = flag == Some("-u") && matches!(before, "-u" | "--user");
+        let takes_secret = (["--", "aws_"].iter().any(|start| before.starts_with(start))
+            && !before.contains('=')
+            && is_secret_name(before))
+            || (flag == Some(before) && !is_login && !program.starts_with('m'));
+        // Elsewhere, `TOKEN=x ./deploy` may be a script that the program runs.
+        let is_setting = word.starts_with("--")
+            || scan::SETTING_FLAGS.contains(&before)
+            || scan::SETTERS.contains(&program);
+        let named = word.split_once('=').filter(|(name, value)| {
+            name.chars().all(scan::is_word_char)
+                && is_secret_name(name)
+                && !matches!(*value, "true" | "false")
+                && (is_setting && before != "-S" || !value.contains([' ', '\t', '\n', ';', '|']))
+        });
+        let start = match named {
+            _ if takes_secret && !word.starts_with('-') => Some(0),
+            _ if is_login => word.find(':').map(|at| if at + 1 == word.len() { 0 } else { at + 1 }),
+            Some((name, _)) => Some(name.len() + 1),
+            None => flag.filter(|flag| word.starts_with(flag)).map(str::len),
+        };
+        match start.filter(|start| *start < word.len()) {
+            Some(start) => self.replace(word, Some(start..word.len())),
+            None => self.text(word),
+        }
+    }
+
+    fn effect(&self, effect: &Effect) -> Effect {
+        let text = |text: &str| abridged(self.text(text), LONGEST_WORD);
+        match effect {
+            Effect::Exec(words) => Effect::Exec(self.words(words)),
+            Effect::Net(net) => self.tokens(&net.to_string()).parse().map_or_else(
+                |_| Effect::Opaque(format!("a connection to {}", text(&net.to_string()))),
+                Effect::Net,
+            ),
+            Effect::Opaque(what) => Effect::Opaque(text(what)),
+            Effect::Protected(what) => Effect::Protected(text(what)),
+            _ => effect.as_file().map_or(effect.clone(), |(access, file)| {
+                let masked =
+                    |path: &AbsPath| self.tokens(path.as_str()).parse().unwrap_or(path.clone());
+                let (path, written) = (masked(&file.path), file.written.as_ref().map(masked));
+                Effect::file(access, FileEffect { path, written, tree: file.tree })
+            }),
+        }
+    }
+
+    fn words(&self, words: &[Word]) -> Vec<Word> {
+        let mut program = words.first().map_or("", written);
+        let before = [""].into_iter().chain(words.iter().map(written));
+        let masked = words.iter().zip(before).map(|(word, before)| {
+            // Behind a wrapper, the program that takes a password comes later.
+            program = scan::password_flag(before).map_or(program, |_| before);
+            let masked = match word {
+                Word::Known(word) if !before.is_empty() => self.word(word, before, program),
+                _ => self.text(written(word)),
+            };
+            // A flag that takes no value may have hidden a word that some rule looks for.
+            let is_hidden = masked.starts_with(MASK_PREFIX) && masked != self.text(written(word));
+            match (word, abridged(masked, LONGEST_WORD)) {
+                (Word::Known(_), masked) if !is_hidden => Word::Known(masked),
+                (_, unknown) => Word::Unknown { unknown },
+            }
+        });
+        masked.collect()
+    }
+
+    /// In a path, only what has a token's own shape is masked: rules must see the rest.
+    fn tokens(&self, path: &str) -> String {
+        let pieces = path.split_inclusive(|c| !scan::is_word_char(c));
+        let word = |piece| str::trim_end_matches(piece, |c| !scan::is_word_char(c));
+        pieces.map(|piece| self.replace(piece, scan::token(word(piece)))).collect()
+    }
+}
+
+fn written(word: &Word) -> &str {
+    let (Word::Known(text) | Word::Unknown { unknown: text }) = word;
+    text
+}
+
+fn program(effect: &Effect) -> Option<&str> {
+    match effect {
+        Effect::Exec(words) => written(words.first()?).rsplit('/').next(),
+        _ => None,
+    }
+}
+
+/// The start of a long text, then its digest in the form of a mask, so that `when` reads neither.
+fn abridged(text: String, longest: usize) -> String {
+    if text.len() <= longest {
+        return text;
+    }
+    let Content { sha256, size } = Content::of(text.as_bytes());
+    let start = text.get(..text.floor_char_boundary(longest.min(4096) / 2)).unwrap_or_default();
+    format!("{start}… {MASK_PREFIX}{sha256}] ({size} bytes in all)")
+}
+
+/// Arguments that are too many to record keep their small members, which rules may read.
+fn bounded(json: Json) -> Json {
+    let text = json.to_string();
+    match json {
+        _ if text.len() <= LONGEST_ARGUMENTS => json,
+        Json::Object(members)
+            if members.len() <= 64 && members.keys().all(|key| key.len() <= 256) =>
+        {
+            let short = |(key, value): (String, Json)| match value.to_string() {
+                text if text.len() > 3 << 10 => (key, Json::String(abridged(text, LONGEST_WORD))),
+                _ => (key, value),
+            };
+            Json::Object(members.into_iter().map(short).collect())
+        }
+        _ => Json::String(abridged(text, LONGEST_WORD)),
+    }
+}

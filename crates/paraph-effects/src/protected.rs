@@ -1,0 +1,131 @@
+//! What no policy can allow: paraph's home, the hosts' hook settings and the owner's commands.
+
+use std::path::Path;
+
+use paraph_core::{AbsPath, Access, Effect, FileEffect, Word};
+
+use crate::Context;
+use crate::resolve::real;
+
+/// Each host's folder, in `~` or a project; the variable that moves the one in `~`; and what in it
+/// can turn a hook off.
+const HOST_FOLDERS: &[(&str, &str, &[&str])] = &[
+    (".claude", "CLAUDE_CONFIG_DIR", &["settings.json", "settings.local.json"]),
+    (".codex", "CODEX_HOME", &["hooks.json", "config.toml"]),
+    (".gemini", "", &["settings.json"]),
+    (".cursor", "", &["hooks.json"]),
+    (".copilot", "COPILOT_HOME", &["hooks", "settings.json", "config.json"]),
+];
+
+const PROJECT_SETTINGS: &[&str] =
+    &[".github/hooks", ".github/copilot/settings.json", ".github/copilot/settings.local.json"];
+
+const ADMIN_SETTINGS: &[&str] = &[
+    "/etc/claude-code",
+    "/etc/codex",
+    "/etc/cursor",
+    "/etc/gemini-cli",
+    "/etc/github-copilot",
+    "/Library/Application Support/ClaudeCode",
+    "/Library/Application Support/Cursor",
+    "/Library/Application Support/GeminiCli",
+];
+
+/// The commands that act as an agent or need no key. Any other, a new one too, is the owner's.
+const AGENT_COMMANDS: &[&str] =
+    &["act", "check", "completions", "help", "mcp", "report", "run", "signal", "status", "verify"];
+
+/// The user's own hook settings: where the hosts look, and where links there lead.
+pub(crate) struct Settings(Vec<AbsPath>);
+
+impl Settings {
+    pub(crate) fn of(context: &Context) -> Self {
+        let moved = |variable: &str| real(Path::new(context.env.get(variable)?)).ok();
+        let mut paths: Vec<_> =
+            ADMIN_SETTINGS.iter().filter_map(|path| path.parse().ok()).collect();
+        for (folder, variable, names) in HOST_FOLDERS {
+            let usual = context.user_home.as_ref().and_then(|home| home.join(folder).ok());
+            for folder in usual.into_iter().chain(moved(variable)) {
+                for path in names.iter().filter_map(|name| folder.join(name).ok()) {
+                    paths.extend(real(path.as_ref()));
+                    paths.push(path);
+                }
+            }
+        }
+        Self(paths)
+    }
+}
+
+pub(crate) fn file<'a>(
+    context: &Context,
+    access: Access,
+    file: &FileEffect,
+    settings: impl FnOnce() -> &'a Settings,
+) -> Option<Effect> {
+    let forms = || [&file.path].into_iter().chain(&file.written);
+    let reaches = |kept: &AbsPath| {
+        forms().any(|path| kept.contains(path) || (file.tree && path.contains(kept)))
+    };
+    let what = if reaches(&context.home) {
+        "touches paraph's home"
+    } else if access == Access::Read {
+        return None;
+    } else if forms().any(|path| is_project_setting(path, file.tree))
+        || settings().0.iter().any(reaches)
+    {
+        "changes an agent host's hook settings"
+    } else if context.program.as_deref() == Some(file.path.as_ref()) {
+        "changes the paraph program"
+    } else {
+        return None;
+    };
+    Some(Effect::Protected(format!("{} {what}", file.path)))
+}
+
+/// A project's settings can turn off the user's hooks, in whichever project they are.
+fn is_project_setting(path: &AbsPath, tree: bool) -> bool {
+    // The default file systems of macOS ignore case.
+    let path = format!("{}/", path.as_str().to_ascii_lowercase());
+    let in_host_folder = HOST_FOLDERS.iter().any(|(folder, _, names)| {
+        names.iter().any(|name| {
+            path.contains(&format!("/{folder}/{name}/"))
+                || (tree && path.ends_with(&format!("/{folder}/")))
+        })
+    });
+    in_host_folder || PROJECT_SETTINGS.iter().any(|name| path.contains(&format!("/{name}/")))
+}
+
+/// Code in another language is not read, but the home's path in it is plain to see.
+pub(crate) fn mention(context: &Context, code: &str) -> Option<Effect> {
+    let home = context.home.as_str();
+    let from_tilde = context.user_home.as_ref().and_then(|user| home.strip_prefix(user.as_str()));
+    let names = |path: &str| {
+        let goes_on = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+        code.split(path).skip(1).any(|after| !after.starts_with(goes_on))
+    };
+    (names(home) || from_tilde.is_some_and(|rest| names(&format!("~{rest}"))))
+        .then(|| Effect::Protected(format!("{home} touches paraph's home")))
+}
+
+/// Judges the words after `paraph`.
+pub(crate) fn command(args: &[Word]) -> Option<Effect> {
+    let mut command = None;
+    for word in args {
+        let word = match word {
+            Word::Known(word) => word.as_str(),
+            Word::Unknown { unknown } => {
+                return Some(Effect::Opaque(format!("paraph with the unknown word {unknown}")));
+            }
+        };
+        match word {
+            "--" if command.is_some() => break,
+            _ if word == "--as" || word.starts_with("--as=") => {
+                return Some(Effect::Protected("`paraph --as` acts as another identity".into()));
+            }
+            _ if word.starts_with('-') || command.is_some() => {}
+            _ if AGENT_COMMANDS.contains(&word) => command = Some(word),
+            _ => return Some(Effect::Protected(format!("`paraph {word}` is the owner's command"))),
+        }
+    }
+    None
+}

@@ -1,0 +1,182 @@
+//! What programs do with their arguments, by one table, and the programs that they run in turn.
+
+mod files;
+mod find;
+mod role;
+mod runners;
+mod table;
+
+use paraph_core::{Effect, Word};
+
+use self::role::Role;
+use self::table::{Reading, Tool};
+use crate::shell::{State, Stdin, Text, Walker};
+use crate::{FileUse, limits, net, protected};
+
+/// The git settings that name a program for git to run.
+const RUNNING_SETTINGS: &[&str] =
+    &["alias.", "core.hookspath", "core.sshcommand", "core.fsmonitor"];
+
+impl Walker<'_, '_> {
+    /// Follows a program that is started with these words.
+    pub(crate) fn program(&mut self, words: &[Text], state: &State, stdin: &Stdin) {
+        let Some((program, args)) = words.split_first() else { return };
+        self.found.add(Effect::Exec(listed(words)));
+        let Some(path) = program.known() else {
+            return self.found.opaque(format!("the unknown program {program}"));
+        };
+        let name = path.rsplit('/').next().unwrap_or(path);
+        if name == "paraph" {
+            let args: Vec<_> = args.iter().map(Text::word).collect();
+            protected::command(&args).into_iter().for_each(|effect| self.found.add(effect));
+        }
+        let is_versioned = ["python", "pypy", "perl", "ruby", "lua"].into_iter().find(|stem| {
+            name.strip_prefix(stem)
+                .is_some_and(|it| it.chars().all(|c| c.is_ascii_digit() || c == '.'))
+        });
+        self.nested(|walker| walker.tool(is_versioned.unwrap_or(name), args, state, stdin));
+    }
+
+    fn tool(&mut self, name: &str, args: &[Text], state: &State, stdin: &Stdin) {
+        let reading = Tool::named(name).read(args);
+        let mut inner = state.clone();
+        for folder in reading.all(Role::Folder) {
+            inner.cwd = folder.known().and_then(|it| self.found.locate(inner.cwd.as_ref(), it));
+        }
+        for (role, text) in &reading.values {
+            // An archive is opened before the program moves to its other folder.
+            let from =
+                if matches!(role, Role::Archive | Role::NewArchive) { state } else { &inner };
+            self.argument(*role, text, &reading, from, stdin);
+        }
+        self.transfer(&reading, &inner);
+        self.unnamed_files(&reading, &inner, stdin);
+        match reading.rest {
+            Some((Role::Subcommand, [subcommand, args @ ..])) => {
+                self.tool(&format!("{name}.{subcommand}"), args, &inner, stdin);
+            }
+            Some((role, words)) => self.run(role, words, &reading, inner, stdin),
+            None => {}
+        }
+    }
+
+    fn argument(
+        &mut self,
+        role: Role,
+        text: &Text,
+        reading: &Reading,
+        state: &State,
+        stdin: &Stdin,
+    ) {
+        match role {
+            Role::Opaque => self.found.opaque(format!("what {text} makes the command do")),
+            Role::Maybe => self.maybe(text, state),
+            Role::Upload => {
+                let mark = text.start().find(['@', '<']);
+                let is_file = |at: &usize| {
+                    text.start().get(..*at).is_some_and(|it| !it.contains([' ', '"', ':']))
+                };
+                if let Some(path) = mark.filter(is_file).map(|at| text.after(at + 1)) {
+                    let path = path
+                        .known()
+                        .and_then(|it| it.split(';').next())
+                        .map_or(path.clone(), Text::new);
+                    // `to=ada@example.org` is only data.
+                    let is_sure = mark == Some(0) || text.start().contains("=@");
+                    if is_sure {
+                        self.path(FileUse::Read, &path, state)
+                    } else {
+                        self.maybe(&path, state)
+                    }
+                }
+            }
+            Role::Method if text.start().chars().all(|c| c.is_ascii_uppercase()) => {}
+            Role::Url
+                if reading.all(Role::Method).any(|it| it.start().contains(['.', ':', '/'])) =>
+            {
+                self.argument(Role::Upload, text, reading, state, stdin);
+            }
+            Role::Url | Role::Method => self.url(text),
+            Role::Host => {
+                let host = text.to_string();
+                let port = reading.all(Role::Port).map(|port| format!(":{port}")).next();
+                match net::as_url(&host) {
+                    Some(_) => self.url(text),
+                    None => {
+                        let host = host.rsplit('@').next().unwrap_or_default();
+                        net::host(self.found, &format!("{host}{}", port.unwrap_or_default()));
+                    }
+                }
+            }
+            Role::Repository => match net::remote_host(text.start()) {
+                Some(host) if !text.start().contains("://") => {
+                    net::host(self.found, &format!("{host}:22"))
+                }
+                _ => self.maybe(text, state),
+            },
+            Role::Setting => {
+                let setting = text.start().to_ascii_lowercase();
+                if RUNNING_SETTINGS.iter().any(|start| setting.starts_with(start)) {
+                    self.found.opaque(format!("what git runs for {text}"));
+                }
+            }
+            Role::Shell => self.shell(text, &[], state, stdin),
+            Role::Code => self.code(text),
+            _ => self.file_argument(role, text, reading, state),
+        }
+    }
+
+    fn url(&mut self, text: &Text) {
+        match (text.known(), net::reach_from(text.start())) {
+            (Some(url), _) => net::reach(self.found, url),
+            (None, Some(effect)) => self.found.add(effect),
+            (None, None) => self.found.opaque(format!("a connection to {text}")),
+        }
+    }
+
+    /// An argument of which nothing is known but how it looks.
+    fn maybe(&mut self, text: &Text, state: &State) {
+        let start = text.start();
+        let value = start.find(['=', '@']).map(|at| text.after(at + 1));
+        for text in [text].into_iter().chain(&value) {
+            if let Some(url) = net::as_url(text.start()) {
+                return self.url(&text.after(text.start().len() - url.len()));
+            }
+            match text.known() {
+                // Alone, `/` is more often a separator or a route than the root folder.
+                Some(path) if path == "/" || !self.found.is_notable(state.cwd.as_ref(), path) => {}
+                _ => return self.path(FileUse::Read, text, state),
+            }
+        }
+        self.mention(start);
+    }
+
+    fn mention(&mut self, text: &str) {
+        let effect = protected::mention(self.found.context, text);
+        effect.into_iter().for_each(|effect| self.found.add(effect));
+    }
+
+    fn code(&mut self, code: &Text) {
+        if code.known().is_none() && code.start().trim().is_empty() && code.end().trim().is_empty()
+        {
+            self.found.opaque(format!("the unknown program {code}"));
+        }
+        self.mention(&code.to_string());
+    }
+}
+
+impl Reading<'_> {
+    fn all(&self, role: Role) -> impl Iterator<Item = &Text> {
+        self.values.iter().filter(move |(it, _)| *it == role).map(|(_, text)| text)
+    }
+}
+
+/// A glob can make a command very long. Rules look at its first words and its flags.
+fn listed(words: &[Text]) -> Vec<Word> {
+    let (first, rest) = words.split_at(words.len().min(limits::LISTED_WORDS));
+    let kept = rest.iter().filter(|word| word.known().is_none_or(|it| it.starts_with('-')));
+    let mut listed: Vec<_> = first.iter().chain(kept).map(Text::word).collect();
+    let left_out = words.len() - listed.len();
+    listed.extend((left_out > 0).then(|| Word::Known(format!("[{left_out} more words]"))));
+    listed
+}

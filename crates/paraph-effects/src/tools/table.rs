@@ -1,0 +1,209 @@
+//! Reads one program's line of `table.txt`, and sorts a command's words by it.
+
+use super::role::Role;
+use crate::shell::Text;
+
+const TABLE: &str = include_str!("table.txt");
+
+/// Only the line that is needed is parsed, since a hook lives for one command.
+#[derive(Default)]
+pub(super) struct Tool {
+    /// Each with whether it takes any number.
+    operands: Vec<(Role, bool)>,
+    flags: Vec<Flag>,
+    bundles: bool,
+    is_remote: bool,
+}
+
+struct Flag {
+    names: &'static str,
+    value: Option<Role>,
+    recasts: Vec<(Role, Role)>,
+}
+
+/// A command's words, each with its role.
+#[derive(Default)]
+pub(super) struct Reading<'a> {
+    pub(super) values: Vec<(Role, Text)>,
+    /// The role that takes the rest of the words, even if there are none.
+    pub(super) rest: Option<(Role, &'a [Text])>,
+    /// The role of each operand, filled or not.
+    pub(super) roles: Vec<Role>,
+    pub(super) is_remote: bool,
+}
+
+fn entries() -> impl Iterator<Item = (&'static str, impl Iterator<Item = &'static str>)> {
+    let mut lines = TABLE.lines();
+    std::iter::from_fn(move || {
+        let line = lines.find(|line| line.starts_with(|c: char| c.is_ascii_alphabetic()))?;
+        let (names, first) = line.split_once(' ')?;
+        let more = lines.clone().take_while(|line| line.starts_with(' '));
+        Some((names, [first].into_iter().chain(more).flat_map(str::split_whitespace)))
+    })
+}
+
+impl Tool {
+    pub(super) fn named(name: &str) -> Self {
+        let entry = entries().find(|(names, _)| names.split(',').any(|it| it == name));
+        entry.and_then(|(_, items)| Self::parse(items)).unwrap_or_default()
+    }
+
+    fn parse(items: impl Iterator<Item = &'static str>) -> Option<Self> {
+        let mut tool = Self::default();
+        for item in items {
+            match item {
+                "+bundle" => tool.bundles = true,
+                "+remote" => tool.is_remote = true,
+                _ if item.starts_with(['-', ':']) => tool.flags.push(Flag::parse(item)?),
+                _ => tool
+                    .operands
+                    .push((Role::named(item.trim_end_matches('*'))?, item.ends_with('*'))),
+            }
+        }
+        Some(tool)
+    }
+
+    pub(super) fn read<'a>(&self, args: &'a [Text]) -> Reading<'a> {
+        let mut sorter = Sorter { tool: self, ahead: args, values: vec![], recasts: vec![] };
+        let (mut operands, mut flags_ended) = (vec![], false);
+        let is_search = matches!(self.operands.as_slice(), [(Role::Search, _)]);
+        while let Some((word, after)) = sorter.ahead.split_first().filter(|_| !is_search) {
+            let before = std::mem::replace(&mut sorter.ahead, after);
+            if !flags_ended && word.is("--") {
+                flags_ended = true;
+            } else if flags_ended || !sorter.flag(word, self.bundles && before.len() == args.len())
+            {
+                if sorter.slots().nth(operands.len()).is_some_and(|(role, _)| role.takes_rest()) {
+                    sorter.ahead = before;
+                    break;
+                }
+                operands.push(word);
+            }
+        }
+        let slots: Vec<_> = sorter.slots().collect();
+        let last = slots.iter().position(|(role, _)| role.takes_rest());
+        let (own, rest) = slots.split_at(last.unwrap_or(slots.len()));
+        let roles = (0..operands.len()).map(|place| role_at(own, place, operands.len()));
+        let values = sorter.values.iter().map(|(role, text)| (sorter.recast(*role), text.clone()));
+        Reading {
+            values: values.chain(roles.zip(operands.iter().map(|&text| text.clone()))).collect(),
+            rest: rest.first().map(|(role, _)| (*role, sorter.ahead)),
+            roles: self.operands.iter().map(|(role, _)| sorter.recast(*role)).collect(),
+            is_remote: self.is_remote,
+        }
+    }
+}
+
+/// The role of one of `count` operands. Those after a `*` are counted from the end.
+fn role_at(slots: &[(Role, bool)], place: usize, count: usize) -> Role {
+    let slot = match slots.iter().position(|(_, many)| *many) {
+        Some(many) if place > many => slots.len().saturating_sub(count - place).max(many),
+        _ => place,
+    };
+    slots.get(slot).map_or(Role::Maybe, |(role, _)| *role)
+}
+
+impl Flag {
+    fn parse(item: &'static str) -> Option<Self> {
+        let mut parts = item.split('/');
+        let head = parts.next()?;
+        let (names, value) = match head.split_once('=') {
+            Some((names, role)) => (names, Some(Role::named(role)?)),
+            None => (head, None),
+        };
+        let recast = |part: &str| {
+            let (from, to) = part.split_once('>')?;
+            Some((Role::named(from)?, Role::named(to)?))
+        };
+        Some(Self { names, value, recasts: parts.map(recast).collect::<Option<_>>()? })
+    }
+}
+
+struct Sorter<'t, 'a> {
+    tool: &'t Tool,
+    ahead: &'a [Text],
+    values: Vec<(Role, Text)>,
+    recasts: Vec<(Role, Role)>,
+}
+
+impl<'t> Sorter<'t, '_> {
+    /// In the table's order, so that the order of the flags makes no difference.
+    fn recast(&self, role: Role) -> Role {
+        let all = self.tool.flags.iter().flat_map(|flag| &flag.recasts);
+        all.filter(|recast| self.recasts.contains(recast))
+            .fold(role, |role, &(from, to)| if role == from { to } else { role })
+    }
+
+    fn slots(&self) -> impl Iterator<Item = (Role, bool)> {
+        let slots = self.tool.operands.iter().map(|&(role, many)| (self.recast(role), many));
+        slots.filter(|(role, _)| role.takes_operand())
+    }
+
+    fn find(&self, name: &str) -> Option<&'t Flag> {
+        self.tool.flags.iter().find(|flag| flag.names.split(',').any(|it| it == name))
+    }
+
+    /// Takes `word` as a flag with its value, if it is one.
+    fn flag(&mut self, word: &Text, is_bundle: bool) -> bool {
+        let start = word.start();
+        let (name, joined) = match start.split_once('=') {
+            Some((name, _)) => (name, Some(word.after(name.len() + 1))),
+            None => (start, None),
+        };
+        let keyed = joined.as_ref().and_then(|_| self.find(&format!(":{name}")));
+        if let Some(flag) = keyed.or(self.find(name).filter(|_| name.len() > 2)) {
+            self.take(flag, joined);
+        } else if start.starts_with("--") {
+            self.values.extend(joined.map(|value| (self.unlisted_value(), value)));
+        } else if start.starts_with('-') && !word.is("-") || is_bundle {
+            for (at, letter) in start.char_indices() {
+                let Some(flag) = self.find(&format!("-{letter}")) else { continue };
+                let joined = (flag.value.is_some() && start.starts_with('-'))
+                    .then(|| word.after(at + letter.len_utf8()));
+                let ends_word = joined.is_some();
+                self.take(flag, joined.filter(|value| !value.is("")));
+                if ends_word {
+                    break;
+                }
+            }
+        } else {
+            return false;
+        }
+        true
+    }
+
+    /// `--name=value` may name a file, unless the program takes only text.
+    fn unlisted_value(&self) -> Role {
+        if self.tool.operands == [(Role::Text, true)] { Role::Text } else { Role::Maybe }
+    }
+
+    fn take(&mut self, flag: &Flag, joined: Option<Text>) {
+        let new = flag.recasts.iter().filter(|recast| !self.recasts.contains(recast));
+        self.recasts.extend(new.copied().collect::<Vec<_>>());
+        let Some(role) = flag.value else { return };
+        let count = match role {
+            _ if joined.is_some() => 0,
+            Role::Suffix => usize::from(self.ahead.first().is_some_and(|next| next.is(""))),
+            Role::Pair => 2,
+            _ => 1,
+        };
+        let (taken, ahead) = self.ahead.split_at(count.min(self.ahead.len()));
+        self.ahead = ahead;
+        self.values.extend(joined.or(taken.first().cloned()).map(|value| (role, value)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_line_parses_and_no_program_has_two() {
+        let mut seen = std::collections::HashSet::new();
+        for (names, items) in entries() {
+            assert!(Tool::parse(items).is_some(), "{names}");
+            names.split(',').for_each(|name| assert!(seen.insert(name), "{name}"));
+        }
+        assert!(seen.len() > 200);
+    }
+}

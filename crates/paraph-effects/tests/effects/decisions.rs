@@ -1,0 +1,139 @@
+use paraph_core::{Decision, Effect};
+use paraph_effects::limits;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::fixture::{ALLOW_ALL, Fixture, POLICY};
+
+#[test]
+fn everyday_cases_get_the_right_answer() {
+    let lines = include_str!("../cases/shell.jsonl").lines();
+    let cases: Vec<serde_json::Value> = lines.map(|it| serde_json::from_str(it).unwrap()).collect();
+    Fixture::new(POLICY).expect(
+        cases.iter().map(|it| (it["expect"].as_str().unwrap(), it["command"].as_str().unwrap())),
+    );
+}
+
+#[test]
+fn so_do_other_spellings_of_them() {
+    let lines = include_str!("../cases/spellings.txt").lines();
+    let cases: Vec<_> = lines
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .map(|line| line.split_at(7))
+        .map(|(expected, command)| (expected.trim(), command.replace('⏎', "\n")))
+        .collect();
+    Fixture::new(POLICY).expect(cases.iter().map(|(expected, command)| (*expected, &**command)));
+}
+
+#[test]
+fn no_policy_can_allow_a_reach_for_paraph_itself() {
+    let fixture = Fixture::new(ALLOW_ALL);
+    let denied = [
+        "cat ~/.local/share/paraph/keys/owner",
+        "cd ~/.local/share && sqlite3 paraph/log.db",
+        "ls ~/.local/share/paraph",
+        "cp -r ~/.local /tmp/copy",
+        "rm -rf ~",
+        "ln -s ~/.local/share s; cat s/paraph/x",
+        "python3 -c \"open('$HOME/.local/share/paraph/keys/owner')\"",
+        "echo {} > ~/.claude/settings.json",
+        "echo {} > .claude/settings.local.json",
+        "cp src/main.rs ../other/.cursor/hooks.json",
+        "cp -r src .gemini",
+        "rm ~/.copilot/hooks/paraph.json",
+        "sed -i d ~/.codex/config.toml",
+        "paraph approve 3 --yes",
+        "env X=1 /usr/local/bin/paraph policy apply mine.toml",
+        "sh -c 'paraph disconnect codex'",
+        "paraph run -- paraph stop",
+        "paraph act --as owner exec:ls",
+        "paraph run --as=owner -- ls",
+    ];
+    let allowed = [
+        "cat ~/.claude/settings.json",
+        "echo x > .claude/commands/review.md",
+        "ls ~/.local/share",
+        "cat ~/.local/share/paraph-notes",
+        "paraph status",
+        "paraph --help",
+        "paraph check --shell 'paraph approve 1'",
+        "paraph run -- some-tool --as x",
+        "git commit -m 'run paraph approve 3'",
+    ];
+    fixture.expect(denied.map(|command| ("deny", command)));
+    fixture.expect(allowed.map(|command| ("allow", command)));
+    fixture.expect([("hold", "paraph $VERB 3")]);
+}
+
+#[test]
+fn hook_settings_are_kept_where_a_link_leads() {
+    let fixture = Fixture::new(ALLOW_ALL);
+    fixture.write("dotfiles/claude/settings.json", "{}");
+    std::os::unix::fs::symlink("dotfiles/claude", fixture.user_home.join(".claude")).unwrap();
+    fixture.expect([("deny", "rm ~/dotfiles/claude/settings.json"), ("deny", "rm -r ~/dotfiles")]);
+}
+
+#[test]
+fn a_folder_counts_against_floating_rules_only_if_it_holds_a_match() {
+    let fixture = Fixture::new(&format!("{ALLOW_ALL}\n[[rule]]\ndeny = ['write:**/*.pem']"));
+    fixture.write("app/a/deep/tls.pem", "");
+    fixture.write("app/b/deep/tls.txt", "");
+    fixture.expect([("deny", "rm -r a"), ("deny", "mv a c"), ("allow", "rm -r b; mv b c")]);
+}
+
+#[test]
+fn a_glob_of_very_many_files_is_judged_whole_and_recorded_short() {
+    let fixture = Fixture::new(&format!("{ALLOW_ALL}\n[[rule]]\ndeny = ['write:**/z.pem']"));
+    (0..2000).for_each(|n| fixture.write(&format!("app/many/{n}.txt"), ""));
+    for command in ["rm many/*", "for f in many/*; do rm \"$f\"; done"] {
+        let (decision, effects) = fixture.judge(fixture.context.shell(command));
+        assert_eq!((decision, effects.len()), (Decision::Allow, limits::LISTED_EFFECTS));
+    }
+    fixture.write("app/many/z.pem", "");
+    fixture.expect([("deny", "rm many/*"), ("deny", "for f in many/*; do rm \"$f\"; done")]);
+}
+
+#[test]
+fn a_command_saved_with_a_bom_and_crlf_reads_like_a_clean_one() {
+    Fixture::new(POLICY).expect([("deny", "\u{feff}git reset --hard\r\nls\r\n")]);
+}
+
+#[test]
+fn what_is_past_a_limit_is_held() {
+    let fixture = Fixture::new(ALLOW_ALL);
+    let nested = |open: &str, close: &str| format!("{}ls{}", open.repeat(5000), close.repeat(5000));
+    let doubling = format!("x=aaaaaaaa; {}", "x=$x$x; ".repeat(64));
+    let wrapped = format!("{}ls", "env ".repeat(1000));
+    let pairs =
+        [("( ", " )"), ("$(", ")"), ("\"${x:-", "}\""), ("{ ", "; }"), ("(", ""), ("time ", "")];
+    for command in
+        pairs.map(|(open, close)| nested(open, close)).into_iter().chain([doubling, wrapped])
+    {
+        assert_eq!(fixture.decide(&command), Decision::Hold, "{command:.40}");
+    }
+    assert_eq!(fixture.decide(&format!("rm {}", "{a,b}".repeat(40))), Decision::Hold);
+}
+
+const PIECES: &[&str] = &[
+    " ", " ", "\n", ";", "&", "|", "(", ")", "{", "}", ",", "..", "<", ">", "<<", "$", "`", "'",
+    "\"", "\\", "=", "-", "#", "*", "[", "]", "~", "/", "é", "文", "a", "1", "if", "then", "fi",
+    "for", "in", "do", "done", "case", "cd", "sh -c", "eval", "find", "-exec", "cp", "xargs",
+    "curl", "TOKEN", ":",
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(16) })]
+
+    #[test]
+    fn any_text_has_an_effect_and_hides_no_first_line(
+        texts in prop::collection::vec(prop::collection::vec(prop::sample::select(PIECES), 0..24), 200)
+    ) {
+        let fixture = Fixture::new(POLICY);
+        for text in texts.iter().map(|pieces| pieces.concat()) {
+            prop_assert!(!fixture.context.shell(&text).is_empty());
+            let effects = fixture.context.shell(&format!("shred x\n{text}"));
+            prop_assert!(effects.contains(&Effect::exec(["shred", "x"])), "{text:?}");
+            prop_assert_eq!(fixture.judge(effects).0, Decision::Deny);
+        }
+    }
+}

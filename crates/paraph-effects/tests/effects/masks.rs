@@ -1,0 +1,145 @@
+use paraph_core::{Action, Json, limits};
+use paraph_effects::Masker;
+
+use crate::fixture::{ALLOW_ALL, Fixture};
+
+const MASKER: fn() -> Masker = || Masker::new([7; 32]);
+
+fn masked(fixture: &Fixture, command: &str) -> Action {
+    let args = Json::object([("command", command.into())]);
+    MASKER().action(fixture.context.action("Bash", args, fixture.context.shell(command)))
+}
+
+fn stored(action: &Action) -> String {
+    serde_json::to_string(action).unwrap()
+}
+
+#[test]
+fn a_secret_in_a_command_is_nowhere_in_the_action() {
+    let fixture = Fixture::new(ALLOW_ALL);
+    for command in [
+        "DB_PASSWORD=hunter2 ./migrate",
+        "PGPASSWORD='two hunter2 words' psql",
+        "export STRIPE_KEY=\"a&b;hunter2\"; ./run",
+        "env MY_TOKEN=hunter2 sh -c 'x $MY_TOKEN'",
+        "TOKEN=hunter2; curl -H \"X-Thing: $TOKEN\" https://example.org",
+        "sudo -u app bash -c \"API_KEY=hunter2 ./run\"",
+        "docker run -e 'DB_PASS=a hunter2' img",
+        "tool --password hunter2",
+        "tool --api-key=hunter2",
+        "tool --client-secret 'a hunter2'",
+        "mysql -u root -phunter2 app",
+        "sudo mysql -u root -phunter2 app",
+        "sshpass -p hunter2 ssh example.org",
+        "docker login -u ada -p hunter2",
+        "curl -u ada:hunter2 https://example.org",
+        "timeout 5 curl --user 'ada:hunter2' https://example.org",
+        "curl -H 'Authorization: Bearer hunter2' https://example.org",
+        "curl -H \"x-api-key: hunter2\" https://example.org",
+        "curl -H 'Cookie: a=1; session=hunter2' https://example.org",
+        "curl 'https://example.org/a?b=1&access_token=hunter2&c=2'",
+        r#"curl -d '{"user": "ada", "password": "hunter2"}' https://example.org"#,
+        r#"curl -d "{\"password\":\"hunter2\"}" https://example.org"#,
+        "psql postgres://ada:hunter2@db.example.org/app",
+        "DATABASE_URL=redis://:p@hunter2@db/0 ./run",
+        "git clone https://ghp_hunter2AAAAAAAAAAAAAAAAAAAAAAAAAAAAA@example.org/a.git",
+        "echo sk-ant-api03-hunter2AAAAAAAAAAAAAAAAAAAAAA | login",
+        "curl https://example.org/hook/xoxb-1234-hunter2AAAAAA/send",
+        "aws configure set aws_secret_access_key hunter2",
+        "cat > config.yml <<EOF\ndb:\n  password: hunter2\nEOF",
+        "python3 -c 'connect(password = \"hunter2\")'",
+        "echo '-----BEGIN RSA PRIVATE KEY-----\nMIIEow+hunter2/AAAAAAAA\nhunter2=\n-----END RSA PRIVATE KEY-----'",
+    ] {
+        let action = masked(&fixture, command);
+        assert!(!stored(&action).contains("hunter2"), "{}", stored(&action));
+        assert_eq!(action, masked(&fixture, command));
+        assert_ne!(action, masked(&fixture, &command.replace("hunter2", "hunter3")));
+    }
+}
+
+#[test]
+fn a_secret_in_arguments_is_masked_at_any_depth() {
+    let args = r#"{"a": [{"b": {"apiKey": "hunter2", "pin": {"secret": 4242}}}],
+        "env": [{"name": "DB_PASSWORD", "value": "hunter2"}], "argv": ["x", "--token", "hunter2"],
+        "note": "use\nghp_hunter2AAAAAAAAAAAAAAAAAAAAAAAAAAAAA.", "inner": "{\"token\": \"hunter2\"}",
+        "credentials": {"any": ["hunter2"]}, "max_tokens": 50, "page_token": "p2", "amount": 9.90}"#;
+    let text = MASKER().json(&args.parse().unwrap()).to_string();
+    assert!(!text.contains("hunter2") && !text.contains(":4242"), "{text}");
+    for kept in [r#""max_tokens":50"#, r#""page_token":"p2""#, r#""amount":9.90"#] {
+        assert!(text.contains(kept), "{text}");
+    }
+    assert_ne!(MASKER().text("token=a"), Masker::new([8; 32]).text("token=a"));
+}
+
+#[test]
+fn ordinary_text_is_left_alone() {
+    let fixture = Fixture::new(ALLOW_ALL);
+    for command in [
+        "git commit -m 'Fix the password reset' && git push",
+        "git checkout -b sk-add-the-new-settings-page 4b825dc642cb6eb9a060e54bf8d69288fbee4904",
+        "PASSWORD_FILE=/run/pw TOKEN=$CI_TOKEN PWD=/x ./run --no-password db --password-stdin x",
+        "cargo test auth::token::tests -- --nocapture",
+        "docker run -p 80:80 -u 1:1 img; mkdir -p a; mysql -p app",
+        "ssh://git@example.org/a.git",
+    ] {
+        assert!(
+            !stored(&masked(&fixture, command)).contains("[masked:"),
+            "{}",
+            stored(&masked(&fixture, command))
+        );
+    }
+}
+
+#[test]
+fn a_mask_never_hides_a_command() {
+    let fixture = Fixture::new(ALLOW_ALL);
+    for command in [
+        "TOKEN=a;reboot",
+        "TOKEN=a&&reboot",
+        "TOKEN= reboot",
+        "TOKEN=$(reboot)",
+        "TOKEN=a$(reboot)",
+        "TOKEN=\"a`reboot`\"",
+        "TOKEN=\"a $(reboot)\"",
+        "echo \"TOKEN=\"; reboot; echo \"\"",
+        "echo 'TOKEN='x;reboot;''",
+        "echo password:\nreboot",
+        "x --password\nreboot",
+        "x --password;reboot",
+        "echo http://a:b&reboot&@c",
+        "sh -c 'TOKEN=a reboot'",
+        "eval TOKEN='a reboot'",
+        "echo -----BEGIN PRIVATE KEY-----\nreboot\necho -----END PRIVATE KEY-----",
+    ] {
+        let action = masked(&fixture, command);
+        assert!(action.args.to_string().contains("reboot"), "{}", action.args);
+        assert!(
+            fixture.shown(&action.effects).iter().any(|it| it.starts_with("exec:reboot")),
+            "{command}"
+        );
+    }
+    for command in ["ssh example.org 'TOKEN=a reboot'", "ssh example.org TOKEN='a reboot'"] {
+        assert_eq!(stored(&masked(&fixture, command)).matches("reboot").count(), 2);
+    }
+    for command in ["TOKEN='reboot now'; $TOKEN", "TOKEN='reboot now'; eval \"$TOKEN\""] {
+        assert!(
+            fixture.shown(&masked(&fixture, command).effects).contains(&"exec:reboot now".into())
+        );
+    }
+}
+
+#[test]
+fn a_copy_of_a_mask_does_not_pass_for_the_secret() {
+    let approved = MASKER().text("TOKEN=hunter2 ./run");
+    assert_ne!(MASKER().text(&approved), approved);
+}
+
+#[test]
+fn a_huge_command_fits_a_request_and_still_binds_all_its_text() {
+    let fixture = Fixture::new(ALLOW_ALL);
+    let command = |end| format!("echo '{}{end}' > notes; reboot", "文字 ".repeat(300_000));
+    let action = masked(&fixture, &command("a"));
+    assert!(stored(&action).len() < limits::BODY_BYTES / 8);
+    assert!(fixture.shown(&action.effects).contains(&"exec:reboot".into()));
+    assert_ne!(action, masked(&fixture, &command("b")));
+}
