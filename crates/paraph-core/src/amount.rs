@@ -32,7 +32,7 @@ impl Amount {
         Self(self.0.div_ceil(5 * ONE) * ONE).min(self)
     }
 
-    pub fn times(self, count: u64) -> Self {
+    pub(crate) fn times(self, count: u64) -> Self {
         Self(self.0.saturating_mul(count.into()))
     }
 

@@ -24,6 +24,10 @@ pub const PATTERN_BYTES: usize = 1024;
 pub const APPROVERS: usize = 32;
 /// Bytes in a rule's `why`, and in an approver's note.
 pub const NOTE_BYTES: usize = 1000;
+/// Bytes in a mission's goal.
+pub const GOAL_BYTES: usize = 16 << 10;
+/// Bytes in an outcome's error, and in what it says was enforced.
+pub const OUTCOME_BYTES: usize = 64 << 10;
 /// Limits in one budget, and units that one policy charges.
 pub const UNITS: usize = 32;
 /// Delegations in a chain, and scopes from the first to the deepest.

@@ -336,6 +336,18 @@ impl Tally {
     }
 }
 
+impl Need {
+    pub fn is_met(&self, has_approved: impl Fn(&Name) -> bool) -> bool {
+        self.approvers.iter().filter(|approver| has_approved(approver)).count() >= self.quorum
+    }
+
+    /// The rule as a waiver names it, if `approver` may waive it.
+    pub fn waivable_by(&self, approver: &Name) -> Option<(Link, Salt)> {
+        let link = &self.rule.as_ref().filter(|_| self.approvers.contains(approver))?.link;
+        Some((link.clone(), self.waivable?))
+    }
+}
+
 impl Verdict {
     pub fn decision(&self) -> Decision {
         match self {

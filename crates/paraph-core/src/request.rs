@@ -1,0 +1,213 @@
+//! Signed requests, and the check that turns one into an [`Authenticated`].
+
+use std::fmt::{self, Write};
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Body, Digest, Invalid, Malformed, Name, Op, PublicKey, Salt, SecretKey, Signature, Time,
+    serde_as_text, verify_all,
+};
+
+/// The name of a log. It is derived from the owner's first key and the log key, so it pins both.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin(String);
+
+/// What is signed of a request, with the signature. It goes into the leaf as it is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Header {
+    pub identity: Name,
+    pub key: PublicKey,
+    pub op: Op,
+    pub time: Time,
+    pub nonce: Salt,
+    /// Of the body's exact bytes.
+    pub body: Digest,
+    /// The newest checkpoint that a human signer saw.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seen: Option<Seen>,
+    pub signature: Signature,
+}
+
+/// A tree's size and root, written `SIZE:ROOT`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Seen {
+    pub size: u64,
+    pub root: Digest,
+}
+
+/// A request as it travels. A delegation signed offline is one of these, kept in a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub header: Header,
+    pub body: Vec<u8>,
+}
+
+/// A request whose signature fits its header's key. Only [`authenticate`] makes one; whether that
+/// key speaks for the identity is for `decide` to say.
+#[derive(Debug)]
+pub struct Authenticated {
+    request: Request,
+    body: Result<Body, Malformed>,
+}
+
+/// A key that signs as one identity of one log.
+#[derive(Clone, Debug)]
+pub struct Signer {
+    pub origin: Origin,
+    pub identity: Name,
+    pub key: SecretKey,
+}
+
+impl Origin {
+    pub fn new(owner_key: &PublicKey, log_key: &PublicKey) -> Self {
+        Self(format!("paraph/{}", Salt::from(Digest::of([owner_key.0, log_key.0].concat()))))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// What a key signs to show that its holder agrees to be `identity` in this log.
+    pub fn enrolment(&self, identity: &Name, key: &PublicKey) -> String {
+        format!("paraph/1 key\n{self}\n{identity}\n{key}\n")
+    }
+}
+
+impl Header {
+    /// The bytes that the signature covers.
+    pub fn message(&self, origin: &Origin) -> String {
+        let Self { identity, key, op, time, nonce, body, .. } = self;
+        let mut message = String::with_capacity(352);
+        // Writing to a `String` cannot fail.
+        let _ = write!(
+            message,
+            "paraph/1 request\n{origin}\n{identity}\n{key}\n{op}\n{}\n{nonce}\n{body}\n",
+            time.0
+        );
+        let _ = self.seen.iter().try_for_each(|seen| writeln!(message, "{seen}"));
+        message
+    }
+
+    /// The digest of what was signed. A delegation goes by this.
+    pub fn id(&self, origin: &Origin) -> Digest {
+        Digest::of(self.message(origin))
+    }
+
+    /// The value of HTTP's `Authorization` header. The operation is in the path.
+    pub fn authorization(&self) -> String {
+        let Self { identity, key, time, nonce, signature, .. } = self;
+        let seen = self.seen.map(|seen| format!(" {seen}")).unwrap_or_default();
+        format!("Paraph {identity} {key} {} {nonce} {signature}{seen}", time.0)
+    }
+}
+
+impl Request {
+    /// Puts together a request that came over HTTP.
+    pub fn from_http(op: Op, authorization: &str, body: Vec<u8>) -> Option<Self> {
+        let mut fields = authorization.strip_prefix("Paraph ")?.split(' ');
+        let header = Header {
+            identity: fields.next()?.parse().ok()?,
+            key: fields.next()?.parse().ok()?,
+            op,
+            time: Time(fields.next()?.parse().ok()?),
+            nonce: fields.next()?.parse().ok()?,
+            body: Digest::of(&body),
+            signature: fields.next()?.parse().ok()?,
+            seen: fields.next().map(str::parse).transpose().ok()?,
+        };
+        fields.next().is_none().then_some(Self { header, body })
+    }
+}
+
+impl Signer {
+    pub fn sign(&self, body: &Body, time: Time, seen: Option<Seen>) -> Request {
+        self.sign_bytes(body.op(), body.to_bytes(), time, Salt::random(), seen)
+    }
+
+    pub fn sign_bytes(
+        &self,
+        op: Op,
+        body: Vec<u8>,
+        time: Time,
+        nonce: Salt,
+        seen: Option<Seen>,
+    ) -> Request {
+        let (identity, key) = (self.identity.clone(), self.key.public());
+        let mut header = Header {
+            identity,
+            key,
+            op,
+            time,
+            nonce,
+            body: Digest::of(&body),
+            seen,
+            signature: Signature([0; 64]),
+        };
+        header.signature = self.key.sign(header.message(&self.origin).as_bytes());
+        Request { header, body }
+    }
+}
+
+/// Checks each request's signature for this log, and only then reads its body.
+pub fn authenticate(origin: &Origin, requests: Vec<Request>) -> Vec<Option<Authenticated>> {
+    let signed =
+        |Request { header, .. }: &Request| (header.key, header.message(origin), header.signature);
+    let verified = verify_all(&requests.iter().map(signed).collect::<Vec<_>>());
+    let admit = |(request, verified): (Request, bool)| {
+        (verified && Digest::of(&request.body) == request.header.body)
+            .then(|| Authenticated { body: Body::parse(request.header.op, &request.body), request })
+    };
+    requests.into_iter().zip(verified).map(admit).collect()
+}
+
+impl Authenticated {
+    pub fn header(&self) -> &Header {
+        &self.request.header
+    }
+
+    pub fn body(&self) -> Result<&Body, &Malformed> {
+        self.body.as_ref()
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.request.body
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl FromStr for Origin {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let tag = text.strip_prefix("paraph/").and_then(|tag| tag.parse::<Salt>().ok());
+        tag.map(|_| Self(text.to_owned()))
+            .ok_or_else(|| Invalid::new(text, "the origin of a paraph log"))
+    }
+}
+
+impl fmt::Display for Seen {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.size, self.root)
+    }
+}
+
+impl FromStr for Seen {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let parse = |(size, root): (&str, &str)| {
+            Some(Self { size: size.parse().ok()?, root: root.parse().ok()? })
+        };
+        text.split_once(':').and_then(parse).ok_or_else(|| Invalid::new(text, "`SIZE:ROOT`"))
+    }
+}
+
+serde_as_text!(Seen);
