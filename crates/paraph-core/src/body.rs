@@ -317,6 +317,15 @@ impl Op {
 }
 
 impl Body {
+    /// The identity, other than the signer, that it may give a key.
+    pub fn enrols(&self) -> Option<&Name> {
+        match self {
+            Self::Enrol(Enrol { name, .. }) | Self::Invite(Invite { name, .. }) => Some(name),
+            Self::Delegate(delegate) => Some(&delegate.to),
+            _ => None,
+        }
+    }
+
     pub fn action(&self) -> Option<&Action> {
         match self {
             Self::Act(Act { action, .. })

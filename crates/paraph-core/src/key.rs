@@ -39,6 +39,13 @@ impl PublicKey {
         let tag: String = Digest::of(self.0).to_string().chars().take(16).collect();
         format!("{label}+{tag}").parse()
     }
+
+    /// Whether `name` is one that [`Self::fresh_name`] gives.
+    pub fn is_named(&self, name: &Name) -> bool {
+        name.as_str()
+            .split_once('+')
+            .is_some_and(|(label, _)| self.fresh_name(label).as_ref() == Ok(name))
+    }
 }
 
 /// Whether each signature verifies. Many cost far less together than one by one.

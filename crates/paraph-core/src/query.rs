@@ -102,8 +102,6 @@ pub struct KernelView {
     /// The newest signed checkpoint.
     pub checkpoint: String,
     pub time: Time,
-    /// Of the caller.
-    pub kind: Kind,
     pub open_holds: usize,
 }
 

@@ -92,10 +92,7 @@ impl Case<'_> {
             })?,
             (None, None) => return Err(Denial::UnknownIdentity { name: to.clone() }),
             (None, Some(key)) => {
-                let label = to.as_str().split('+').next().unwrap_or_default();
-                require(key.fresh_name(label).as_ref() == Ok(to), || Denial::NameReserved {
-                    name: to.clone(),
-                })?;
+                require(key.is_named(to), || Denial::NameReserved { name: to.clone() })?;
                 self.require_new(key)?;
             }
         }

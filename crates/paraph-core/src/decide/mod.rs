@@ -6,7 +6,7 @@ mod hold;
 mod identity;
 mod mission;
 
-use crate::state::{Basis, Identity, is_timely};
+use crate::state::{Basis, Denials, Identity, is_timely};
 use crate::{
     Action, Authenticated, Body, Denial, EntryId, Event, FORMAT, Header, Kind, Leaf, Malformed,
     Name, Op, Origin, Period, State, Status, Time, Under, limits,
@@ -239,7 +239,7 @@ impl<'a> Case<'a> {
 
     fn is_flooding(&self, identity: &Identity) -> bool {
         let scope = self.state.scopes.get(self.leaf.scope.as_ref().unwrap_or(&Name::DEFAULT));
-        let (minute, count) = identity.denials;
+        let Denials { minute, count, .. } = identity.denials;
         minute == Period::Minute.number(self.now)
             && count >= scope.map_or(limits::DENIALS_A_MINUTE, |scope| scope.denials_a_minute)
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 
-use super::{Basis, Delegation, Identity, Mission, Pending, Running, Scope, ScopedWaiver, State};
+use super::{
+    Basis, Delegation, Denials, Identity, Mission, Pending, Running, Scope, ScopedWaiver, State,
+};
 use crate::budget::Ledger;
 use crate::{
     Amount, Body, Cost, Delegate, EntryId, Event, Header, Kind, Leaf, Limit, MissionStage, Name,
@@ -69,13 +71,13 @@ impl State {
         };
         match (&leaf.event, body) {
             (Event::Deny(_), _) => {
-                let (minute, count) = &mut self.identities.get_mut(signer)?.denials;
-                *count =
-                    if *minute == Period::Minute.number(now) { count.saturating_add(1) } else { 1 };
-                *minute = Period::Minute.number(now);
+                let (denials, minute) =
+                    (&mut self.identities.get_mut(signer)?.denials, Period::Minute.number(now));
+                let before = if denials.minute == minute { denials.count } else { 0 };
+                *denials = Denials { minute, count: before.saturating_add(1), last: entry };
             }
             (Event::Allow(allowed), _) if allowed.executor.is_none() => {
-                self.start(entry, signer, basis()?, &allowed.cost)?
+                self.start(entry, signer, basis()?, &allowed.cost, false)?
             }
             (Event::Allow(allowed), _) => {
                 self.open(entry, pending(&allowed.cost, now + limits::GRANT_LIFE)?)?
@@ -95,7 +97,13 @@ impl State {
             (Event::Reject { fee }, _) => self.abandon(leaf.about?, *fee)?,
             (Event::Redeem { .. }, _) => {
                 let pending = self.close(leaf.about?)?;
-                self.start(leaf.about?, signer, pending.basis, &pending.cost)?;
+                self.start(
+                    leaf.about?,
+                    signer,
+                    pending.basis,
+                    &pending.cost,
+                    pending.executor.is_some(),
+                )?;
                 self.add_evidence(leaf.mission, entry);
             }
             (Event::Record { cost }, Some(Body::Record(record))) => {
@@ -215,7 +223,7 @@ impl State {
             joinable: Default::default(),
             idempotency: Default::default(),
             runs: Default::default(),
-            denials: (0, 0),
+            denials: Denials::default(),
         });
         (identity.kind, identity.status, identity.key, identity.reader) =
             (kind, Status::Active, key, reader);
@@ -355,11 +363,21 @@ impl State {
     }
 
     /// Redeems a grant. It stays charged whether or not an outcome ever follows.
-    fn start(&mut self, action: EntryId, redeemer: &Name, basis: Basis, cost: &Cost) -> Option<()> {
+    fn start(
+        &mut self,
+        action: EntryId,
+        redeemer: &Name,
+        basis: Basis,
+        cost: &Cost,
+        on_hub: bool,
+    ) -> Option<()> {
         let now = self.time;
         self.book(&basis, |ledger| ledger.spend(cost, now));
         self.add_evidence(basis.mission, action);
-        self.identities.get_mut(redeemer)?.runs.insert(action, Running { basis, since: now });
+        self.identities
+            .get_mut(redeemer)?
+            .runs
+            .insert(action, Running { basis, since: now, on_hub });
         Some(())
     }
 

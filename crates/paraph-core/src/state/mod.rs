@@ -66,8 +66,15 @@ pub(crate) struct Identity {
     pub(crate) joinable: HashMap<(Basis, Digest), EntryId>,
     pub(crate) idempotency: Keys,
     pub(crate) runs: Runs,
-    /// A minute's number, and its denials in that minute.
-    pub(crate) denials: (u64, u32),
+    pub(crate) denials: Denials,
+}
+
+/// An identity's denials in the minute of its last one.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Denials {
+    pub(crate) minute: u64,
+    pub(crate) count: u32,
+    pub(crate) last: EntryId,
 }
 
 #[derive(Debug)]

@@ -95,6 +95,7 @@ pub(crate) struct Runs(BTreeMap<EntryId, Running>);
 pub(crate) struct Running {
     pub(crate) basis: Basis,
     pub(crate) since: Time,
+    pub(crate) on_hub: bool,
 }
 
 impl Runs {

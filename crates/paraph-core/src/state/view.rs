@@ -1,10 +1,10 @@
 //! What one reader may see of the state.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::{Basis, Delegation, Pending, State};
 use crate::{
-    BudgetView, DelegationView, Denial, EntryId, IdentityView, Kind, Leaf, MissionView, Name,
+    BudgetView, DelegationView, Denial, EntryId, IdentityView, Leaf, MissionView, Name,
     PendingView, PolicyView, PublicKey, Rules, ScopeView, Time, Under, WaiverText,
 };
 
@@ -13,7 +13,6 @@ pub struct Reader<'a> {
     state: &'a State,
     now: Time,
     pub name: Name,
-    pub kind: Kind,
     /// The log's owner sees everything.
     pub is_owner: bool,
     pub scopes: BTreeSet<Name>,
@@ -35,10 +34,20 @@ impl State {
             state: self,
             now,
             name: name.clone(),
-            kind: identity.kind,
+
             is_owner: self.owner() == Some(name),
             scopes,
         })
+    }
+
+    /// Every key that was ever enrolled.
+    pub fn keys(&self) -> &HashSet<PublicKey> {
+        &self.keys
+    }
+
+    /// The identity's newest denial that has an entry.
+    pub fn last_denial(&self, name: &Name) -> EntryId {
+        self.identities.get(name).map(|identity| identity.denials.last).unwrap_or_default()
     }
 
     /// The keys that an identity signs with now.
@@ -52,6 +61,12 @@ impl State {
     /// Whether that entry is a grant that is yet to be redeemed.
     pub fn is_granted(&self, entry: EntryId) -> bool {
         self.pending.get(&entry).is_some_and(|pending| pending.granted)
+    }
+
+    /// Whether a report that is about to be applied is from the hub that its action named.
+    pub fn ran_on_hub(&self, report: &Leaf) -> bool {
+        let running = |signer| self.identities.get(signer)?.runs.get(report.about?, report.time);
+        report.signer().and_then(running).is_some_and(|running| running.on_hub)
     }
 
     /// The earlier entries that give a leaf's signer its key and its authority.

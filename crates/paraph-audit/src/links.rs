@@ -1,0 +1,279 @@
+//! Checks that a receipt's entries lead from the owner's first key to the outcome, so that the log
+//! key alone cannot make one up. Whether a policy was applied rightly is for the audit to say.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use paraph_core::{
+    Body, Delegate, Entry, EntryId, Event, Header, Kind, Leaf, Name, Op, Origin, PublicKey, Story,
+    limits,
+};
+
+use crate::Flaw;
+
+/// What the entries read so far establish.
+struct Known<'a> {
+    origin: &'a Origin,
+    identities: BTreeMap<&'a Name, (Kind, PublicKey)>,
+    /// Each scope's owner and parent.
+    scopes: BTreeMap<&'a Name, (&'a Name, Option<&'a Name>)>,
+    delegations: BTreeMap<EntryId, (&'a Leaf, &'a Header, &'a Delegate)>,
+    waivers: BTreeSet<EntryId>,
+}
+
+/// Where an action's story stands.
+#[derive(Clone, Copy, PartialEq)]
+enum Turn<'a> {
+    Held,
+    Granted,
+    RedeemedBy(&'a Name),
+    Over,
+}
+
+pub(crate) fn check(
+    origin: &Origin,
+    entries: &[Entry],
+    story: &Story,
+) -> Result<(), (EntryId, Flaw)> {
+    let mut known = Known {
+        origin,
+        identities: BTreeMap::new(),
+        scopes: BTreeMap::new(),
+        delegations: BTreeMap::new(),
+        waivers: BTreeSet::new(),
+    };
+    for entry in entries {
+        known.admit(entry).map_err(|flaw| (entry.id(), flaw))?;
+    }
+    let first = &story.first;
+    let mut turn = match (&first.leaf.event, first.leaf.signer()) {
+        (Event::Hold(_), _) => Turn::Held,
+        (Event::Allow(allowed), _) if allowed.executor.is_some() => Turn::Granted,
+        (Event::Allow(_), Some(signer)) => Turn::RedeemedBy(signer),
+        _ => Turn::Over,
+    };
+    let mut approvers = BTreeSet::new();
+    for entry in story.rest.iter().filter(|entry| !entry.leaf.is_denial()) {
+        turn =
+            known.follow(first, entry, turn, &mut approvers).map_err(|flaw| (entry.id(), flaw))?;
+    }
+    Ok(())
+}
+
+impl<'a> Known<'a> {
+    fn admit(&mut self, entry: &'a Entry) -> Result<(), Flaw> {
+        let leaf = &entry.leaf;
+        let (Some(header), Some(body)) = (&leaf.request, &entry.body) else {
+            return require(
+                matches!(leaf.event, Event::Expire { .. } | Event::Denials { .. }),
+                || Flaw::Signature,
+            );
+        };
+        let signer = &header.identity;
+        if entry.id() == EntryId(0) {
+            self.identities.insert(signer, (Kind::Human, header.key));
+            self.scopes.insert(&DEFAULT, (signer, None));
+            return Ok(());
+        }
+        let kind = self
+            .identities
+            .get(signer)
+            .filter(|(_, key)| *key == header.key)
+            .ok_or_else(|| Flaw::OtherKey(signer.clone()))?
+            .0;
+        let skew = leaf.time.since(header.time).max(header.time.since(leaf.time));
+        require(header.op == Op::Delegate || skew <= limits::REQUEST_WINDOW, || Flaw::OutOfTurn)?;
+        let no_right = || Flaw::NoRight(signer.clone());
+        if let Some(waiver) = leaf.waivers().iter().find(|waiver| !self.waivers.contains(waiver)) {
+            return Err(Flaw::Link(*waiver));
+        }
+        match (&leaf.event, body) {
+            (Event::Deny(_), _) => {}
+            (Event::Done, Body::Enrol(enrol)) => {
+                self.enrol(signer, &enrol.name, enrol.kind, enrol.key)?
+            }
+            (Event::Done, Body::Invite(invite)) => {
+                self.enrol(signer, &invite.name, invite.kind, invite.key)?
+            }
+            (Event::Done, Body::Join(rotate) | Body::Rotate(rotate)) => {
+                require(
+                    rotate.key.verifies(
+                        self.origin.enrolment(signer, &rotate.key).as_bytes(),
+                        &rotate.proof,
+                    ),
+                    || Flaw::Signature,
+                )?;
+                self.identities.insert(signer, (kind, rotate.key));
+            }
+            (Event::Done, Body::AddScope(add)) => {
+                require(
+                    self.governs(signer, &add.parent) && !self.scopes.contains_key(&add.name),
+                    no_right,
+                )?;
+                self.scopes.insert(&add.name, (&add.owner, Some(&add.parent)));
+            }
+            (Event::Done, Body::Delegate(delegate)) => self.delegate(leaf, header, delegate)?,
+            (Event::Allow(_) | Event::Hold(_), Body::Act(act)) => {
+                let link = leaf.delegation.and_then(|entry| self.delegations.get(&entry));
+                let is_as_asked =
+                    act.under.delegation.is_none_or(|id| {
+                        link.is_some_and(|(_, header, _)| header.id(self.origin) == id)
+                    }) && act.under.mission.is_none_or(|mission| leaf.mission == Some(mission))
+                        && act.action.executor.as_ref().map(|executor| &executor.hub)
+                            == leaf.executor();
+                require(is_as_asked, || Flaw::OutOfTurn)?;
+                self.check_chain(signer, leaf)?;
+            }
+            (Event::Record { .. }, Body::Record(_))
+            | (Event::Done, Body::CreateMission(_) | Body::MoveMission(_)) => {
+                self.check_chain(signer, leaf)?
+            }
+            (Event::Approve { .. }, Body::Approve(approve)) => {
+                require(
+                    kind == Kind::Human || (kind == Kind::Service && approve.waive.is_none()),
+                    no_right,
+                )?;
+                self.waivers.extend(approve.waive.as_ref().map(|_| entry.id()));
+            }
+            (Event::Reject { .. }, Body::Reject(_))
+            | (Event::Redeem { .. }, Body::Act(_) | Body::Redeem(_))
+            | (Event::Done, Body::Report(_)) => {
+                require(leaf.about.is_some(), || Flaw::OutOfTurn)?;
+            }
+            (Event::Done, Body::ApplyPolicy(apply)) => {
+                require(self.governs(signer, &apply.scope), no_right)?
+            }
+            (Event::Done, Body::SetScope(set)) => {
+                require(self.governs(signer, &set.name), no_right)?
+            }
+            // Their targets are not in a receipt, so the right to these is the audit's to check.
+            (
+                Event::Done,
+                Body::Freeze(_) | Body::Unfreeze(_) | Body::Retire(_) | Body::Revoke(_),
+            ) => {}
+            _ => return Err(Flaw::OutOfTurn),
+        }
+        Ok(())
+    }
+
+    fn enrol(
+        &mut self,
+        signer: &Name,
+        name: &'a Name,
+        kind: Kind,
+        key: PublicKey,
+    ) -> Result<(), Flaw> {
+        require(self.governs(signer, &Name::DEFAULT), || Flaw::NoRight(signer.clone()))?;
+        self.identities.insert(name, (kind, key));
+        Ok(())
+    }
+
+    fn delegate(
+        &mut self,
+        leaf: &'a Leaf,
+        header: &'a Header,
+        delegate: &'a Delegate,
+    ) -> Result<(), Flaw> {
+        let no_right = || Flaw::NoRight(header.identity.clone());
+        self.check_chain(&header.identity, leaf)?;
+        let parent = leaf.delegation.and_then(|entry| self.delegations.get(&entry));
+        let fits = delegate.parent == parent.map(|(_, header, _)| header.id(self.origin))
+            && parent.is_none_or(|(_, _, parent)| delegate.depth < parent.depth)
+            && delegate.mission.is_none_or(|mission| leaf.mission == Some(mission))
+            && match (&delegate.scope, parent.is_some() || delegate.mission.is_some()) {
+                (None, true) => true,
+                (scope, _) => leaf.scope.as_ref() == Some(scope.as_ref().unwrap_or(&DEFAULT)),
+            };
+        require(fits, no_right)?;
+        if let Some(key) = delegate.key.filter(|_| !self.identities.contains_key(&delegate.to)) {
+            require(key.is_named(&delegate.to), no_right)?;
+            self.identities.insert(&delegate.to, (Kind::Agent, key));
+        }
+        self.delegations.insert(leaf.entry, (leaf, header, delegate));
+        Ok(())
+    }
+
+    /// That `who` held the leaf's delegation, with every link in date, or else governs its scope.
+    fn check_chain(&self, who: &Name, leaf: &Leaf) -> Result<(), Flaw> {
+        let (mut holder, mut next) = (who, leaf.delegation);
+        while let Some(entry) = next {
+            let (link, header, delegate) = self.delegations.get(&entry).ok_or(Flaw::Link(entry))?;
+            let fits = delegate.to == *holder
+                && link.scope == leaf.scope
+                && link.mission.is_none_or(|mission| leaf.mission == Some(mission))
+                && delegate.from.is_none_or(|from| from <= leaf.time)
+                && delegate.until.is_none_or(|until| leaf.time < until);
+            require(fits, || Flaw::Link(entry))?;
+            (holder, next) = (&header.identity, link.delegation);
+        }
+        require(leaf.scope.as_ref().is_some_and(|scope| self.governs(holder, scope)), || {
+            Flaw::NoRight(who.clone())
+        })
+    }
+
+    fn governs(&self, who: &Name, scope: &Name) -> bool {
+        std::iter::successors(self.scopes.get(scope), |(_, parent)| self.scopes.get((*parent)?))
+            .any(|(owner, _)| *owner == who)
+    }
+
+    fn follow<'s>(
+        &self,
+        first: &'s Entry,
+        entry: &'s Entry,
+        turn: Turn<'s>,
+        approvers: &mut BTreeSet<&'s Name>,
+    ) -> Result<Turn<'s>, Flaw> {
+        let (leaf, needs) = (&entry.leaf, first.leaf.needs());
+        let misfit = || Flaw::Link(first.id());
+        let (Some(signer), Some(body), Some(asked)) =
+            (leaf.signer(), &entry.body, &first.leaf.request)
+        else {
+            return require(matches!(turn, Turn::Held | Turn::Granted), || Flaw::OutOfTurn)
+                .map(|()| Turn::Over);
+        };
+        let may_answer = |hold, action| {
+            require(hold == first.id() && action == asked.body, misfit)?;
+            require(
+                *signer != asked.identity
+                    && needs.iter().any(|need| need.approvers.contains(signer)),
+                || Flaw::NoRight(signer.clone()),
+            )
+        };
+        match (turn, &leaf.event, body) {
+            (Turn::Held, Event::Approve { released }, Body::Approve(approve)) => {
+                may_answer(approve.hold, approve.action)?;
+                approvers.insert(signer);
+                let is_met =
+                    needs.iter().all(|need| need.is_met(|approver| approvers.contains(approver)));
+                require(is_met || !released, || Flaw::OutOfTurn)?;
+                Ok(if *released { Turn::Granted } else { Turn::Held })
+            }
+            (Turn::Held | Turn::Granted, _, Body::Reject(reject)) => {
+                may_answer(reject.hold, reject.action).map(|()| Turn::Over)
+            }
+            (Turn::Granted, Event::Redeem { .. }, _) => {
+                let names_it = !matches!(body, Body::Redeem(redeem) if redeem.grant != first.id());
+                require(
+                    names_it
+                        && entry.action() == first.action()
+                        && leaf.delegation == first.leaf.delegation,
+                    misfit,
+                )?;
+                require(signer == first.leaf.executor().unwrap_or(&asked.identity), || {
+                    Flaw::NoRight(signer.clone())
+                })?;
+                self.check_chain(&asked.identity, leaf).map(|()| Turn::RedeemedBy(signer))
+            }
+            (Turn::RedeemedBy(redeemer), _, Body::Report(report)) => {
+                require(report.entry == first.id(), misfit)?;
+                require(signer == redeemer, || Flaw::NoRight(signer.clone())).map(|()| Turn::Over)
+            }
+            _ => Err(Flaw::OutOfTurn),
+        }
+    }
+}
+
+static DEFAULT: Name = Name::DEFAULT;
+
+fn require(holds: bool, otherwise: impl FnOnce() -> Flaw) -> Result<(), Flaw> {
+    if holds { Ok(()) } else { Err(otherwise()) }
+}

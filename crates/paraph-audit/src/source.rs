@@ -1,0 +1,96 @@
+//! Reads a whole log in order, with the work that needs no order spread over the cores.
+
+use std::ops::Range;
+use std::sync::mpsc::sync_channel;
+use std::thread;
+
+use paraph_core::{EntryId, Stored};
+use paraph_tlog::{Hash, leaf_hash};
+
+/// Enough for signatures to be checked at their best rate.
+const CHUNK: u64 = 512;
+
+/// Somewhere that entries can be read from.
+pub trait Source: Sync {
+    /// The first entries of the range: at least one, and fewer than all where they are large.
+    fn read(&self, range: Range<u64>) -> Result<Vec<Stored>, Unreadable>;
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("entry {entry} cannot be read: {cause}")]
+pub struct Unreadable {
+    pub entry: EntryId,
+    pub cause: String,
+}
+
+impl Unreadable {
+    pub fn missing(entry: u64) -> Self {
+        Self { entry: EntryId(entry), cause: "it is missing".to_owned() }
+    }
+}
+
+impl Source for Vec<Stored> {
+    fn read(&self, range: Range<u64>) -> Result<Vec<Stored>, Unreadable> {
+        let found: Vec<_> = range
+            .clone()
+            .map_while(|entry| self.get(usize::try_from(entry).ok()?).cloned())
+            .collect();
+        if found.is_empty() { Err(Unreadable::missing(range.start)) } else { Ok(found) }
+    }
+}
+
+/// The hashes of some leaves, as a tree asks for them.
+pub fn leaf_hashes(source: &(impl Source + ?Sized), range: Range<u64>) -> Option<Vec<Hash>> {
+    let mut hashes = vec![];
+    while range.start + (hashes.len() as u64) < range.end {
+        let read = source
+            .read(range.start + hashes.len() as u64..range.end)
+            .ok()
+            .filter(|read| !read.is_empty())?;
+        hashes.extend(read.iter().map(|stored| leaf_hash(stored.leaf.as_bytes())));
+    }
+    Some(hashes)
+}
+
+/// Has `prepare` make one item of each entry, on other threads, and gives them to `take` in order.
+pub fn read_in_order<T: Send, E: From<Unreadable>>(
+    source: &(impl Source + ?Sized),
+    size: u64,
+    prepare: impl Fn(Vec<Stored>) -> Vec<T> + Sync,
+    mut take: impl FnMut(EntryId, T) -> Result<(), E>,
+) -> Result<(), E> {
+    let cores = thread::available_parallelism().map_or(1, |cores| cores.get().min(8)) as u64;
+    let workers = cores.min(size.div_ceil(CHUNK)).max(1);
+    thread::scope(|scope| {
+        let spawn = |worker: u64| {
+            let ((sender, receiver), prepare) = (sync_channel(2), &prepare);
+            scope.spawn(move || {
+                for first in (worker * CHUNK..size).step_by((workers * CHUNK) as usize) {
+                    let mut rest = first..size.min(first.saturating_add(CHUNK));
+                    while !rest.is_empty() {
+                        let items = source.read(rest.clone()).map(prepare);
+                        let count = items.as_ref().map_or(0, Vec::len);
+                        if sender.send(items).is_err() || count == 0 {
+                            return;
+                        }
+                        rest.start += count as u64;
+                    }
+                }
+            });
+            receiver
+        };
+        let receivers: Vec<_> = (0..workers).map(spawn).collect();
+        let mut next = 0;
+        while next < size {
+            let receiver = receivers.get((next / CHUNK % workers) as usize);
+            for item in receiver
+                .and_then(|receiver| receiver.recv().ok())
+                .ok_or_else(|| Unreadable::missing(next))??
+            {
+                take(EntryId(next), item)?;
+                next += 1;
+            }
+        }
+        Ok(())
+    })
+}

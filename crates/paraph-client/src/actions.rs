@@ -1,0 +1,151 @@
+//! Asking for actions, waiting for their holds, answering those, and reporting outcomes.
+
+use std::time::{Duration, Instant};
+
+use paraph_core::{
+    Act, Action, Answer, AnswerKind, Approve, Body, Digest, Entry, EntryId, Event, Outcome,
+    Printable, Query, Redeem, Reject, Report, Rules, Salt, Stage, Under, Waive, describe,
+};
+
+use crate::client::accepted;
+use crate::{Client, Error};
+
+/// A grant that the kernel has just let this hub spend. Only [`Client::redeem`] makes one, and it
+/// cannot be copied, so code that takes it by value runs once and never without a grant.
+#[derive(Debug)]
+#[must_use]
+pub struct Redeemed {
+    entry: EntryId,
+    action: Action,
+}
+
+impl Redeemed {
+    /// The action's entry, which its outcome is reported on.
+    pub fn entry(&self) -> EntryId {
+        self.entry
+    }
+
+    pub fn action(&self) -> &Action {
+        &self.action
+    }
+}
+
+impl Client {
+    /// What would be decided. Nothing is recorded.
+    pub fn check(&self, action: Action, under: Under) -> Result<Answer, Error> {
+        self.query(Query::Check { action, under })
+    }
+
+    /// The policies and waivers over this identity.
+    pub fn rules(&self, under: Under) -> Result<Rules, Error> {
+        self.query(Query::Rules(under))
+    }
+
+    /// Asks once. Perform the action only if the result is [`AnswerKind::Allow`].
+    pub fn act(&self, act: &Act) -> Result<Answer, Error> {
+        self.ask(&Body::Act(Act { salt: Salt::random(), ..act.clone() }))
+    }
+
+    /// Asks, and if the action is held, calls `on_hold` and waits for up to `wait`. A rejected or
+    /// expired hold comes back as a denial, and one that is still open as a hold.
+    pub fn act_and_wait(
+        &self,
+        act: &Act,
+        wait: Duration,
+        mut on_hold: impl FnMut(&Answer),
+    ) -> Result<Answer, Error> {
+        let started = Instant::now();
+        loop {
+            let answer = self.act(act)?;
+            let left = wait.saturating_sub(started.elapsed());
+            let Some(entry) =
+                answer.entry.filter(|_| answer.result == AnswerKind::Hold && !left.is_zero())
+            else {
+                return Ok(answer);
+            };
+            on_hold(&answer);
+            let story = self.wait(entry, left)?;
+            match story.turning_point() {
+                Some((_, Stage::Held)) | None => return Ok(answer),
+                Some((end, Stage::Rejected | Stage::Expired)) => {
+                    return Ok(Answer {
+                        result: AnswerKind::Deny,
+                        reason: ending(entry, end),
+                        entry: Some(entry),
+                        event: None,
+                    });
+                }
+                // Asking again spends the grant, or starts a new hold if another has spent it.
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// For the hub that the action names.
+    pub fn redeem(&self, grant: EntryId, action: Action) -> Result<Redeemed, Error> {
+        let answer = self.ask(&Body::Redeem(Redeem {
+            salt: Salt::random(),
+            grant,
+            action: action.clone(),
+        }))?;
+        match answer.result {
+            AnswerKind::Allow => Ok(Redeemed { entry: grant, action }),
+            _ => Err(Error::Denied(Box::new(answer))),
+        }
+    }
+
+    pub fn report(&self, entry: EntryId, outcome: Outcome) -> Result<EntryId, Error> {
+        self.carry_out(&Body::Report(Report { entry, outcome }))
+    }
+
+    /// Signs for the very entry that the approver was shown. Its event says if that released it.
+    pub fn approve(
+        &self,
+        hold: &Entry,
+        note: Option<String>,
+        waive: Option<Waive>,
+    ) -> Result<Answer, Error> {
+        let answer = self.write(&Body::Approve(Approve {
+            hold: hold.id(),
+            action: body_digest(hold),
+            note,
+            waive,
+        }))?;
+        accepted(answer.clone()).map(|_| answer)
+    }
+
+    pub fn reject(&self, hold: &Entry, note: Option<String>) -> Result<EntryId, Error> {
+        self.carry_out(&Body::Reject(Reject { hold: hold.id(), action: body_digest(hold), note }))
+    }
+
+    fn ask(&self, body: &Body) -> Result<Answer, Error> {
+        let (header, answer) = self.write_signed(body)?;
+        if answer.result == AnswerKind::Allow && !self.transport.is_private() {
+            let story = self.story(answer.entry.unwrap_or_default())?;
+            let ours = story.entries().find(|entry| entry.leaf.request.as_ref() == Some(&header));
+            let redeems = |entry: &Entry| {
+                matches!(entry.leaf.event, Event::Allow(_) | Event::Redeem { .. })
+                    && entry.leaf.executor().is_none()
+            };
+            if !ours.is_some_and(redeems) {
+                return Err(Error::BadReply("it says \"allow\", and its log does not".to_owned()));
+            }
+        }
+        Ok(answer)
+    }
+}
+
+/// An entry with no request has no digest that the kernel would take.
+fn body_digest(hold: &Entry) -> Digest {
+    hold.leaf.request.as_ref().map_or(Digest([0; 32]), |header| header.body)
+}
+
+fn ending(hold: EntryId, end: &Entry) -> String {
+    match (&end.body, end.leaf.signer()) {
+        (Some(Body::Reject(reject)), Some(by)) => format!(
+            "hold {hold} was rejected by {by}{}",
+            describe::clause(": ", reject.note.as_ref().map(Printable))
+        ),
+        _ => format!("hold {hold} {}", end.reason()),
+    }
+}

@@ -1,0 +1,72 @@
+//! What can go wrong on the caller's side. Each message names the cause and the way out.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use paraph_audit::ReceiptError;
+use paraph_core::{Answer, EntryError, EntryId, Fault, Name, Printable};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A request other than an action was denied. An action's denial is an [`Answer`].
+    #[error("{}", .0.reason)]
+    Denied(Box<Answer>),
+    #[error(transparent)]
+    Fault(Fault),
+    #[error(
+        "the kernel does not accept the key of {0}: it was rotated, never enrolled, or is for another log"
+    )]
+    UnknownKey(Name),
+    #[error(
+        "the answer was lost, and the request is in the log as entry {0}; see `paraph show {0}`"
+    )]
+    Duplicate(EntryId),
+    #[error("there is no entry {0} that you may read; `paraph log` lists them")]
+    NoEntry(EntryId),
+    #[error("cannot reach the kernel at {address}: {cause}")]
+    Unreachable { address: String, cause: io::Error },
+    #[error("the kernel's reply cannot be trusted: {}", Printable(.0))]
+    BadReply(String),
+    #[error("the kernel did not start: {0}")]
+    NotStarted(String),
+    #[error("`{}` is not a kernel's address; write http://HOST:PORT", Printable(.0))]
+    BadUrl(String),
+    #[error("{}: {cause}", Printable(.path.display()))]
+    File { path: PathBuf, cause: io::Error },
+    #[error("{} is not {what}: {}", Printable(.path.display()), Printable(.cause))]
+    BadFile { path: PathBuf, what: &'static str, cause: String },
+    #[error("there is no key for {name} in {}; `paraph id add {name} --kind agent` makes one", Printable(.home.display()))]
+    NoKey { name: Name, home: PathBuf },
+    #[error("there is no folder for paraph's home; set PARAPH_HOME")]
+    NoHome,
+    #[error(
+        "the key of {0} has a passphrase; run this on a terminal, or set PARAPH_PASSPHRASE_FILE"
+    )]
+    NoPassphrase(Name),
+    #[error("that is not the passphrase of {0}")]
+    WrongPassphrase(Name),
+}
+
+impl Error {
+    /// For `map_err`.
+    pub fn file(path: &Path) -> impl Fn(io::Error) -> Self {
+        |cause| Self::File { path: path.to_owned(), cause }
+    }
+
+    /// Whether the kernel said no, rather than something having failed.
+    pub fn is_denial(&self) -> bool {
+        matches!(self, Self::Denied(_) | Self::Fault(Fault::Denied(_)))
+    }
+}
+
+impl From<ReceiptError> for Error {
+    fn from(error: ReceiptError) -> Self {
+        Self::BadReply(format!("its receipt fails: {error}"))
+    }
+}
+
+impl From<EntryError> for Error {
+    fn from(error: EntryError) -> Self {
+        Self::BadReply(format!("an entry fails: {error}"))
+    }
+}

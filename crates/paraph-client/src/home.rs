@@ -1,0 +1,109 @@
+//! The home: paraph's own folder, private to its user.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use paraph_core::Name;
+
+use crate::{Credential, Error};
+
+/// The longest path that a Unix socket's address holds on every system.
+const SOCKET_PATH_BYTES: usize = 103;
+
+#[derive(Clone, Debug)]
+pub struct Home(PathBuf);
+
+impl Home {
+    /// `$PARAPH_HOME`, or else `paraph` in the platform's data folder. Nothing is created.
+    pub fn locate() -> Result<Self, Error> {
+        let named =
+            std::env::var_os("PARAPH_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+        Self::at(named.or_else(|| Some(dirs::data_dir()?.join("paraph"))).ok_or(Error::NoHome)?)
+    }
+
+    pub fn at(path: impl AsRef<Path>) -> Result<Self, Error> {
+        std::path::absolute(&path).map(Self).map_err(Error::file(path.as_ref()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.0.join("log.db")
+    }
+
+    pub fn log_key(&self) -> PathBuf {
+        self.0.join("log.key")
+    }
+
+    /// The newest checkpoint, kept outside the database.
+    pub fn checkpoint(&self) -> PathBuf {
+        self.0.join("checkpoint")
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.0.join("kernel.sock")
+    }
+
+    /// What a kernel in the background has printed.
+    pub fn kernel_output(&self) -> PathBuf {
+        self.0.join("kernel.out")
+    }
+
+    pub fn keys(&self) -> PathBuf {
+        self.0.join("keys")
+    }
+
+    pub fn key(&self, name: &Name) -> PathBuf {
+        self.keys().join(format!("{name}.key"))
+    }
+
+    pub fn credential(&self, name: &Name) -> Result<Credential, Error> {
+        Credential::read(&self.key(name)).map_err(|error| match error {
+            Error::File { cause, .. } if cause.kind() == io::ErrorKind::NotFound => {
+                Error::NoKey { name: name.clone(), home: self.0.clone() }
+            }
+            error => error,
+        })
+    }
+
+    /// Makes the folder if need be, and closes it to other users.
+    pub fn create(&self) -> Result<(), Error> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.0)
+            .map_err(Error::file(&self.0))?;
+        fs::set_permissions(&self.0, fs::Permissions::from_mode(0o700))
+            .map_err(Error::file(&self.0))
+    }
+
+    /// Calls `with` on a path to the socket that is short enough to bind or connect to.
+    pub fn with_socket<T>(&self, with: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        let socket = self.socket();
+        if socket.as_os_str().len() <= SOCKET_PATH_BYTES || !cfg!(target_os = "linux") {
+            return with(&socket);
+        }
+        let folder = File::open(&self.0)?;
+        with(Path::new(&format!("/proc/self/fd/{}/kernel.sock", folder.as_raw_fd())))
+    }
+}
+
+/// Writes a file that only its user can read: whole or not at all, and synced.
+pub fn write_private(path: &Path, bytes: &[u8], replace: bool) -> Result<(), Error> {
+    let write = || {
+        let folder =
+            std::path::absolute(path)?.parent().ok_or(io::ErrorKind::InvalidInput)?.to_owned();
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+        file.write_all(bytes)?;
+        file.as_file().sync_all()?;
+        if replace { file.persist(path) } else { file.persist_noclobber(path) }?;
+        File::open(folder)?.sync_all()
+    };
+    write().map_err(Error::file(path))
+}

@@ -1,0 +1,24 @@
+//! The caller's side: finds the home and its keys, signs requests, and checks what comes back.
+//!
+//! It has no async runtime, since a hook runs it before every tool call.
+
+mod actions;
+mod client;
+mod credential;
+mod daemon;
+mod error;
+mod history;
+mod home;
+mod http;
+mod offer;
+mod seal;
+
+pub use actions::Redeemed;
+pub use client::{Client, Reply, Transport};
+pub use credential::Credential;
+pub use error::Error;
+pub use history::Entries;
+pub use home::{Home, write_private};
+pub use http::Http;
+pub use offer::Offer;
+pub use seal::Passphrase;

@@ -1,0 +1,191 @@
+//! Reading the log back: pages of entries, and receipts.
+
+use std::collections::{BTreeMap, btree_map};
+use std::fmt::Display;
+
+use memchr::memmem::Finder;
+use paraph_audit::{Proven, Receipt, leaf_hashes};
+use paraph_core::{
+    Body, Digest, Entry, EntryId, Fault, Filter, Name, Op, Page, Reader, Stored, Time,
+};
+
+use crate::Kernel;
+use crate::log::Log;
+
+const PAGE_ENTRIES: usize = 1000;
+const PAGE_BYTES: usize = 8 << 20;
+/// Entries that one query searches for text before it hands back where it got to.
+const SEARCHED: usize = 100_000;
+/// Refused attempts on an action that its receipt shows. Anyone can make more of them.
+const DENIALS_SHOWN: usize = 16;
+
+/// Text to find, whatever its case.
+struct Needle {
+    text: String,
+    /// Its plain words. An action that lacks one of them needs no parsing.
+    words: Vec<Finder<'static>>,
+}
+
+impl Kernel {
+    pub(crate) fn page(&self, caller: &Name, filter: &Filter) -> Result<Page, Fault> {
+        let limit = if filter.limit == 0 { PAGE_ENTRIES } else { filter.limit.min(PAGE_ENTRIES) };
+        let needle = filter.text.as_deref().map(Needle::new);
+        let most = if needle.is_some() { SEARCHED } else { limit };
+        let (mut found, size) = self.view(caller, |log, reader| {
+            let size = log.tree.size();
+            let start = filter
+                .since
+                .map_or(Ok(0), |since| self.first_at(since, size))?
+                .max(filter.from.map_or(0, |from| from.0));
+            let end = filter
+                .until
+                .map_or(Ok(size), |until| self.first_at(until, size))?
+                .min(filter.before.map_or(size, |before| before.0));
+            Ok((log.index.find(filter, start..end, &log.index.sight(reader), most + 1), size))
+        })?;
+
+        let resume_at = |entry: u64| EntryId(if filter.newest_first { entry + 1 } else { entry });
+        let mut page =
+            Page { entries: vec![], next: found.get(most).copied().map(resume_at), size };
+        found.truncate(most);
+        let mut bytes = 0;
+        // Neighbours are read together.
+        for run in found.chunk_by(|a, b| a.abs_diff(*b) == 1).flat_map(|run| run.chunks(64)) {
+            let first = run.iter().min().copied().unwrap_or_default();
+            let mut entries = vec![];
+            while entries.len() < run.len() {
+                entries.extend(
+                    self.store
+                        .read(first + entries.len() as u64..first + run.len() as u64)
+                        .map_err(damaged)?,
+                );
+            }
+            if filter.newest_first {
+                entries.reverse();
+            }
+            for (entry, stored) in run.iter().zip(entries) {
+                if page.entries.len() == limit || bytes > PAGE_BYTES {
+                    return Ok(Page { next: Some(resume_at(*entry)), ..page });
+                }
+                if needle.as_ref().is_none_or(|needle| needle.is_in(&stored)) {
+                    bytes += stored.leaf.len() + stored.body.as_ref().map_or(0, String::len);
+                    page.entries.push(stored);
+                }
+            }
+        }
+        Ok(page)
+    }
+
+    /// The first entry at or after a time. Kernel time never falls, so halving finds it.
+    fn first_at(&self, time: Time, size: u64) -> Result<u64, Fault> {
+        let (mut low, mut high) = (0, size);
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.entry(EntryId(middle))?.1.leaf.time < time {
+                low = middle + 1
+            } else {
+                high = middle
+            }
+        }
+        Ok(low)
+    }
+
+    /// The receipt of the story that `entry` is part of.
+    pub(crate) fn receipt(
+        &self,
+        log: &Log,
+        reader: &Reader,
+        entry: EntryId,
+    ) -> Result<Receipt, Fault> {
+        let sight = log.index.sight(reader);
+        if !sight.includes(entry.0) {
+            return Err(Fault::NotFound(format!(
+                "there is no entry {entry} that {} may read; `paraph log` lists them",
+                reader.name
+            )));
+        }
+        let subject = self.entry(entry)?.1.subject();
+        let (denials, story): (Vec<_>, Vec<_>) = log
+            .index
+            .story(subject, &(0..log.tree.size()))
+            .into_iter()
+            .partition(|entry| log.index.is_denial(*entry));
+        let mut wanted: Vec<_> = story
+            .into_iter()
+            .chain(denials.into_iter().take(DENIALS_SHOWN))
+            .map(EntryId)
+            .chain([EntryId(0)])
+            .collect();
+
+        let first = self.entry(subject)?.1;
+        // An agent can name any entry as its cause. That must not let it read one, or pull in more.
+        if let Some(Body::Act(act)) = &first.body
+            && let Some(cause) =
+                act.cause.filter(|cause| *cause < subject && sight.includes(cause.0))
+            && let leaf = self.entry(cause)?.1.leaf
+            && leaf.op() == Some(Op::Record)
+            && !leaf.is_denial()
+        {
+            wanted.push(cause);
+        }
+        let mut entries = BTreeMap::new();
+        while let Some(id) = wanted.pop() {
+            if let btree_map::Entry::Vacant(place) = entries.entry(id) {
+                let (Stored { leaf, body }, entry) = self.entry(id)?;
+                wanted.extend(log.state.grounds(&entry.leaf).iter().chain(entry.leaf.waivers()));
+                let proof = log
+                    .tree
+                    .prove_inclusion(id.0, &|range| leaf_hashes(&*self.store, range))
+                    .map_err(damaged)?;
+                let proof = proof.into_iter().map(|hash| Digest(hash.0)).collect();
+                place.insert(Proven { leaf, body, proof });
+            }
+        }
+        Ok(Receipt::sign(subject, log.signed()?, entries.into_iter().collect(), &self.log_key))
+    }
+
+    fn entry(&self, id: EntryId) -> Result<(Stored, Entry), Fault> {
+        let stored = self
+            .store
+            .read(id.0..id.0 + 1)
+            .map_err(damaged)?
+            .pop()
+            .ok_or_else(|| damaged("an entry is missing"))?;
+        let entry = stored.read().map_err(damaged)?;
+        Ok((stored, entry))
+    }
+}
+
+impl Needle {
+    fn new(text: &str) -> Self {
+        let words = text
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .take(8);
+        Self {
+            text: text.to_lowercase(),
+            words: words.map(|word| Finder::new(&word.to_ascii_lowercase()).into_owned()).collect(),
+        }
+    }
+
+    fn is_in(&self, stored: &Stored) -> bool {
+        if let Some(body) = stored.body.as_ref().filter(|_| stored.leaf.contains(r#""op":"act""#)) {
+            let body = body.to_ascii_lowercase();
+            if self.words.iter().any(|word| word.find(body.as_bytes()).is_none()) {
+                return false;
+            }
+        }
+        // What cannot be read is passed on, for the caller to report.
+        stored.read().ok().is_none_or(|entry| {
+            let details = entry
+                .action()
+                .map(|action| format!("{}\n{}", action.tool, action.args))
+                .unwrap_or_default();
+            [entry.summary(), details].iter().any(|text| text.to_lowercase().contains(&self.text))
+        })
+    }
+}
+
+fn damaged(cause: impl Display) -> Fault {
+    Fault::Unavailable(format!("the log has been damaged since the kernel started: {cause}"))
+}

@@ -1,0 +1,137 @@
+//! Which entries have what, kept in memory at a few bytes each and built again at every start.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use paraph_core::{Decision, EntryId, Event, Filter, Leaf, Name, Op, Reader};
+use roaring::RoaringTreemap;
+
+#[derive(Default)]
+pub(crate) struct Index {
+    sets: HashMap<Key, RoaringTreemap>,
+    /// For each entry, how far back the action that it is about lies; 0 if there is none.
+    back: Vec<u32>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    Signer(Name),
+    /// An approver or hub that the entry names.
+    Party(Name),
+    Scope(Name),
+    Mission(EntryId),
+    Decision(Decision),
+    Op(Op),
+}
+
+/// The entries that one reader may see.
+pub(crate) struct Sight<'a> {
+    index: &'a Index,
+    /// `None` for all.
+    sets: Option<Vec<&'a RoaringTreemap>>,
+}
+
+impl Index {
+    pub(crate) fn add(&mut self, leaf: &Leaf) {
+        let counted =
+            if let Event::Denials { identity, .. } = &leaf.event { Some(identity) } else { None };
+        let parties = leaf.needs().iter().flat_map(|need| &need.approvers).chain(leaf.executor());
+        let keys = [
+            leaf.signer().or(counted).cloned().map(Key::Signer),
+            leaf.scope.clone().map(Key::Scope),
+            leaf.mission.map(Key::Mission),
+            leaf.decision().map(Key::Decision),
+            leaf.op().map(Key::Op),
+        ];
+        for key in keys.into_iter().flatten().chain(parties.cloned().map(Key::Party)) {
+            self.sets.entry(key).or_default().insert(leaf.entry.0);
+        }
+        let distance =
+            leaf.about.and_then(|about| u32::try_from(leaf.entry.0.checked_sub(about.0)?).ok());
+        self.back.push(distance.unwrap_or(0));
+    }
+
+    pub(crate) fn sight(&self, reader: &Reader) -> Sight<'_> {
+        let own = [Key::Signer(reader.name.clone()), Key::Party(reader.name.clone())];
+        let keys = own.into_iter().chain(reader.scopes.iter().cloned().map(Key::Scope));
+        Sight {
+            index: self,
+            sets: (!reader.is_owner).then(|| keys.filter_map(|key| self.sets.get(&key)).collect()),
+        }
+    }
+
+    /// The action, then the entries that are about it, as far as they lie in `range`.
+    pub(crate) fn story(&self, action: EntryId, range: &Range<u64>) -> Vec<u64> {
+        let start = range.start.max(action.0);
+        let distances = self.back.get(start as usize..range.end as usize).unwrap_or_default();
+        let is_part = |(entry, back): &(u64, &u32)| {
+            *entry == action.0 || entry - u64::from(**back) == action.0
+        };
+        (start..).zip(distances).filter(is_part).map(|(entry, _)| entry).collect()
+    }
+
+    /// Up to `most` entries in `range` that meet the filter, short of its text, in its order.
+    pub(crate) fn find(
+        &self,
+        filter: &Filter,
+        range: Range<u64>,
+        sight: &Sight,
+        most: usize,
+    ) -> Vec<u64> {
+        let keys = [
+            filter.identity.clone().map(Key::Signer),
+            filter.scope.clone().map(Key::Scope),
+            filter.mission.map(Key::Mission),
+            filter.decision.map(Key::Decision),
+            filter.op.map(Key::Op),
+        ];
+        let named: Option<RoaringTreemap> = (!filter.entries.is_empty())
+            .then(|| filter.entries.iter().map(|entry| entry.0).collect());
+        let story: Option<RoaringTreemap> =
+            filter.about.map(|action| self.story(action, &range).into_iter().collect());
+        let Some(mut sets) =
+            keys.iter().flatten().map(|key| self.sets.get(key)).collect::<Option<Vec<_>>>()
+        else {
+            return vec![];
+        };
+        sets.extend(named.iter().chain(&story));
+        sets.sort_by_key(|set| set.len());
+
+        let entries: Box<dyn DoubleEndedIterator<Item = u64>> = match sets.first() {
+            _ if range.is_empty() => return vec![],
+            None => Box::new(range),
+            Some(smallest) => {
+                let mut entries = smallest.iter();
+                entries.advance_to(range.start);
+                entries.advance_back_to(range.end - 1);
+                Box::new(entries.filter(move |entry| range.contains(entry)))
+            }
+        };
+        let found = entries.filter(|entry| {
+            sets.iter().skip(1).all(|set| set.contains(*entry)) && sight.includes(*entry)
+        });
+        if filter.newest_first {
+            found.rev().take(most).collect()
+        } else {
+            found.take(most).collect()
+        }
+    }
+
+    pub(crate) fn is_denial(&self, entry: u64) -> bool {
+        self.sets.get(&Key::Decision(Decision::Deny)).is_some_and(|denials| denials.contains(entry))
+    }
+}
+
+impl Sight<'_> {
+    /// Whoever may see an action may see what became of it.
+    pub(crate) fn includes(&self, entry: u64) -> bool {
+        let Some(back) = usize::try_from(entry).ok().and_then(|entry| self.index.back.get(entry))
+        else {
+            return false;
+        };
+        let action = entry - u64::from(*back);
+        self.sets
+            .as_ref()
+            .is_none_or(|sets| sets.iter().any(|set| set.contains(entry) || set.contains(action)))
+    }
+}

@@ -1,0 +1,259 @@
+//! The kernel's front: any number of threads submit, and share their commits.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use paraph_core::{
+    Answer, Authenticated, Duration, Fault, Op, Origin, PublicKey, Request, SecretKey, Time,
+    authenticate,
+};
+use paraph_tlog::{Checkpoint, NoteSigner, VerifierKey};
+use parking_lot::{Condvar, Mutex, RwLock};
+
+use crate::clock::KernelTime;
+use crate::sequencer::Sequencer;
+use crate::{Clock, OpenError, Store, SystemClock};
+
+/// How often memory that no decision needs any more is freed.
+const FORGET_EVERY: Duration = Duration::seconds(10);
+
+type Answers = Vec<Result<Answer, Fault>>;
+
+pub struct Kernel {
+    pub(crate) origin: Origin,
+    pub(crate) log_key: SecretKey,
+    pub(crate) signer: NoteSigner,
+    pub(crate) store: Box<dyn Store>,
+    pub(crate) time: KernelTime,
+    /// Every key that was ever enrolled, so that a stranger's request costs nothing and is not read.
+    pub(crate) enrolled: RwLock<HashSet<PublicKey>>,
+    pub(crate) sequencer: Mutex<Sequencer>,
+    queue: Mutex<Queue>,
+    /// Signalled when a turn at the sequencer ends.
+    turn_ended: Condvar,
+    size: Mutex<u64>,
+    grew: Condvar,
+    observers: RwLock<Vec<Box<dyn Fn() + Send + Sync>>>,
+    forgot_at: AtomicU64,
+}
+
+/// What a kernel is made of.
+pub struct Parts {
+    pub key: LogKey,
+    pub store: Box<dyn Store>,
+    /// Where each checkpoint is also written, so that a rollback of the store alone is caught.
+    /// The file must exist; it may be empty only while the store is.
+    pub checkpoint_file: Option<PathBuf>,
+    pub clock: Box<dyn Clock>,
+}
+
+/// The key that signs a log's checkpoints.
+#[derive(Clone, Debug)]
+pub struct LogKey {
+    pub origin: Origin,
+    pub secret: SecretKey,
+}
+
+#[derive(Default)]
+struct Queue {
+    waiting: Vec<(u64, Vec<Authenticated>)>,
+    answered: HashMap<u64, Answers>,
+    tickets: u64,
+    /// Some thread is at the sequencer.
+    busy: bool,
+}
+
+impl Parts {
+    pub fn new(key: LogKey, store: impl Store + 'static) -> Self {
+        Self {
+            key,
+            store: Box::new(store),
+            checkpoint_file: None,
+            clock: Box::new(SystemClock::default()),
+        }
+    }
+}
+
+impl LogKey {
+    /// A new key, for a new log of this owner.
+    pub fn random(owner_key: &PublicKey) -> Self {
+        let secret = SecretKey::random();
+        Self { origin: Origin::new(owner_key, &secret.public()), secret }
+    }
+
+    pub fn signer(&self) -> NoteSigner {
+        NoteSigner::new(self.origin.as_str(), *self.secret.seed())
+    }
+}
+
+impl Kernel {
+    /// Checks the whole log before it returns. An empty one waits for its owner's `genesis`.
+    pub fn open(parts: Parts) -> Result<Self, OpenError> {
+        let signer = parts.key.signer();
+        let (mut checkpoint_file, mut published) = (None, None);
+        if let Some(path) = &parts.checkpoint_file {
+            let (file, mut note) = (
+                File::options()
+                    .read(true)
+                    .write(true)
+                    .open(path)
+                    .map_err(OpenError::CheckpointFile)?,
+                String::new(),
+            );
+            (&file).take(4096).read_to_string(&mut note).map_err(OpenError::CheckpointFile)?;
+            if !note.is_empty() || parts.store.head()?.is_some() {
+                published = Some(
+                    Checkpoint::open(&note, signer.verifier())
+                        .map_err(OpenError::BadCheckpointFile)?,
+                );
+            }
+            checkpoint_file = Some(file);
+        }
+        let kernel = Self {
+            origin: parts.key.origin,
+            log_key: parts.key.secret,
+            signer,
+            store: parts.store,
+            time: KernelTime::new(parts.clock),
+            enrolled: RwLock::default(),
+            sequencer: Mutex::new(Sequencer::new(published, checkpoint_file)),
+            queue: Mutex::default(),
+            turn_ended: Condvar::new(),
+            size: Mutex::new(0),
+            grew: Condvar::new(),
+            observers: RwLock::default(),
+            forgot_at: AtomicU64::new(0),
+        };
+        let size = kernel.sequencer.lock().log(&kernel)?.tree.size();
+        kernel.announce(size);
+        Ok(kernel)
+    }
+
+    pub fn key(&self) -> &VerifierKey {
+        self.signer.verifier()
+    }
+
+    /// How many entries are committed.
+    pub fn size(&self) -> u64 {
+        *self.size.lock()
+    }
+
+    pub fn now(&self) -> Time {
+        self.time.now()
+    }
+
+    /// Answers one request that may add an entry, once that entry is on disk.
+    pub fn submit(&self, request: Request) -> Result<Answer, Fault> {
+        self.submit_all(vec![request]).pop().unwrap_or(Err(Fault::Unauthenticated))
+    }
+
+    /// Answers them in order. Their signatures are checked together, on the caller's thread.
+    pub fn submit_all(&self, requests: Vec<Request>) -> Answers {
+        let requests = self.authenticate(requests);
+        let passed: Vec<_> = requests.iter().map(Option::is_some).collect();
+        let requests: Vec<_> = requests.into_iter().flatten().collect();
+        let mut answers =
+            if requests.is_empty() { vec![] } else { self.sequence(requests) }.into_iter();
+        passed
+            .into_iter()
+            .map(|passed| {
+                passed.then(|| answers.next()).flatten().unwrap_or(Err(Fault::Unauthenticated))
+            })
+            .collect()
+    }
+
+    /// Enters what is due. A daemon calls this on a timer; otherwise the next request does it.
+    pub fn tick(&self) -> Result<(), Fault> {
+        let mut sequencer = self.sequencer.lock();
+        sequencer.run(self, &[], false)?;
+        let now = self.now();
+        if now.since(Time(self.forgot_at.load(Ordering::Relaxed))) >= FORGET_EVERY {
+            self.forgot_at.store(now.0, Ordering::Relaxed);
+            sequencer.unlogged.forget(now);
+            sequencer.log(self)?.state.forget(now);
+        }
+        Ok(())
+    }
+
+    /// Calls `observer` after each commit. It must be quick, and must not call the kernel.
+    pub fn observe(&self, observer: impl Fn() + Send + Sync + 'static) {
+        self.observers.write().push(Box::new(observer));
+    }
+
+    pub(crate) fn authenticate(&self, requests: Vec<Request>) -> Vec<Option<Authenticated>> {
+        let enrolled = self.enrolled.read();
+        let is_heard = |Request { header, .. }: &Request| {
+            enrolled.contains(&header.key) || (enrolled.is_empty() && header.op == Op::Genesis)
+        };
+        let heard: Vec<_> = requests.iter().map(is_heard).collect();
+        drop(enrolled);
+        let requests = requests
+            .into_iter()
+            .zip(&heard)
+            .filter_map(|(request, heard)| heard.then_some(request));
+        let mut authenticated = authenticate(&self.origin, requests.collect()).into_iter();
+        heard
+            .into_iter()
+            .map(|heard| heard.then(|| authenticated.next()).flatten().flatten())
+            .collect()
+    }
+
+    /// Whoever finds the sequencer free runs it for all who wait. So a lone request changes no
+    /// thread and waits for no timer, and a crowd shares one commit.
+    fn sequence(&self, requests: Vec<Authenticated>) -> Answers {
+        let mut queue = self.queue.lock();
+        let ticket = queue.tickets;
+        queue.tickets += 1;
+        queue.waiting.push((ticket, requests));
+        loop {
+            if let Some(answers) = queue.answered.remove(&ticket) {
+                return answers;
+            }
+            if queue.busy {
+                self.turn_ended.wait(&mut queue);
+                continue;
+            }
+            queue.busy = true;
+            let jobs = std::mem::take(&mut queue.waiting);
+            drop(queue);
+            let all: Vec<_> = jobs.iter().flat_map(|(_, requests)| requests).collect();
+            let answers = self.sequencer.lock().run(self, &all, false);
+            let mut answers =
+                answers.unwrap_or_else(|fault| vec![Err(fault); all.len()]).into_iter();
+            queue = self.queue.lock();
+            queue.answered.extend(jobs.iter().map(|(ticket, requests)| {
+                (*ticket, answers.by_ref().take(requests.len()).collect())
+            }));
+            queue.busy = false;
+            self.turn_ended.notify_all();
+            if let Some(answers) = queue.answered.remove(&ticket) {
+                // The requests are freed after the others have been let go.
+                drop(queue);
+                return answers;
+            }
+        }
+    }
+
+    pub(crate) fn announce(&self, size: u64) {
+        *self.size.lock() = size;
+        self.grew.notify_all();
+        self.observers.read().iter().for_each(|observer| observer());
+    }
+
+    pub(crate) fn wait_beyond(&self, size: u64, most: std::time::Duration) {
+        self.grew.wait_while_for(&mut self.size.lock(), |now| *now <= size, most);
+    }
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        let mut sequencer = self.sequencer.lock();
+        if sequencer.has_counts() {
+            // There is no one left to tell if this fails.
+            let _ = sequencer.run(self, &[], true);
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! The kernel: it authenticates requests, decides them in order, commits, and only then answers.
+//!
+//! It owns the log's store and its key, and embeds in any process. What a request means is
+//! `paraph-core`'s business, and how it travels is a transport's.
+
+mod clock;
+mod history;
+mod index;
+mod kernel;
+mod log;
+mod query;
+mod sequencer;
+mod store;
+
+pub use clock::{Clock, SystemClock};
+pub use kernel::{Kernel, LogKey, Parts};
+pub use log::OpenError;
+pub use query::Inquiry;
+pub use store::{MemoryStore, SqliteStore, Store, StoreError};

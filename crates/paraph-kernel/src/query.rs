@@ -1,0 +1,183 @@
+//! Queries. They are signed like any request, see only what is committed, and add no entry.
+
+use std::time::{Duration, Instant};
+
+use paraph_audit::leaf_hashes;
+use paraph_core::{
+    Answer, Body, ConsistencyView, Digest, EntryId, Fault, KernelView, Name, Query, Reader,
+    Request, Time, rehearse,
+};
+use paraph_tlog::Checkpoint;
+use serde::Serialize;
+
+use crate::Kernel;
+use crate::log::Log;
+
+/// The longest that one query waits. A client that would wait longer asks again.
+const LONGEST_WAIT: Duration = Duration::from_secs(25);
+/// How often a waiting thread looks for expiries, where no daemon does.
+const TICK: Duration = Duration::from_millis(250);
+
+/// An authenticated query that may have to wait for its answer.
+pub struct Inquiry {
+    caller: Name,
+    query: Query,
+    deadline: Instant,
+    /// How many entries it has looked at.
+    looked_at: u64,
+}
+
+impl Inquiry {
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+}
+
+impl Kernel {
+    /// Answers with JSON. It blocks for as long as the query asks to wait.
+    pub fn query(&self, request: Request) -> Result<Vec<u8>, Fault> {
+        let mut inquiry = self.admit(request)?;
+        loop {
+            if let Some(answer) = self.poll(&mut inquiry)? {
+                return Ok(answer);
+            }
+            self.wait_beyond(
+                inquiry.looked_at,
+                inquiry.deadline.saturating_duration_since(Instant::now()).min(TICK),
+            );
+        }
+    }
+
+    /// The first half of [`Self::query`], for a transport that waits in its own way.
+    pub fn admit(&self, request: Request) -> Result<Inquiry, Fault> {
+        let request =
+            self.authenticate(vec![request]).pop().flatten().ok_or(Fault::Unauthenticated)?;
+        let (header, mut sequencer) = (request.header(), self.sequencer.lock());
+        let is_recognised = sequencer.log(self)?.state.recognises(header, self.now());
+        if !is_recognised || sequencer.unlogged.get(header).is_some() {
+            return Err(Fault::Unauthenticated);
+        }
+        let query = match request.body() {
+            Ok(Body::Query(query)) => query.clone(),
+            Ok(_) => return Err(Fault::Malformed("this operation is not a query".to_owned())),
+            Err(malformed) => return Err(Fault::Malformed(malformed.0.clone())),
+        };
+        sequencer.unlogged.insert(header, EntryId(0), self.now());
+        let wait = if let Query::Log(filter) = &query {
+            LONGEST_WAIT.min(filter.wait.into())
+        } else {
+            Duration::ZERO
+        };
+        Ok(Inquiry {
+            caller: header.identity.clone(),
+            query,
+            deadline: Instant::now() + wait,
+            looked_at: 0,
+        })
+    }
+
+    /// `None` if it should be polled again once the log has grown, or at its deadline.
+    pub fn poll(&self, inquiry: &mut Inquiry) -> Result<Option<Vec<u8>>, Fault> {
+        self.tick()?;
+        let caller = &inquiry.caller;
+        match &mut inquiry.query {
+            Query::Log(filter) => {
+                let page = self.page(caller, filter)?;
+                if page.entries.is_empty()
+                    && page.next.is_none()
+                    && Instant::now() < inquiry.deadline
+                {
+                    (filter.from, inquiry.looked_at) =
+                        (filter.from.max(Some(EntryId(page.size))), page.size);
+                    return Ok(None);
+                }
+                json(&page)
+            }
+            // A frozen identity may ask these two: they tell it no more than a denial would.
+            Query::Status {} => json(&self.with_log(|log, now| self.status(log, caller, now))?),
+            Query::Check { action, under } => json(&Answer::of(
+                self.with_log(|log, now| Ok(rehearse(&log.state, caller, action, under, now)))?,
+                Some(action),
+            )),
+            Query::Rules(under) => json(&self.view(caller, |_, reader| Ok(reader.rules(under)?))?),
+            Query::Budget(under) => {
+                json(&self.view(caller, |_, reader| Ok(reader.budget(under)?))?)
+            }
+            Query::Identities {} => json(&self.view(caller, |_, reader| Ok(reader.identities()))?),
+            Query::Scopes {} => json(&self.view(caller, |_, reader| Ok(reader.scopes()))?),
+            Query::Policy { scope } => json(&self.view(caller, |_, reader| {
+                let policy =
+                    reader.policy(scope).map_err(|unknown| Fault::NotFound(unknown.to_string()))?;
+                policy.ok_or_else(|| {
+                    Fault::NotFound(format!(
+                        "scope {scope} has no policy of its own; its parents' apply"
+                    ))
+                })
+            })?),
+            Query::Delegations { holder, prefix } => json(&self.view(caller, |_, reader| {
+                Ok(reader.delegations(holder.as_ref(), prefix.as_deref()))
+            })?),
+            Query::Missions {} => json(&self.view(caller, |_, reader| Ok(reader.missions()))?),
+            Query::Waivers {} => json(&self.view(caller, |_, reader| Ok(reader.waivers()))?),
+            Query::Pending {} => {
+                json(&self.view(caller, |_, reader| Ok(reader.pending().collect::<Vec<_>>()))?)
+            }
+            Query::Receipt { entry } => {
+                json(&self.view(caller, |log, reader| self.receipt(log, reader, *entry))?)
+            }
+            Query::Consistency { size } => {
+                json(&self.view(caller, |log, _| self.consistency(log, *size))?)
+            }
+        }
+        .map(Some)
+    }
+
+    fn status(&self, log: &Log, caller: &Name, time: Time) -> Result<KernelView, Fault> {
+        let open_holds = log
+            .state
+            .reader(caller, time)
+            .map_or(0, |reader| reader.pending().filter(|pending| !pending.granted).count());
+        let (key, checkpoint) = (self.key().to_string(), log.signed()?.note().to_owned());
+        Ok(KernelView {
+            pid: std::process::id(),
+            size: log.tree.size(),
+            key,
+            checkpoint,
+            time,
+            open_holds,
+        })
+    }
+
+    fn consistency(&self, log: &Log, size: u64) -> Result<ConsistencyView, Fault> {
+        let proof = log.tree.prove_consistency(size, &|range| leaf_hashes(&*self.store, range));
+        let proof = proof.map_err(|cause| {
+            Fault::NotFound(format!("there is no proof from size {size}: {cause}"))
+        })?;
+        Ok(ConsistencyView {
+            checkpoint: log.signed()?.note().to_owned(),
+            proof: proof.into_iter().map(|hash| Digest(hash.0)).collect(),
+        })
+    }
+
+    pub(crate) fn view<T>(
+        &self,
+        caller: &Name,
+        look: impl FnOnce(&Log, &Reader) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        self.with_log(|log, now| look(log, &log.state.reader(caller, now)?))
+    }
+
+    fn with_log<T>(&self, look: impl FnOnce(&Log, Time) -> Result<T, Fault>) -> Result<T, Fault> {
+        look(self.sequencer.lock().log(self)?, self.now())
+    }
+}
+
+impl Log {
+    pub(crate) fn signed(&self) -> Result<&Checkpoint, Fault> {
+        self.checkpoint.as_ref().ok_or(Fault::Unauthenticated)
+    }
+}
+
+fn json(value: &impl Serialize) -> Result<Vec<u8>, Fault> {
+    serde_json::to_vec(value).map_err(|error| Fault::Unavailable(error.to_string()))
+}

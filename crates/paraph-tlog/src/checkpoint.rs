@@ -1,0 +1,53 @@
+//! Checkpoints (c2sp.org/tlog-checkpoint): a signed note of origin, size and root, a line each.
+
+use tlog_tiles::Hash;
+
+use crate::{NoteError, NoteSigner, Tree, VerifierKey};
+
+/// A tree that its log has signed. The key's name is the origin.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Checkpoint {
+    size: u64,
+    root: Hash,
+    note: String,
+}
+
+impl Checkpoint {
+    pub fn sign(tree: &Tree, signer: &NoteSigner) -> Self {
+        let (size, root) = (tree.size(), tree.root());
+        Self {
+            size,
+            root,
+            note: signer.sign(&format!("{}\n{size}\n{root}\n", signer.verifier().name())),
+        }
+    }
+
+    pub fn open(note: &str, key: &VerifierKey) -> Result<Self, NoteError> {
+        let mut lines = key.open(note)?.split('\n');
+        let mut parse = || {
+            lines.next().filter(|origin| *origin == key.name())?;
+            let digits = lines.next()?;
+            let size = digits.parse().ok().filter(|size: &u64| size.to_string() == digits)?;
+            Some(Self { size, root: Hash::parse_hash(lines.next()?).ok()?, note: note.to_owned() })
+        };
+        parse().ok_or(NoteError::Malformed)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn root(&self) -> Hash {
+        self.root
+    }
+
+    /// As the proofs take it.
+    pub fn tree(&self) -> (u64, Hash) {
+        (self.size, self.root)
+    }
+
+    /// The signed text.
+    pub fn note(&self) -> &str {
+        &self.note
+    }
+}
