@@ -1,0 +1,187 @@
+//! Receiving: verify, keep, and only then answer. Also the direct HTTP endpoint.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::envelope::{self, Envelope};
+use crate::error::{Code, Result};
+use crate::http::{Incoming, Reply, Service};
+use crate::inbox::{Arrival, Intake};
+use crate::json;
+use crate::verify::{NO_AUTHORITY, Verifier};
+
+pub(crate) const DISCOVERY_PATH: &str = "/.well-known/ithuriel";
+pub(crate) const DELIVERY_PATH: &str = "/.well-known/ithuriel/v1";
+
+/// Puts an accepted signal on record with the host, and returns the number of its entry.
+pub type Recorder = dyn Fn(&Envelope) -> Result<u64> + Send + Sync;
+
+/// A recipient with an inbox.
+pub struct Receiver {
+    pub verifier: Verifier,
+    pub intake: Intake,
+    pub recorder: Option<Arc<Recorder>>,
+}
+
+/// The answer to a sender whose signal is in the inbox.
+#[derive(Clone, Debug, Serialize)]
+pub struct Acceptance {
+    accepted: bool,
+    pub status: Arrival,
+    pub envelope_id: String,
+    pub canonical_digest: String,
+    /// The size of the object, if it was fetched this time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub canonical_bytes: Option<usize>,
+    authority: &'static str,
+    /// The host's entry, which is the recipient's business and not the sender's.
+    #[serde(skip)]
+    pub entry: Option<u64>,
+}
+
+impl Receiver {
+    /// Returns once the signal and its object are on disk. A retry fetches nothing.
+    pub fn receive(&self, envelope: Envelope) -> Result<Acceptance> {
+        let (envelope_id, canonical_digest) =
+            (envelope.id.clone(), envelope.canonical.digest.clone());
+        let authentic = self.verifier.authenticate(envelope)?;
+        let largest = self.verifier.policy.limits.max_bytes;
+        let (status, canonical_bytes) = match self.intake.screen(authentic.envelope(), largest)? {
+            Some(known) => (known, None),
+            None => {
+                let verified = self.verifier.fetch(authentic)?;
+                let size = verified.bytes().len();
+                (self.intake.keep(verified)?, Some(size))
+            }
+        };
+        let entry = self.record(&envelope_id, status)?;
+        let (accepted, authority) = (true, NO_AUTHORITY);
+        Ok(Acceptance {
+            accepted,
+            status,
+            envelope_id,
+            canonical_digest,
+            canonical_bytes,
+            authority,
+            entry,
+        })
+    }
+
+    /// Receives a signal for a caller that wants the verification result and the bytes at once.
+    pub fn verify(&self, envelope: Envelope) -> Result<(Value, Vec<u8>)> {
+        let (id, verified) = (envelope.id.clone(), self.verifier.verify(envelope)?);
+        let (mut report, bytes) = (verified.report(true), verified.bytes().to_vec());
+        let arrival = self.intake.keep(verified)?;
+        if arrival != Arrival::Accepted {
+            json::set(&mut report, "replay_status", "duplicate");
+        }
+        if let Some(entry) = self.record(&id, arrival)? {
+            json::set(&mut report, "entry", entry);
+        }
+        Ok((report, bytes))
+    }
+
+    /// If this fails the signal is still kept: a retry, or the next reader, records it.
+    fn record(&self, envelope_id: &str, arrival: Arrival) -> Result<Option<u64>> {
+        let (Some(recorder), false) = (&self.recorder, arrival == Arrival::Purged) else {
+            return Ok(None);
+        };
+        let mut kept = self.intake.inbox().get(envelope_id)?;
+        self.intake.inbox().record(&mut kept, &**recorder)?;
+        Ok(kept.entry)
+    }
+}
+
+impl Service for Receiver {
+    fn answer(&self, request: &Incoming) -> Result<Reply> {
+        match (request.method.as_str(), request.target.as_str()) {
+            ("GET", DISCOVERY_PATH) => {
+                let policy = &self.verifier.policy;
+                let description = json!({
+                    "protocols": [envelope::PROTO],
+                    "endpoint": DELIVERY_PATH,
+                    "max_body_bytes": envelope::MAX_BYTES,
+                    "max_canonical_bytes": policy.limits.max_bytes,
+                    "max_ttl_seconds": policy.max_ttl_seconds,
+                    "max_inbox_bytes": self.intake.quota().max_bytes,
+                    "semantics": "attention-only",
+                });
+                Ok(Reply::new(200, description))
+            }
+            ("POST", DELIVERY_PATH) => {
+                request.check_rate()?;
+                request.check_media_type(envelope::MEDIA_TYPE)?;
+                Ok(Reply::new(202, self.receive(Envelope::parse(request.body()?)?)?))
+            }
+            _ => Err(request.not_found()),
+        }
+    }
+
+    fn refuse(&self, code: Code) -> Reply {
+        Reply::not_accepted(if code == Code::Local { Code::Internal } else { code })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU64, Ordering};
+
+    use super::*;
+    use crate::fixture::{Desk, code, exchange, serve};
+    use crate::inbox::Quota;
+
+    const TYPE: &str = "Content-Type: Application/Ithuriel+JSON; charset=utf-8\r\n";
+
+    #[test]
+    fn each_outcome_has_the_protocols_status() {
+        let desk = Desk::new(Quota { max_bytes: 67_000, ..Quota::default() });
+        let (server, pair) = (serve(desk.receiver), desk.pair);
+        let post =
+            |body: &str| exchange(server.address, &format!("POST {DELIVERY_PATH}"), TYPE, body);
+        let first = pair.signal("plan");
+        let mut accepted = json!({
+            "accepted": true, "status": "accepted", "envelope_id": first.id, "canonical_bytes": 4,
+            "canonical_digest": first.canonical.digest, "authority": "not-granted-by-ithuriel",
+        });
+        assert_eq!(post(&first.to_indented()), (202, accepted.clone()));
+        accepted["status"] = "already_accepted".into();
+        accepted.as_object_mut().unwrap().remove("canonical_bytes");
+        assert_eq!(post(&json!(first).to_string()), (202, accepted));
+
+        let edited = |from: &str, to: &str| first.to_indented().replace(from, to);
+        let reuse = pair.signal_with("x", |m| m.nonce.clone_from(&first.nonce));
+        for (body, status, error) in [
+            (reuse.to_indented(), 409, "nonce-conflict"),
+            (pair.signal("more").to_indented(), 507, "inbox-capacity-exceeded"),
+            (edited("handoff", "other"), 400, "invalid-signature"),
+            (edited("text:plan", "http://[x"), 400, "invalid-envelope"),
+            (edited(&first.issued_at, "0001-01-01T00:00:00+01:00"), 400, "invalid-timestamp"),
+            (edited(&first.issued_at, "0001-01-01T00:00:00Z"), 400, "ttl-exceeded"),
+            ("[".repeat(65_000), 400, "invalid-json"),
+            (String::new(), 413, "invalid-body-size"),
+        ] {
+            assert_eq!(post(&body), (status, json!({"accepted": false, "error": error})));
+        }
+        let status = |line: &str| exchange(server.address, line, "", "{}").0;
+        assert_eq!(status(&format!("POST {DELIVERY_PATH}")), 415);
+        assert_eq!(status(&format!("POST {DELIVERY_PATH}?x")), 404);
+        assert_eq!(status(&format!("GET {DISCOVERY_PATH}")), 200);
+    }
+
+    #[test]
+    fn a_signal_is_recorded_once_even_if_the_first_try_fails() {
+        let (mut desk, tries) = (Desk::new(Quota::default()), AtomicU64::new(0));
+        desk.receiver.recorder =
+            Some(Arc::new(move |_| match tries.fetch_add(1, Ordering::SeqCst) {
+                0 => Err(Code::Overloaded.because("the host is away")),
+                entry => Ok(entry),
+            }));
+        let signal = desk.pair.signal("plan");
+        assert_eq!(code(desk.receive(signal.clone())), Code::Overloaded);
+        for _ in 0..2 {
+            assert_eq!(desk.receiver.receive(signal.clone()).unwrap().entry, Some(1));
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Trust in SQLite, in the reference implementation's schema, so that both can share one file.
+
+use std::path::Path;
+
+use parking_lot::Mutex;
+use rusqlite::{Connection, OptionalExtension, Row, params};
+
+use super::{Senders, Trust, TrustedKey, unknown_key};
+use crate::database::{self, Missing, Role};
+use crate::error::{Code, Result, ensure};
+use crate::key::PublicKey;
+use crate::text;
+use crate::time::Time;
+
+/// The reference makes these tables as it needs them, so a file may have only some.
+const SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS ithuriel_metadata (key TEXT PRIMARY KEY, value TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS trusted_keys (
+        sender TEXT NOT NULL, key_id TEXT NOT NULL, public_key TEXT NOT NULL,
+        not_before TEXT, not_after TEXT, revoked_at TEXT, PRIMARY KEY (sender, key_id));
+    CREATE TABLE IF NOT EXISTS enrollment_invites (
+        invite_id TEXT PRIMARY KEY, recipient TEXT NOT NULL, sender TEXT NOT NULL,
+        token_sha256 TEXT NOT NULL, issued_at TEXT NOT NULL, expires_at TEXT NOT NULL,
+        consumed_at TEXT, consumed_key_id TEXT);";
+
+/// One recipient's keys and invites.
+pub struct TrustDatabase {
+    pub(crate) db: Mutex<Connection>,
+    pub(crate) recipient: String,
+}
+
+impl TrustDatabase {
+    pub fn open(path: &Path, recipient: &str, missing: Missing) -> Result<Self> {
+        text::party("the recipient", recipient, Code::RecipientPolicyRequired)?;
+        let mut db = database::open(path, missing, Role::Trust, SCHEMA)?;
+        db.execute_batch(SCHEMA)?;
+        let owner = match owner(&db)? {
+            Some(owner) => owner,
+            None => adopt(&mut db, recipient)?,
+        };
+        ensure!(
+            owner == recipient,
+            Code::RecipientOwnershipMismatch,
+            "{} belongs to {owner:?}, not to {recipient:?}",
+            path.display()
+        );
+        Ok(Self { db: Mutex::new(db), recipient: owner })
+    }
+
+    pub fn add(&self, sender: &str, key: TrustedKey) -> Result<()> {
+        let mut db = self.db.lock();
+        let change = database::write(&mut db)?;
+        add_key(&change, sender, key)?;
+        Ok(change.commit()?)
+    }
+
+    pub fn revoke(&self, sender: &str, key_id: &str, at: Time) -> Result<()> {
+        let mut db = self.db.lock();
+        let change = database::write(&mut db)?;
+        let mut key =
+            find_key(&change, sender, key_id)?.ok_or_else(|| unknown_key(sender, key_id))?;
+        key.revoke(at);
+        change.execute(
+            "UPDATE trusted_keys SET revoked_at = ? WHERE sender = ? AND key_id = ?",
+            params![spell(key.revoked_at), sender, key_id],
+        )?;
+        Ok(change.commit()?)
+    }
+
+    pub fn list(&self) -> Result<Senders> {
+        let db = self.db.lock();
+        let mut query = db.prepare("SELECT * FROM trusted_keys ORDER BY rowid")?;
+        let (mut rows, mut senders) = (query.query([])?, Senders::new());
+        while let Some(row) = rows.next()? {
+            senders.entry(row.get("sender")?).or_default().push(read_key(row)?);
+        }
+        Ok(senders)
+    }
+}
+
+impl Trust for TrustDatabase {
+    fn key(&self, sender: &str, key_id: &str) -> Result<Option<TrustedKey>> {
+        find_key(&self.db.lock(), sender, key_id)
+    }
+
+    fn owner(&self) -> Option<&str> {
+        Some(&self.recipient)
+    }
+}
+
+fn find_key(db: &Connection, sender: &str, key_id: &str) -> Result<Option<TrustedKey>> {
+    let mut query =
+        db.prepare_cached("SELECT * FROM trusted_keys WHERE sender = ? AND key_id = ?")?;
+    query.query([sender, key_id])?.next()?.map(read_key).transpose()
+}
+
+pub(crate) fn add_key(change: &Connection, sender: &str, new: TrustedKey) -> Result<()> {
+    let key_id = new.key.id();
+    new.check_new(sender, find_key(change, sender, &key_id)?.is_some())?;
+    let [not_before, not_after, revoked_at] =
+        [new.not_before, new.not_after, new.revoked_at].map(spell);
+    change.execute(
+        "INSERT INTO trusted_keys (sender, key_id, public_key, not_before, not_after, revoked_at)
+         VALUES (?, ?, ?, ?, ?, ?)",
+        params![sender, key_id, text::b64u(new.key.0), not_before, not_after, revoked_at],
+    )?;
+    Ok(())
+}
+
+fn read_key(row: &Row) -> Result<TrustedKey> {
+    let time = |column| {
+        let parsed = row.get::<_, Option<String>>(column)?.map(|text| text.parse::<Time>());
+        parsed.transpose().map_err(|error| error.recode(Code::InvalidTrustRecord))
+    };
+    let (key_id, public_key): (String, String) = (row.get("key_id")?, row.get("public_key")?);
+    Ok(TrustedKey {
+        key: PublicKey::from_record(&key_id, &public_key)?,
+        not_before: time("not_before")?,
+        not_after: time("not_after")?,
+        revoked_at: time("revoked_at")?,
+    })
+}
+
+fn spell(time: Option<Time>) -> Option<String> {
+    time.map(|time| time.to_string())
+}
+
+fn owner(db: &Connection) -> Result<Option<String>> {
+    let query = "SELECT value FROM ithuriel_metadata WHERE key = 'recipient'";
+    Ok(db.query_row(query, [], |row| row.get(0)).optional()?)
+}
+
+/// Gives a file that has no owner the one its invites name, or else `recipient`.
+fn adopt(db: &mut Connection, recipient: &str) -> Result<String> {
+    let change = database::write(db)?;
+    let (named, invited): (i64, Option<String>) = change.query_row(
+        "SELECT count(DISTINCT recipient), min(recipient) FROM enrollment_invites",
+        [],
+        |row| row.try_into(),
+    )?;
+    ensure!(named < 2, Code::RecipientOwnershipConflict, "its invites name several recipients");
+    let owner = owner(&change)?.or(invited).unwrap_or_else(|| recipient.to_owned());
+    change.execute("INSERT OR IGNORE INTO ithuriel_metadata VALUES ('recipient', ?)", [&owner])?;
+    change.commit()?;
+    Ok(owner)
+}
