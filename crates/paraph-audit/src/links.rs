@@ -124,6 +124,7 @@ impl<'a> Known<'a> {
                 self.check_chain(signer, leaf)?;
             }
             (Event::Record { .. }, Body::Record(_))
+            | (Event::Observe { .. }, Body::Act(_))
             | (Event::Done, Body::CreateMission(_) | Body::MoveMission(_)) => {
                 self.check_chain(signer, leaf)?
             }

@@ -204,6 +204,8 @@ objects! {
         pub key: Option<String>,
         /// The record, such as a signal, that led to this. No decision reads it.
         pub cause: Option<EntryId>,
+        /// The gate will not obey: record what would be decided, and grant and hold nothing.
+        pub observe: bool,
     }
 
     pub struct Approve {
@@ -273,7 +275,14 @@ words! {
 
 impl Act {
     pub fn new(action: Action) -> Self {
-        Self { salt: Salt::random(), action, under: Under::default(), key: None, cause: None }
+        Self {
+            salt: Salt::random(),
+            action,
+            under: Under::default(),
+            key: None,
+            cause: None,
+            observe: false,
+        }
     }
 }
 

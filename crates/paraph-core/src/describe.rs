@@ -37,6 +37,9 @@ pub fn reason(event: &Event, action: Option<&Action>) -> String {
             };
             held.needs.iter().map(cause).collect::<Vec<_>>().join("; ")
         }
+        Event::Observe { would, .. } => {
+            format!("only observed, and not enforced: {}", reason(would, action))
+        }
         Event::Approve { released: true } => "approved".to_owned(),
         Event::Approve { released: false } => {
             "approved, and waiting for other approvers".to_owned()
@@ -125,6 +128,7 @@ fn request(body: &Body) -> String {
             clause(" from entry ", record.from),
             record.text
         ),
+        Body::Act(act) if act.observe => format!("observed only: {}", list(&act.action.effects)),
         Body::Act(act) => list(&act.action.effects),
         Body::Approve(approve) => {
             let waived = approve

@@ -85,6 +85,11 @@ pub enum Event {
     Record {
         cost: Cost,
     },
+    /// What an action `would` have got, had its gate not only been observing. It costs as a record.
+    Observe {
+        would: Box<Event>,
+        cost: Cost,
+    },
     /// Denials past the scope's limit, which got no entry of their own.
     Denials {
         identity: Name,
@@ -143,6 +148,16 @@ impl Leaf {
             Event::Redeem { .. } if self.op() == Some(Op::Act) => Some(Decision::Allow),
             _ => None,
         }
+    }
+
+    /// What would have been decided, for an action that was only observed.
+    pub fn observed(&self) -> Option<Decision> {
+        let Event::Observe { would, .. } = &self.event else { return None };
+        Some(match **would {
+            Event::Allow(_) => Decision::Allow,
+            Event::Hold(_) => Decision::Hold,
+            _ => Decision::Deny,
+        })
     }
 
     /// The hub that the action's grant is for.

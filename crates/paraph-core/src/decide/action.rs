@@ -32,6 +32,10 @@ impl<'a> Case<'a> {
 
         // A repeat is looked at only once the chain holds: after a revocation, it is denied too.
         let basis = self.basis(caller, &act.under)?;
+        if act.observe {
+            let repeat = used.map(|used| Stop::Repeat(used.entry));
+            return repeat.map_or_else(|| Ok(self.observe(caller, &basis, action, size)?), Err);
+        }
         let judged = self.judge(&basis, action);
         let keyed = match (used, &judged) {
             (Some(used), _) if once.is_some_and(|once| once.action != used.action) => {
@@ -85,6 +89,21 @@ impl<'a> Case<'a> {
     ) -> Result<Event, Denial> {
         let basis = self.basis(caller, under)?;
         self.grant_or_hold(caller, action, self.judge(&basis, action)?, size)
+    }
+
+    fn observe(
+        &self,
+        caller: Caller,
+        basis: &Basis,
+        action: &Action,
+        size: usize,
+    ) -> Result<Event, Denial> {
+        let cost = [(Name::ENERGY, energy_for(1, size))].into();
+        self.state.working_chain(basis, self.now)?.afford(&cost, self.now)?;
+        let would = self
+            .judge(basis, action)
+            .and_then(|judged| self.grant_or_hold(caller, action, judged, size));
+        Ok(Event::Observe { would: Box::new(would.unwrap_or_else(Event::Deny)), cost })
     }
 
     pub(super) fn redeem(&mut self, caller: Caller, redeem: &Redeem) -> Result<Event, Denial> {

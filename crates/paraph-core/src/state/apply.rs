@@ -106,6 +106,9 @@ impl State {
                 )?;
                 self.add_evidence(leaf.mission, entry);
             }
+            (Event::Observe { cost, .. }, _) => {
+                self.book(&basis()?, |ledger| ledger.spend(cost, now))
+            }
             (Event::Record { cost }, Some(Body::Record(record))) => {
                 self.book(&basis()?, |ledger| ledger.spend(cost, now));
                 self.add_evidence(leaf.mission, entry);
