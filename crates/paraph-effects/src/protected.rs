@@ -12,7 +12,7 @@ use crate::resolve::real;
 const HOST_FOLDERS: &[(&str, &str, &[&str])] = &[
     (".claude", "CLAUDE_CONFIG_DIR", &["settings.json", "settings.local.json"]),
     (".codex", "CODEX_HOME", &["hooks.json", "config.toml"]),
-    (".gemini", "", &["settings.json"]),
+    (".gemini", "GEMINI_CLI_HOME", &["settings.json"]),
     (".cursor", "", &["hooks.json"]),
     (".copilot", "COPILOT_HOME", &["hooks", "settings.json", "config.json"]),
 ];
@@ -45,7 +45,11 @@ impl Settings {
             ADMIN_SETTINGS.iter().filter_map(|path| path.parse().ok()).collect();
         for (folder, variable, names) in HOST_FOLDERS {
             let usual = context.user_home.as_ref().and_then(|home| home.join(folder).ok());
-            for folder in usual.into_iter().chain(moved(variable)) {
+            // Gemini's variable stands for `~`, not for its folder.
+            let is_above = *folder == ".gemini";
+            let moved =
+                moved(variable).and_then(|it| it.join(if is_above { folder } else { "" }).ok());
+            for folder in usual.into_iter().chain(moved) {
                 for path in names.iter().filter_map(|name| folder.join(name).ok()) {
                     paths.extend(real(path.as_ref()));
                     paths.push(path);

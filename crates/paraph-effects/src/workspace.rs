@@ -23,9 +23,13 @@ impl Workspace {
             .find(|folder| folder.join(".git").exists())
             .and_then(|root| AbsPath::try_from(root).ok());
         // A repository of dotfiles in `~` does not make all of `~` one project.
-        let root = git_root.into_iter().chain([folder.clone()]);
-        let root = root.into_iter().find(|root| root.can_be_workspace(user_home))?;
-        Some(Self { common_dir: common_dir(root.as_ref()), root })
+        let mut roots = git_root.into_iter().chain([folder.clone()]);
+        roots.find(|root| root.can_be_workspace(user_home)).map(Self::at)
+    }
+
+    /// The workspace whose root is known already.
+    pub fn at(root: AbsPath) -> Self {
+        Self { common_dir: common_dir(root.as_ref()), root }
     }
 }
 

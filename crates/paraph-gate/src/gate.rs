@@ -1,0 +1,178 @@
+//! Asks the kernel about one call, waits for its hold, and words the answer for the model.
+
+use std::fmt::Display;
+use std::time::Instant;
+
+use paraph_client::Client;
+use paraph_core::{
+    Act, Action, Answer, AnswerKind, Body, Content, Effect, EntryId, Event, Outcome, Printable,
+    Stage, Story, Under, describe,
+};
+use paraph_effects::limits::LISTED_EFFECTS;
+use paraph_effects::{Masker, needs_rules, refine};
+
+use crate::{Error, notify};
+
+/// Bytes in one hook's input, and in one message from an MCP client.
+pub(crate) const INPUT_BYTES: usize = 64 << 20;
+/// Characters of a tool's error that are recorded.
+const ERROR_CHARS: usize = 500;
+
+pub(crate) struct Gate {
+    pub(crate) client: Client,
+    pub(crate) masker: Masker,
+}
+
+/// What a gate does with a call.
+#[must_use]
+pub(crate) enum Passage {
+    /// Lets it run, and reports its outcome on this entry.
+    Open(EntryId),
+    Held {
+        entry: EntryId,
+        reason: String,
+    },
+    Closed {
+        entry: Option<EntryId>,
+        reason: String,
+    },
+}
+
+impl Gate {
+    pub(crate) fn new(client: Client) -> Self {
+        Self { masker: Masker::new(*client.credential().mask_key()), client }
+    }
+
+    /// Asks once. A new hold is announced on the desktop.
+    pub(crate) fn ask(&self, act: &Act) -> Result<Passage, Error> {
+        let Answer { result, reason, entry, event } = self.client.act(act)?;
+        Ok(match (result, entry) {
+            (AnswerKind::Allow, Some(entry)) => Passage::Open(entry),
+            (AnswerKind::Hold, Some(entry)) if event.is_some() => {
+                notify::hold(entry, &self.client.credential().identity, &act.action);
+                Passage::Held { entry, reason }
+            }
+            (AnswerKind::Hold, Some(entry)) => {
+                Passage::Held { entry, reason: self.client.entry(entry)?.reason() }
+            }
+            (AnswerKind::Repeat, Some(entry)) => {
+                return self.repeat(act, &self.client.story(entry)?);
+            }
+            _ => Passage::Closed { entry, reason },
+        })
+    }
+
+    /// A call that reaches the gate again gets its first answer, until it has run or expired.
+    fn repeat(&self, act: &Act, story: &Story) -> Result<Passage, Error> {
+        let is_still_denied = || {
+            let answer = self.client.check(act.action.clone(), act.under.clone());
+            answer.map(|answer| answer.result == AnswerKind::Deny)
+        };
+        match story.turning_point() {
+            Some((last, Stage::Unknown)) if last.outcome().is_none() => {
+                Ok(Passage::Open(story.first.id()))
+            }
+            Some((_, Stage::Rejected)) => Ok(ending(story)),
+            Some((_, Stage::Denied)) if is_still_denied()? => Ok(ending(story)),
+            _ => self.ask(&Act { key: None, ..act.clone() }),
+        }
+    }
+
+    /// Waits out a hold. An approval is spent only while the call `is_wanted`.
+    pub(crate) fn wait(
+        &self,
+        act: &Act,
+        mut passage: Passage,
+        until: Instant,
+        is_wanted: impl Fn() -> bool,
+    ) -> Result<Passage, Error> {
+        while let Passage::Held { entry, .. } = passage {
+            let left = until.saturating_duration_since(Instant::now());
+            if left.is_zero() {
+                break;
+            }
+            let story = self.client.wait(entry, left)?;
+            passage = match story.stage() {
+                Some(Stage::Rejected | Stage::Expired) => ending(&story),
+                Some(Stage::Held) | None => break,
+                _ if !is_wanted() => break,
+                // This spends the grant, or starts a new hold if another call has spent it.
+                _ => self.ask(act)?,
+            };
+        }
+        Ok(passage)
+    }
+
+    /// What is recorded of a tool's result: its digest, and the start of its error, masked.
+    pub(crate) fn outcome(&self, exit: Option<i32>, error: Option<&str>, output: &[u8]) -> Outcome {
+        let error = error.map(|error| {
+            // Cut well after the part that is kept, so that no secret is halved before it is masked.
+            let start = error.get(..error.floor_char_boundary(64 << 10)).unwrap_or_default();
+            self.masker.text(start).chars().take(ERROR_CHARS).collect()
+        });
+        Outcome { exit, error, output: Some(Content::of(output)), ..Outcome::default() }
+    }
+}
+
+/// The action as it is signed: with what the rules find inside its folders, and masked.
+pub fn prepare(
+    client: &Client,
+    mut action: Action,
+    under: &Under,
+) -> Result<Action, paraph_client::Error> {
+    if needs_rules(&action) {
+        match client.rules(under.clone()) {
+            Ok(rules) => refine(&mut action, &rules),
+            // It will be denied for the same cause, on the record. It must not pass unrefined,
+            // should the chain hold again an instant later.
+            Err(error) if error.is_denial() => {
+                action.effects.truncate(LISTED_EFFECTS);
+                action.effects.push(Effect::Opaque("what the folders hold".to_owned()));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(Masker::new(*client.credential().mask_key()).action(action))
+}
+
+impl Passage {
+    /// What the model is told of a call that did not run. It never says how to approve.
+    pub(crate) fn refusal(&self) -> Option<String> {
+        match self {
+            Self::Open(_) => None,
+            Self::Held { entry, reason } => Some(format!(
+                "paraph: this call is pending and has not run (entry {entry}): {reason}. A person \
+                 has been asked. Go on with other work and make exactly the same call again later. \
+                 Do not try another way to the same end."
+            )),
+            Self::Closed { entry, reason } => Some(format!(
+                "paraph denied this call{}: {reason}. Do not try another way to the same end; if \
+                 the work needs it, tell the user.",
+                entry.map(|entry| format!(" (entry {entry})")).unwrap_or_default()
+            )),
+        }
+    }
+}
+
+/// What the model, and through it the user, is told when the gate itself fails.
+pub(crate) fn fault(cause: impl Display) -> String {
+    format!(
+        "paraph could not decide this call, so it is denied: {cause}. The user can run \
+         `paraph doctor` to find what to mend."
+    )
+}
+
+fn ending(story: &Story) -> Passage {
+    let last = story.turning_point().map_or(&story.first, |(last, _)| last);
+    let reason = match (&last.body, &last.leaf.event, last.leaf.signer()) {
+        (Some(Body::Reject(reject)), _, Some(by)) => {
+            format!(
+                "{by} rejected it{}",
+                describe::clause(": ", reject.note.as_ref().map(Printable))
+            )
+        }
+        (_, Event::Expire { .. }, _) => format!("its hold {}", last.reason()),
+        _ => last.reason(),
+    };
+    Passage::Closed { entry: Some(story.first.id()), reason }
+}

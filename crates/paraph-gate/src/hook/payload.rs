@@ -1,0 +1,234 @@
+//! Reads what any of the hosts sends to a hook into one shape.
+
+use paraph_core::Json;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::{Error, Host};
+
+/// One event of one tool call.
+pub(super) struct Call<'a> {
+    /// Whose dialect it is in. Cursor also runs the hooks in Claude Code's settings.
+    pub(super) host: Host,
+    pub(super) event: String,
+    pub(super) phase: Phase<'a>,
+    pub(super) conversation: String,
+    /// The same in the events before and after the call.
+    pub(super) id: Option<String>,
+    /// The same in every hook that one event runs.
+    pub(super) moment: Option<&'a str>,
+    pub(super) cwd: Option<String>,
+    /// The folders that the host has open.
+    pub(super) roots: Vec<String>,
+    pub(super) tool: String,
+    /// The MCP server and its own name for the tool, where the host tells them apart.
+    pub(super) server: Option<(String, String)>,
+    pub(super) input: Json,
+    /// The host has told of this call before, in another form.
+    pub(super) echoes: Option<Echo>,
+    /// Its paths are not on this machine.
+    pub(super) is_remote: bool,
+}
+
+pub(super) enum Phase<'a> {
+    Before,
+    /// Nothing will run, so nothing is recorded.
+    Rehearsal,
+    After {
+        output: &'a str,
+        error: Option<String>,
+    },
+}
+
+pub(super) enum Echo {
+    Of(String),
+    OfAny,
+}
+
+/// The fields of all the dialects. The output stays unparsed, since only its digest is kept.
+#[derive(Deserialize)]
+struct Payload<'a> {
+    hook_event_name: Option<String>,
+    #[serde(alias = "sessionId")]
+    session_id: Option<String>,
+    conversation_id: Option<String>,
+    cursor_version: Option<&'a RawValue>,
+    cwd: Option<String>,
+    workspace_roots: Option<Vec<String>>,
+    timestamp: Option<&'a RawValue>,
+    tool_name: Option<String>,
+    #[serde(rename = "toolName")]
+    copilot_tool_name: Option<String>,
+    #[serde(alias = "toolCallId")]
+    tool_use_id: Option<String>,
+    parent_tool_use_id: Option<String>,
+    #[serde(alias = "toolArgs")]
+    tool_input: Option<&'a RawValue>,
+    #[serde(alias = "tool_output", alias = "toolResult", alias = "tool_result", borrow)]
+    tool_response: Option<&'a RawValue>,
+    #[serde(alias = "error_message")]
+    error: Option<Json>,
+    mcp_context: Option<Json>,
+    mcp_server: Option<Json>,
+    mcp_server_name: Option<String>,
+    command: Option<String>,
+    file_path: Option<String>,
+    review_only: Option<bool>,
+    tool_target_is_remote: Option<bool>,
+}
+
+/// The events of the hosts that have nothing to do with a tool call.
+const OTHER_EVENTS: &[&str] = &[
+    "afteragent",
+    "afterfileedit",
+    "aftermcpexecution",
+    "aftermodel",
+    "aftershellexecution",
+    "beforeagent",
+    "beforemodel",
+    "notification",
+    "permissiondenied",
+    "permissionrequest",
+    "postcompact",
+    "precompact",
+    "precompress",
+    "sessionend",
+    "sessionstart",
+    "stop",
+    "subagentstart",
+    "subagentstop",
+    "userpromptsubmit",
+];
+
+/// `None` for an event that is not about a tool call.
+pub(super) fn parse(host: Host, bytes: &[u8]) -> Result<Option<Call<'_>>, Error> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let payload: Payload = serde_json::from_slice(bytes)?;
+    // Copilot does not name the event.
+    let is_after = payload.tool_response.is_some() || payload.error.is_some();
+    let unnamed = if is_after { "postToolUse" } else { "preToolUse" };
+    let event = payload.hook_event_name.clone().unwrap_or(unnamed.into());
+    let error =
+        payload.error.as_ref().map(|it| it.as_str().map_or_else(|| it.to_string(), str::to_owned));
+    let output = payload.tool_response.map_or("", RawValue::get);
+    let one =
+        |key, value: &Option<String>| value.as_deref().map(|it| Json::object([(key, it.into())]));
+    let (mut tool, mut input) =
+        (payload.tool_name.clone().or(payload.copilot_tool_name.clone()), None);
+    let mut echoes = payload.parent_tool_use_id.clone().map(Echo::Of);
+    let phase = match event.to_ascii_lowercase().as_str() {
+        _ if payload.review_only == Some(true) => Phase::Rehearsal,
+        "pretooluse" | "beforetool" | "preskillshellcommand" => Phase::Before,
+        "posttooluse" | "aftertool" => Phase::After { output, error },
+        "posttoolusefailure" => Phase::After { output, error: error.or(Some("failed".into())) },
+        // Cursor's older events. `connect` registers none, but a user may have.
+        older @ ("beforeshellexecution" | "beforereadfile" | "beforemcpexecution") => {
+            (tool, input) = match older {
+                "beforeshellexecution" => (Some("Shell".into()), one("command", &payload.command)),
+                "beforereadfile" => (Some("Read".into()), one("file_path", &payload.file_path)),
+                _ => (tool.map(|tool| format!("MCP:{tool}")), None),
+            };
+            echoes = Some(Echo::OfAny);
+            Phase::Before
+        }
+        other if OTHER_EVENTS.contains(&other) => return Ok(None),
+        _ => return Err(Error::UnknownEvent(event.chars().take(100).collect())),
+    };
+    let tool = tool.ok_or(Error::Missing("tool_name"))?;
+    Ok(Some(Call {
+        host: payload.dialect(&event).unwrap_or(host),
+        server: payload.server(&tool),
+        input: input.map_or_else(|| payload.input(), Ok)?,
+        conversation: payload.conversation_id.or(payload.session_id).unwrap_or_default(),
+        id: payload.tool_use_id,
+        moment: payload.timestamp.map(RawValue::get),
+        cwd: payload.cwd.filter(|cwd| !cwd.is_empty()),
+        roots: payload.workspace_roots.unwrap_or_default(),
+        is_remote: payload.tool_target_is_remote == Some(true),
+        event,
+        phase,
+        tool,
+        echoes,
+    }))
+}
+
+impl Payload<'_> {
+    fn dialect(&self, event: &str) -> Option<Host> {
+        match event {
+            _ if self.cursor_version.is_some() => Some(Host::Cursor),
+            _ if self.copilot_tool_name.is_some() => Some(Host::Copilot),
+            "BeforeTool" | "AfterTool" => Some(Host::Gemini),
+            _ => None,
+        }
+    }
+
+    fn input(&self) -> Result<Json, Error> {
+        match self.tool_input.map(|raw| raw.get().parse()).transpose()?.unwrap_or_default() {
+            // Cursor and Copilot may send the JSON inside a string.
+            Json::String(text) if text.trim_start().starts_with('{') => Ok(text.parse()?),
+            input => Ok(input),
+        }
+    }
+
+    fn server(&self, tool: &str) -> Option<(String, String)> {
+        let text = |json: &Option<Json>, key| Some(json.as_ref()?.get(key)?.as_str()?.to_owned());
+        if let Some(both) =
+            text(&self.mcp_context, "server_name").zip(text(&self.mcp_context, "tool_name"))
+        {
+            return Some(both);
+        }
+        if let Some(tool) = tool.strip_prefix("MCP:") {
+            return Some((self.mcp_server_name.clone().unwrap_or("mcp".into()), tool.to_owned()));
+        }
+        let both = tool.strip_prefix("mcp__")?;
+        // A server's own name may have `__` in it.
+        let named = text(&self.mcp_server, "name").and_then(|name| {
+            Some((both.strip_prefix(&name)?.strip_prefix("__")?.to_owned(), name))
+        });
+        let (server, tool) = both.split_once("__")?;
+        Some(named.map_or((server.to_owned(), tool.to_owned()), |(tool, name)| (name, tool)))
+    }
+}
+
+/// The exit status and the error that a tool's output tells of, in whichever host's terms.
+pub(super) fn verdict(output: &str) -> (Option<i32>, Option<String>) {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Told {
+        #[serde(alias = "exit_code")]
+        exit_code: Option<i32>,
+        error: Option<Json>,
+        #[serde(alias = "is_error")]
+        is_error: bool,
+        interrupted: bool,
+        #[serde(alias = "result_type")]
+        result_type: Option<String>,
+        background_task_id: Option<String>,
+        #[serde(alias = "textResultForLlm")]
+        llm_content: Option<Json>,
+    }
+    // Cursor sends the JSON inside a string, and Codex plain text.
+    let text = serde_json::from_str::<String>(output).unwrap_or_default();
+    let json = if text.is_empty() { output } else { &text };
+    let told: Told = Some(json)
+        .filter(|it| it.starts_with('{'))
+        .and_then(|it| serde_json::from_str(it).ok())
+        .unwrap_or_default();
+    let text = told.llm_content.as_ref().and_then(Json::as_str).unwrap_or(&text);
+    let stated = text.lines().take(4).chain(text.lines().rev().take(4)).find_map(|line| {
+        let starts =
+            ["Exit Code: ", "Exit code: ", "Process exited with code ", "<exited with exit code "];
+        starts.iter().find_map(|start| line.strip_prefix(start)?.trim_end_matches('>').parse().ok())
+    });
+    let error = match (&told.error, told.result_type.as_deref()) {
+        (Some(error), _) => {
+            let message = error.get("message").unwrap_or(error);
+            Some(message.as_str().map_or_else(|| message.to_string(), str::to_owned))
+        }
+        (_, Some(kind @ ("failure" | "denied" | "rejected" | "timeout"))) => Some(kind.to_owned()),
+        _ if told.interrupted => Some("interrupted".into()),
+        _ => told.is_error.then(|| "the tool reported an error".into()),
+    };
+    let is_done = error.is_none() && told.background_task_id.is_none();
+    (told.exit_code.or(stated).or(is_done.then_some(0)), error)
+}
