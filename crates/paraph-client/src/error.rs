@@ -53,6 +53,20 @@ impl Error {
         |cause| Self::File { path: path.to_owned(), cause }
     }
 
+    /// Whether a request that ended so may yet have taken effect.
+    pub fn may_have_been_logged(&self) -> bool {
+        use io::ErrorKind::{ConnectionRefused, NotFound};
+        match self {
+            Self::Unreachable { cause, .. } => {
+                !matches!(cause.kind(), ConnectionRefused | NotFound)
+            }
+            other => matches!(
+                other,
+                Self::Duplicate(_) | Self::BadReply(_) | Self::Fault(Fault::Unavailable(_))
+            ),
+        }
+    }
+
     /// Whether the kernel said no, rather than something having failed.
     pub fn is_denial(&self) -> bool {
         matches!(self, Self::Denied(_) | Self::Fault(Fault::Denied(_)))

@@ -62,6 +62,16 @@ impl Home {
         self.keys().join(format!("{name}.key"))
     }
 
+    /// The names of the keys that it has, in order.
+    pub fn key_names(&self) -> Vec<Name> {
+        let files = fs::read_dir(self.keys()).into_iter().flatten().flatten();
+        let mut names: Vec<_> = files
+            .filter_map(|file| file.file_name().to_str()?.strip_suffix(".key")?.parse().ok())
+            .collect();
+        names.sort();
+        names
+    }
+
     pub fn credential(&self, name: &Name) -> Result<Credential, Error> {
         Credential::read(&self.key(name)).map_err(|error| match error {
             Error::File { cause, .. } if cause.kind() == io::ErrorKind::NotFound => {

@@ -13,6 +13,9 @@ use crate::{Error, Home, Reply, Transport};
 /// Longer than a kernel ever makes a query wait.
 const TIMEOUT: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A kernel that is on its way out may still take one more connection, and drop it.
+const RESEND_AFTER: [Duration; 3] =
+    [Duration::ZERO, Duration::from_millis(20), Duration::from_millis(200)];
 const HEAD_BYTES: usize = 16 << 10;
 const REPLY_BYTES: usize = 256 << 20;
 
@@ -93,20 +96,14 @@ impl Http {
         let process = std::process::id();
         let idle = self.idle.lock().pop().filter(|(opener, _)| *opener == process);
         let mut stream = idle.map_or_else(|| self.connect(), |(_, stream)| Ok(stream))?;
-        let response = match exchange(&mut *stream, &bytes) {
-            Err(error)
-                if !matches!(
-                    error.kind(),
-                    io::ErrorKind::WouldBlock
-                        | io::ErrorKind::TimedOut
-                        | io::ErrorKind::InvalidData
-                ) =>
-            {
+        let mut response = exchange(&mut *stream, &bytes);
+        for pause in RESEND_AFTER {
+            if response.as_ref().is_err_and(is_dropped) {
+                std::thread::sleep(pause);
                 stream = self.connect()?;
-                exchange(&mut *stream, &bytes)
+                response = exchange(&mut *stream, &bytes);
             }
-            response => response,
-        };
+        }
         let Response { is_ok, time, body } = response.map_err(|cause| self.unreachable(cause))?;
         self.idle.lock().push((process, stream));
         Ok(Reply { time, result: if is_ok { Ok(body) } else { Err(parse::<Fault>(&body)?) } })
@@ -146,6 +143,11 @@ pub(crate) fn parse<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Er
     serde_json::from_slice(body).map_err(|error| {
         Error::BadReply(format!("{error}; if paraph was upgraded, run `paraph stop`"))
     })
+}
+
+fn is_dropped(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)
 }
 
 fn connect_tcp(authority: &str) -> io::Result<TcpStream> {

@@ -57,7 +57,8 @@ impl Passphrase {
         }
     }
 
-    fn from_file() -> Result<Option<Self>, Error> {
+    /// From the file that `PARAPH_PASSPHRASE_FILE` names, if it names one.
+    pub fn from_file() -> Result<Option<Self>, Error> {
         let Some(path) = std::env::var_os("PARAPH_PASSPHRASE_FILE").filter(|path| !path.is_empty())
         else {
             return Ok(None);

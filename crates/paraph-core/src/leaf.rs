@@ -106,6 +106,28 @@ pub enum LeafError {
     Unreadable(serde_json::Error),
 }
 
+impl Event {
+    /// What was spent or reserved.
+    pub fn cost(&self) -> Option<&Cost> {
+        match self {
+            Self::Allow(Allowed { cost, .. })
+            | Self::Hold(Held { cost, .. })
+            | Self::Record { cost } => Some(cost),
+            _ => None,
+        }
+    }
+
+    /// The rule behind the decision; for a hold, the first.
+    pub fn rule(&self) -> Option<&RuleRef> {
+        match self {
+            Self::Allow(allowed) => allowed.rule.as_ref(),
+            Self::Hold(held) => held.needs.iter().find_map(|need| need.rule.as_ref()),
+            Self::Deny(Denial::Rule { rule, .. }) => Some(rule),
+            _ => None,
+        }
+    }
+}
+
 impl Leaf {
     pub fn parse(text: &str) -> Result<Self, LeafError> {
         #[derive(Deserialize)]

@@ -1,0 +1,71 @@
+//! `budget`.
+
+use clap::Args;
+use paraph::describe::list;
+use paraph::{Amount, BudgetView, Json, Name, Query};
+
+use super::session::{Session, UnderArgs};
+use super::{Outcome, output};
+
+/// Show what is available, reserved and spent under your own delegation or scope
+#[derive(Args)]
+#[command(after_help = "Examples:\n  paraph budget\n  paraph budget --as agent --json")]
+pub struct BudgetArgs {
+    #[command(flatten)]
+    under: UnderArgs,
+    #[command(flatten)]
+    session: Session,
+}
+
+pub fn show(args: BudgetArgs) -> Outcome {
+    let client = args.session.client(&Name::OWNER)?;
+    let view: BudgetView = client.query(Query::Budget(args.under.resolve(&client)?))?;
+    if args.session.format.json {
+        let number = |amount: Option<Amount>| amount.map_or(Json::Null, output::number);
+        let units = view.units.iter().map(|(unit, balance)| {
+            let members = [
+                ("available", number(balance.available)),
+                ("reserved", output::number(balance.reserved)),
+                ("spent", output::number(balance.spent)),
+                ("spendable", number(balance.spendable)),
+                (
+                    "limits",
+                    Json::Array(
+                        balance
+                            .limits
+                            .iter()
+                            .map(|limit| Json::String(limit.to_string()))
+                            .collect(),
+                    ),
+                ),
+            ];
+            (unit.as_str(), Json::object(members))
+        });
+        output::json(&Json::object(units))?;
+        return Ok(0);
+    }
+    match view.delegation {
+        Some((id, entry)) => {
+            say!("Under delegation {} (entry {entry}), in scope {}:", id.short(), view.scope)
+        }
+        None => say!("Scope {}:", view.scope),
+    }?;
+    let rows = view.units.iter().map(|(unit, balance)| {
+        let amount = |amount: Option<Amount>| {
+            amount.map_or("no limit".to_owned(), |amount| amount.to_string())
+        };
+        let mut available = amount(balance.available);
+        if balance.spendable != balance.available {
+            available += &format!(" (the chain allows {})", amount(balance.spendable));
+        }
+        [
+            unit.to_string(),
+            available,
+            balance.reserved.to_string(),
+            balance.spent.to_string(),
+            list(&balance.limits),
+        ]
+    });
+    output::table(["UNIT", "AVAILABLE", "RESERVED", "SPENT", "OWN LIMITS"], rows)?;
+    Ok(0)
+}

@@ -1,0 +1,131 @@
+//! `log` and `show`.
+
+use std::io::{BufWriter, Write};
+
+use anyhow::Result;
+use clap::Args;
+use jiff::tz::TimeZone;
+use paraph::describe::clip;
+use paraph::{Decision, Duration, Entry, EntryId, Filter, Name, Time};
+
+use super::card::{self, EntryView, StoryView};
+use super::session::Session;
+use super::{Outcome, output};
+
+/// Entries that a person is shown unless they ask for more.
+const SCREENFUL: usize = 50;
+
+/// List entries, oldest first
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  paraph log --decision deny --since 2h
+  paraph log --identity agent --text 'git push' --json
+  paraph log --follow")]
+pub struct LogArgs {
+    /// Only what this identity signed
+    #[arg(long, value_name = "NAME")]
+    identity: Option<Name>,
+    /// Only this mission's
+    #[arg(long, value_name = "ENTRY")]
+    mission: Option<EntryId>,
+    /// Only this scope's
+    #[arg(long, value_name = "NAME")]
+    scope: Option<Name>,
+    /// Only those decided so: allow, hold or deny
+    #[arg(long)]
+    decision: Option<Decision>,
+    /// From this time: 2h (ago), 2027-01-31, '2027-01-31 09:00' or 2027-01-31T09:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<Time>,
+    /// Before this time
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    until: Option<Time>,
+    /// Only those whose description or arguments hold this text, in any case
+    #[arg(long, allow_hyphen_values = true)]
+    text: Option<String>,
+    /// Only the newest N [default: 50, or all with --json]
+    #[arg(long, short = 'n', value_name = "N", conflicts_with = "all")]
+    last: Option<usize>,
+    /// All, however many
+    #[arg(long)]
+    all: bool,
+    /// Then wait, and print new entries as they come
+    #[arg(long, short, conflicts_with = "until")]
+    follow: bool,
+    #[command(flatten)]
+    session: Session,
+}
+
+/// Show an entry in full, with what became of it
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  paraph show 12\n  paraph show 12 --json | jq .action > intent.json"
+)]
+pub struct ShowArgs {
+    /// Its number
+    entry: EntryId,
+    #[command(flatten)]
+    session: Session,
+}
+
+pub fn log(args: LogArgs) -> Outcome {
+    let LogArgs { identity, mission, scope, decision, since, until, text, session, .. } = args;
+    let (client, json) = (session.client(&Name::OWNER)?, session.format.json);
+    let mut filter =
+        Filter { identity, mission, scope, decision, since, until, text, ..Filter::default() };
+    if let Some(last) = args.last.or((!json && !args.all).then_some(SCREENFUL)) {
+        let newest = Filter { newest_first: true, limit: last.saturating_add(1), ..filter.clone() };
+        filter.from =
+            client.log(newest).nth(last).transpose()?.map(|left_out| left_out.id().next());
+        if filter.from.is_some() && args.last.is_none() {
+            note!("these are the newest {SCREENFUL}; --all shows the rest");
+        }
+    }
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    loop {
+        let mut entries = client.log(filter.clone());
+        for entry in &mut entries {
+            let entry = entry?;
+            if json {
+                output::write_json(&mut out, &serde_json::to_string(&EntryView::from(&entry))?)
+            } else {
+                writeln!(out, "{}", line(&entry))
+            }?;
+        }
+        out.flush()?;
+        if !args.follow {
+            return Ok(0);
+        }
+        (filter.from, filter.wait) = (Some(EntryId(entries.size())), Duration::seconds(3600));
+    }
+}
+
+pub fn show(args: ShowArgs) -> Outcome {
+    let story = args.session.client(&Name::OWNER)?.story(args.entry)?;
+    // An approval or an outcome is shown within its action's story, and as itself in JSON.
+    match story.rest.iter().find(|entry| entry.id() == args.entry) {
+        Some(entry) => args.session.format.done(&EntryView::from(entry), card::story(&story)),
+        None => args.session.format.done(&StoryView::from(&story), card::story(&story)),
+    }
+}
+
+fn line(entry: &Entry) -> String {
+    let (leaf, time) = (&entry.leaf, output::local_time(entry.leaf.time));
+    let (who, decision) =
+        (leaf.signer().map_or("-", Name::as_str), leaf.decision().map_or("", Decision::as_str));
+    format!("{:>6}  {time}  {who:<12}  {decision:<5}  {}", entry.id(), clip(entry.summary(), 160))
+}
+
+/// A time, or how long ago it was.
+pub fn moment(text: &str) -> Result<Time, &'static str> {
+    let ago =
+        |ago: Duration| Time(Time::from(std::time::SystemTime::now()).0.saturating_sub(ago.0));
+    text.parse().map(ago).or_else(|_| instant(text)).map_err(|_| "write a duration such as 2h, a date such as 2027-01-31, or a time such as 2027-01-31T09:00Z")
+}
+
+/// A time with no zone is this machine's.
+pub fn instant(text: &str) -> Result<Time, jiff::Error> {
+    let local = |_| TimeZone::system().to_timestamp(text.parse()?);
+    text.parse().or_else(local).map(Time::from)
+}

@@ -1,0 +1,221 @@
+//! `holds`, `approve` and `reject`: the approver's side.
+
+use anyhow::{Result, bail};
+use clap::Args;
+use paraph::describe::{self, clip};
+use paraph::{
+    Action, Client, Duration, Entry, EntryId, Event, Filter, Name, Pattern, PendingView, Places,
+    Printable, Query, Stage, Story, Waive, escape_glob,
+};
+use serde::Serialize;
+use serde_json::json;
+
+use super::card::{self, EntryView};
+use super::session::{Session, masker};
+use super::{FAILED, Outcome, Usage, input};
+
+/// List the actions that wait for approval
+#[derive(Args)]
+#[command(after_help = "Example:\n  paraph holds --json | jq .entry")]
+pub struct HoldsArgs {
+    #[command(flatten)]
+    session: Session,
+}
+
+/// Show a held action in full, and sign for it
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  paraph approve 12
+  paraph approve 12 --waive 'net:docs.example.org' --for 30d")]
+pub struct ApproveArgs {
+    #[command(flatten)]
+    answer: AnswerArgs,
+    /// Also stop the rules that held it from holding what matches this pattern
+    #[arg(long, value_name = "PATTERN", requires = "lasts")]
+    waive: Option<String>,
+    /// How long the waiver lasts
+    #[arg(long = "for", id = "lasts", value_name = "DURATION", requires = "waive")]
+    lasts: Option<Duration>,
+}
+
+/// Show a held action in full, and refuse it
+#[derive(Args)]
+#[command(after_help = "Example:\n  paraph reject 12 --note 'Open a pull request instead'")]
+pub struct RejectArgs {
+    #[command(flatten)]
+    answer: AnswerArgs,
+}
+
+#[derive(Args)]
+struct AnswerArgs {
+    /// The hold's entry
+    #[arg(value_name = "ID")]
+    hold: EntryId,
+    /// Do not ask to confirm
+    #[arg(long, short)]
+    yes: bool,
+    /// A note for the record; the agent is told a rejection's
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+    #[command(flatten)]
+    session: Session,
+}
+
+#[derive(Serialize)]
+struct HoldView<'a> {
+    #[serde(flatten)]
+    view: EntryView<'a>,
+    expires: String,
+    approvers: Vec<String>,
+    approved_by: &'a [Name],
+    #[serde(skip)]
+    row: [String; 4],
+}
+
+pub fn list(args: HoldsArgs) -> Outcome {
+    let client = args.session.client(&Name::OWNER)?;
+    let holds = open_holds(&client)?;
+    if holds.is_empty() && !args.session.format.json {
+        say!("Nothing is held.")?;
+        return Ok(0);
+    }
+    let views = holds.iter().map(|(pending, entry)| HoldView {
+        view: entry.into(),
+        expires: pending.until.to_string(),
+        approvers: entry.leaf.needs().iter().map(describe::approvers).collect(),
+        approved_by: &pending.approved_by,
+        row: [
+            entry.id().to_string(),
+            pending.requester.to_string(),
+            pending.until.since(client.now()).to_string(),
+            clip(entry.reason(), 300),
+        ],
+    });
+    args.session
+        .format
+        .list(&views.collect::<Vec<_>>(), ["ID", "WHO", "LEFT", "WHAT"], |view| view.row.clone())
+}
+
+/// Oldest first.
+pub fn open_holds(client: &Client) -> Result<Vec<(PendingView, Entry)>> {
+    let mut pending: Vec<PendingView> = client.query(Query::Pending {})?;
+    pending.retain(|pending| !pending.granted);
+    let mut entries = vec![];
+    for some in pending.chunks(1000) {
+        entries.extend(client.log(Filter {
+            entries: some.iter().map(|pending| pending.entry).collect(),
+            ..Filter::default()
+        }));
+    }
+    pending.into_iter().zip(entries).map(|(pending, entry)| Ok((pending, entry?))).collect()
+}
+
+pub fn approve(args: ApproveArgs) -> Outcome {
+    let ApproveArgs { answer: args, waive, lasts } = args;
+    let (client, story) = args.fetch()?;
+    let waive = waive.zip(lasts).zip(story.first.action()).map(|((pattern, ttl), action)| {
+        Ok::<_, Usage>(Waive { pattern: waiver_pattern(&pattern, action)?, ttl })
+    });
+    let waive = waive.transpose()?;
+    if let Some(waive) =
+        waive.as_ref().filter(|waive| masker(&client).text(&waive.pattern) != waive.pattern)
+    {
+        bail!(
+            "`{}` seems to hold a secret, and a waiver is logged as it is; use `*` in its place",
+            Printable(masker(&client).text(&waive.pattern))
+        );
+    }
+    let waived =
+        waive.as_ref().map(|waive| format!("`{}` for {}", Printable(&waive.pattern), waive.ttl));
+    if !args
+        .confirm(&story, &format!("Approve this{}?", describe::clause(", and waive ", &waived)))?
+    {
+        return Ok(FAILED);
+    }
+    let answer =
+        client.approve(&story.first, args.note.map(|note| masker(&client).text(&note)), waive)?;
+    let (hold, released) =
+        (story.first.id(), matches!(answer.event, Some(Event::Approve { released: true })));
+    let waiver = answer.entry.filter(|_| waived.is_some());
+    let words = format!(
+        "Hold {hold} is {}.{}",
+        answer.reason,
+        describe::clause(" To end the waiver early: paraph revoke ", waiver)
+    );
+    args.session.format.done(
+        &json!({"entry": answer.entry, "hold": hold, "released": released, "waiver": waiver}),
+        words,
+    )
+}
+
+pub fn reject(RejectArgs { answer: args }: RejectArgs) -> Outcome {
+    let (client, story) = args.fetch()?;
+    if !args.confirm(&story, "Reject this?")? {
+        return Ok(FAILED);
+    }
+    let (hold, entry) = (
+        story.first.id(),
+        client.reject(&story.first, args.note.map(|note| masker(&client).text(&note)))?,
+    );
+    args.session
+        .format
+        .done(&json!({"entry": entry, "hold": hold}), format!("Hold {hold} is rejected."))
+}
+
+impl AnswerArgs {
+    fn fetch(&self) -> Result<(Client, Story)> {
+        let client = self.session.client(&Name::OWNER)?;
+        let story = client.story(self.hold)?;
+        if story.first.id() != self.hold || story.first.leaf.needs().is_empty() {
+            bail!("entry {} is not a hold; `paraph holds` lists them", self.hold);
+        }
+        Ok((client, story))
+    }
+
+    /// There is no asking about a hold that has ended: the kernel will say no, on the record.
+    fn confirm(&self, story: &Story, question: &str) -> Result<bool> {
+        let card = card::story(story);
+        if self.session.format.json {
+            note!("{card}")
+        } else {
+            say!("{card}")?
+        }
+        let is_confirmed = self.yes
+            || !matches!(story.stage(), Some(Stage::Held | Stage::Granted))
+            || input::confirm(question)?;
+        if !is_confirmed {
+            note!("nothing was signed; answer y, or pass --yes");
+        }
+        Ok(is_confirmed)
+    }
+}
+
+/// Pins `./` to the hold's workspace and `~` to this user, and checks that the pattern fits the hold.
+pub fn waiver_pattern(typed: &str, action: &Action) -> Result<String, Usage> {
+    let (kind, target) = typed.split_once(':').unwrap_or((typed, ""));
+    let (start, rest) = target.split_at(target.find('/').unwrap_or(target.len()));
+    let folder = match (kind, start) {
+        ("exec" | "net" | "call", _) => None,
+        (_, ".") => action.workspace.clone(),
+        (_, "~") => paraph::user_home(),
+        _ => None,
+    };
+    let pattern = folder.map_or_else(
+        || typed.to_owned(),
+        |folder| format!("{kind}:{}{rest}", escape_glob(folder.as_str())),
+    );
+    let spellings = Pattern::parse(&pattern, &Places::default())
+        .map_err(|why| Usage(format!("bad pattern: {}", Printable(why))))?;
+    if !spellings
+        .iter()
+        .any(|spelling| action.effects.iter().any(|effect| spelling.covers(effect, action)))
+    {
+        return Err(Usage(format!(
+            "`{}` matches no effect of this hold: {}",
+            Printable(typed),
+            clip(describe::list(&action.effects), 500)
+        )));
+    }
+    Ok(pattern)
+}

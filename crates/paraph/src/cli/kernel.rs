@@ -1,0 +1,171 @@
+//! `init`, `status`, `serve` and `stop`.
+
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixListener;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use paraph::{Home, Name, Printable};
+use paraph_server::Listeners;
+use serde_json::json;
+
+use super::session::{Format, Session, set_up};
+use super::{Outcome, Usage};
+
+/// Set up the home: an owner, the starter policy, an agent and a local hub
+///
+/// Any command does this on first use. On a terminal it asks for a passphrase for the owner's key;
+/// elsewhere it reads one from the file that PARAPH_PASSPHRASE_FILE names, if that is set.
+#[derive(Args)]
+#[command(after_help = "Example:\n  PARAPH_HOME=/srv/paraph paraph init")]
+pub struct InitArgs {
+    #[command(flatten)]
+    format: Format,
+}
+
+/// Show the kernel and the log's key, starting the kernel if need be
+#[derive(Args)]
+#[command(after_help = "Example:\n  KEY=$(paraph status --json | jq -r .key)")]
+pub struct StatusArgs {
+    #[command(flatten)]
+    session: Session,
+}
+
+/// Run the kernel in the foreground
+#[derive(Args)]
+#[command(after_help = "Example:\n  paraph serve --listen 127.0.0.1:7341")]
+pub struct ServeArgs {
+    /// Also serve on this TCP address
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+    /// Listen beyond loopback, because a proxy or a private network encrypts the traffic
+    #[arg(long, requires = "listen")]
+    behind_proxy: bool,
+    /// Started by a client: leave its session, and tell it on stdout when the socket is up.
+    #[arg(long, hide = true)]
+    background: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+/// Stop the kernel, and wait until it has
+#[derive(Args)]
+#[command(after_help = "Example:\n  paraph stop")]
+pub struct StopArgs {
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn init(args: InitArgs) -> Outcome {
+    let home = Home::locate()?;
+    let (is_new, key) = (set_up(&home)?, paraph::log_key(&home)?);
+    let words = format!(
+        "{}The log's key, which verifies its receipts anywhere:\n{key}",
+        if is_new { "" } else { "This home is set up already. " }
+    );
+    args.format.done(&json!({"home": home.path().display().to_string(), "key": key.to_string(), "created": is_new}), words)
+}
+
+pub fn status(args: StatusArgs) -> Outcome {
+    let (view, _) = args.session.client(&Name::OWNER)?.status()?;
+    let home = Home::locate()?.path().display().to_string();
+    let words = format!(
+        "kernel   running, pid {}\nhome     {}\nentries  {}\nholds    {} open\nkey      {}",
+        view.pid,
+        Printable(&home),
+        view.size,
+        view.open_holds,
+        Printable(&view.key),
+    );
+    let value = json!({
+        "pid": view.pid, "size": view.size, "key": view.key, "home": home,
+        "holds": view.open_holds, "time": view.time.to_string(), "checkpoint": view.checkpoint,
+    });
+    args.session.format.done(&value, words)
+}
+
+pub fn serve(args: ServeArgs) -> Outcome {
+    if let Some(address) =
+        args.listen.filter(|address| !address.ip().is_loopback() && !args.behind_proxy)
+    {
+        let why = format!(
+            "requests are signed but not encrypted, and {address} is not loopback; put TLS or a private network in front, and pass --behind-proxy"
+        );
+        return Err(Usage(why).into());
+    }
+    let home = Home::locate()?;
+    if args.background {
+        // Or the terminal that happened to start it would stop it with its next Ctrl-C.
+        rustix::process::setsid().context("cannot leave the caller's session")?;
+    } else {
+        set_up(&home)?;
+    }
+    // A thread that died holding the sequencer would leave every caller waiting for ever.
+    std::panic::set_hook(Box::new(|panic| {
+        note!("the kernel stops on a fault of its own: {panic}");
+        std::process::abort()
+    }));
+    raise_file_limit();
+
+    let (kernel, lock) = paraph::open_kernel(&home, true)?;
+    let tcp = args
+        .listen
+        .map(|address| {
+            TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))
+        })
+        .transpose()?;
+    let url = tcp
+        .as_ref()
+        .map(TcpListener::local_addr)
+        .transpose()?
+        .map(|address| format!("http://{address}"));
+    let listeners = Listeners { unix: bind(&home)?, tcp };
+    let (key, socket) = (kernel.key().to_string(), home.socket().display().to_string());
+    let words =
+        format!("Serving on {}{}", Printable(&socket), paraph::describe::clause(" and ", &url));
+    let ready = || {
+        drop(args.format.done(
+            &json!({"pid": std::process::id(), "socket": socket, "url": url, "key": key}),
+            words,
+        ))
+    };
+    // With its home deleted, no one could reach it or stop it.
+    let has_home = || lock.metadata().is_ok_and(|lock| lock.nlink() > 0);
+    paraph_server::serve(kernel, listeners, ready, has_home)?;
+    if has_home() {
+        std::fs::remove_file(home.socket())?;
+    }
+    // The lock goes with the process, so `stop` returns only once that has ended.
+    std::mem::forget(lock);
+    Ok(0)
+}
+
+pub fn stop(args: StopArgs) -> Outcome {
+    let pid = Home::locate()?.stop_daemon()?;
+    let words = pid.map_or("No kernel is running.".to_owned(), |pid| {
+        format!("Stopped the kernel, pid {pid}.")
+    });
+    args.format.done(&json!({"stopped": pid.is_some(), "pid": pid}), words)
+}
+
+/// The kernel's lock is held, so any socket that is there was left by a crash.
+fn bind(home: &Home) -> Result<UnixListener> {
+    let listener = home.with_socket(|socket| {
+        if socket.symlink_metadata().is_ok() {
+            std::fs::remove_file(socket)?;
+        }
+        let listener = UnixListener::bind(socket)?;
+        std::fs::set_permissions(socket, std::fs::Permissions::from_mode(0o600)).map(|()| listener)
+    });
+    listener.with_context(|| format!("cannot listen on {}", Printable(home.socket().display())))
+}
+
+/// Each waiting agent holds a connection, and the usual soft limit is 256 or 1024.
+fn raise_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    // Where the system refuses, the old limit stands and serves fewer at once.
+    let _ =
+        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum.or(Some(1 << 16)), ..limit });
+}

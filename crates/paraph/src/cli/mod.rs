@@ -1,0 +1,175 @@
+//! The command line: which commands there are, and how each one's end becomes an exit status.
+
+#[macro_use]
+mod output;
+
+mod actions;
+mod budget;
+mod card;
+mod delegations;
+mod doctor;
+mod evidence;
+mod history;
+mod holds;
+mod identities;
+mod input;
+mod kernel;
+mod missions;
+mod policy;
+mod scopes;
+mod session;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use paraph::{ClientError, Decision};
+
+/// The exit statuses of every command but `run`, `hook` and `signal`.
+pub const FAILED: u8 = 1;
+pub const USAGE: u8 = 2;
+pub const DENIED: u8 = 3;
+pub const HELD: u8 = 4;
+/// As if SIGPIPE had ended it.
+const READER_LEFT: u8 = 141;
+
+/// A command's exit status, or what stopped it.
+pub type Outcome = anyhow::Result<u8>;
+
+/// A trust kernel for AI agents: every action passes one gate, runs with no more than it was
+/// granted, and leaves a receipt that anyone can verify offline.
+#[derive(Parser)]
+#[command(name = "paraph", version, max_term_width = 100, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  paraph run -- cargo test        Decide, confine and record a command; first use sets paraph up
+  paraph approve 12               Show a held action, and sign for it
+  paraph receipt 12 > r.json      Everything behind entry 12, with proofs
+  paraph verify r.json --key KEY  Check it anywhere, offline
+  paraph audit                    Decide the whole log again
+
+Exit status: 0 allowed or done, 1 failed, 2 usage, 3 denied, 4 still held.";
+
+#[derive(Subcommand)]
+enum Command {
+    Act(actions::ActArgs),
+    Report(actions::ReportArgs),
+    Check(actions::CheckArgs),
+
+    Holds(holds::HoldsArgs),
+    Approve(holds::ApproveArgs),
+    Reject(holds::RejectArgs),
+
+    Log(history::LogArgs),
+    Show(history::ShowArgs),
+    Receipt(evidence::ReceiptArgs),
+    Verify(evidence::VerifyArgs),
+    Audit(evidence::AuditArgs),
+
+    Id(identities::IdArgs),
+    Scope(scopes::ScopeArgs),
+    Policy(policy::PolicyArgs),
+    Budget(budget::BudgetArgs),
+    Delegate(delegations::DelegateArgs),
+    Delegations(delegations::ListArgs),
+    Revoke(delegations::RevokeArgs),
+    Mission(missions::MissionArgs),
+    Record(missions::RecordArgs),
+
+    Init(kernel::InitArgs),
+    Status(kernel::StatusArgs),
+    Doctor(doctor::DoctorArgs),
+    Serve(kernel::ServeArgs),
+    Stop(kernel::StopArgs),
+
+    /// Print completions for a shell
+    #[command(
+        after_help = "Example:\n  paraph completions bash > ~/.local/share/bash-completion/completions/paraph"
+    )]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+/// Arguments that parse, and still make no sense.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Act(args) => actions::act(args),
+        Command::Report(args) => actions::report(args),
+        Command::Check(args) => actions::check(args),
+        Command::Holds(args) => holds::list(args),
+        Command::Approve(args) => holds::approve(args),
+        Command::Reject(args) => holds::reject(args),
+        Command::Log(args) => history::log(args),
+        Command::Show(args) => history::show(args),
+        Command::Receipt(args) => evidence::receipt(args),
+        Command::Verify(args) => evidence::verify(args),
+        Command::Audit(args) => evidence::audit(args),
+        Command::Id(args) => identities::run(args),
+        Command::Scope(args) => scopes::run(args),
+        Command::Policy(args) => policy::run(args),
+        Command::Budget(args) => budget::show(args),
+        Command::Delegate(args) => delegations::delegate(args),
+        Command::Delegations(args) => delegations::list(args),
+        Command::Revoke(args) => delegations::revoke(args),
+        Command::Mission(args) => missions::run(args),
+        Command::Record(args) => missions::record(args),
+        Command::Init(args) => kernel::init(args),
+        Command::Status(args) => kernel::status(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Serve(args) => kernel::serve(args),
+        Command::Stop(args) => kernel::stop(args),
+        Command::Completions { shell } => completions(shell),
+    };
+    outcome.unwrap_or_else(|error| fail(&error)).into()
+}
+
+pub fn status_of(decision: Decision) -> u8 {
+    match decision {
+        Decision::Allow => 0,
+        Decision::Hold => HELD,
+        Decision::Deny => DENIED,
+    }
+}
+
+/// Says what went wrong, and gives the exit status for it.
+pub fn fail(error: &anyhow::Error) -> u8 {
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    {
+        return READER_LEFT;
+    }
+    let from_client = match error.downcast_ref() {
+        Some(paraph::Error::Client(error)) => Some(error),
+        _ => error.downcast_ref::<ClientError>(),
+    };
+    let message = format!("{error:#}");
+    if from_client.is_some_and(ClientError::is_denial) {
+        note!("denied: {message}");
+        let entry =
+            if let Some(ClientError::Denied(answer)) = from_client { answer.entry } else { None };
+        output::json_error(
+            &serde_json::json!({"decision": "deny", "reason": message, "entry": entry}),
+        );
+        return DENIED;
+    }
+    note!("{message}");
+    output::json_error(&serde_json::json!({"error": message}));
+    if error.is::<Usage>() { USAGE } else { FAILED }
+}
+
+fn completions(shell: clap_complete::Shell) -> Outcome {
+    let mut script = vec![];
+    clap_complete::generate(shell, &mut Cli::command(), "paraph", &mut script);
+    say!("{}", String::from_utf8_lossy(&script))?;
+    Ok(0)
+}

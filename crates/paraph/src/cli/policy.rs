@@ -1,0 +1,112 @@
+//! `policy`: showing and applying a scope's rules.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use anyhow::{Result, anyhow};
+use clap::{Args, Subcommand};
+use paraph::{
+    ApplyPolicy, Body, Client, IdentityView, Kind, Name, Policy, PolicyView, Printable, Query,
+    limits,
+};
+use serde_json::json;
+
+use super::session::Session;
+use super::{Outcome, input};
+
+/// Show and apply policies
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  paraph policy show > policy.toml && $EDITOR policy.toml && paraph policy apply policy.toml"
+)]
+pub struct PolicyArgs {
+    #[command(subcommand)]
+    command: PolicyCommand,
+    /// The scope whose policy it is
+    #[arg(long, global = true, value_name = "NAME", default_value = "default")]
+    scope: Name,
+    #[command(flatten)]
+    session: Session,
+}
+
+#[derive(Subcommand)]
+enum PolicyCommand {
+    /// Print the policy in force, as it was written
+    Show,
+    /// Sign a policy file into force; if it has a mistake, the old policy stays
+    Apply {
+        /// A TOML file, or - for stdin
+        file: PathBuf,
+    },
+}
+
+pub fn run(PolicyArgs { command, scope, session }: PolicyArgs) -> Outcome {
+    match command {
+        PolicyCommand::Show => {
+            let PolicyView { entry, policy } =
+                session.client(&Name::OWNER)?.query(Query::Policy { scope: scope.clone() })?;
+            let words = printable_lines(&policy.source);
+            session.format.done(&json!({"scope": scope, "entry": entry, "source": policy.source, "places": policy.places}), words)
+        }
+        PolicyCommand::Apply { file } => {
+            let (policy, client) = (read(&file)?, session.client(&Name::OWNER)?);
+            let entry = client.carry_out(&Body::ApplyPolicy(ApplyPolicy {
+                scope: scope.clone(),
+                policy: policy.clone(),
+            }))?;
+            note_absent_approvers(&client, &policy)?;
+            let rules = policy.rules().len();
+            session.format.done(
+                &json!({"scope": scope, "entry": entry, "rules": rules}),
+                format!("Scope {scope} now has this policy of {rules} rules (entry {entry})."),
+            )
+        }
+    }
+}
+
+/// Reads a policy file, or points at what is wrong with it.
+pub fn read(path: &Path) -> Result<Arc<Policy>> {
+    let source = input::text(path, limits::POLICY_BYTES)?;
+    paraph::read_policy(&source).map_err(|error| {
+        let snippet =
+            Snippet::source(&source).annotation(AnnotationKind::Primary.span(error.span.clone()));
+        let excerpt = Renderer::plain().render(&[Group::with_level(Level::ERROR).element(snippet)]);
+        anyhow!(
+            "{}:{}:{}: {}\n{}\nNothing was changed.",
+            Printable(path.display()),
+            error.line,
+            error.column,
+            Printable(&error.message),
+            printable_lines(&excerpt)
+        )
+    })
+}
+
+/// They may be added later, so this is no error: until then, what they must approve stays held.
+fn note_absent_approvers(client: &Client, policy: &Policy) -> Result<()> {
+    let identities: Vec<IdentityView> = client.query(Query::Identities {})?;
+    let can_approve = |name: &Name| {
+        identities
+            .iter()
+            .any(|id| id.name == *name && matches!(id.kind, Kind::Human | Kind::Service))
+    };
+    for name in policy
+        .approvers()
+        .filter(|name| !can_approve(name))
+        .collect::<std::collections::BTreeSet<_>>()
+    {
+        note!(
+            "the approver {name} is not a human or service of this log, so it cannot approve yet"
+        );
+    }
+    Ok(())
+}
+
+/// Keeps lines and tabs, which a policy file needs, and escapes whatever else could mislead.
+fn printable_lines(text: &str) -> String {
+    let line = |line: &str| {
+        line.split('\t').map(|part| Printable(part).to_string()).collect::<Vec<_>>().join("\t")
+    };
+    text.lines().map(line).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,196 @@
+//! The options that commands share, and the client that they come to.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use paraph::{
+    Client, ClientError, Credential, DelegationView, Digest, EntryId, Home, Http, Name, Offer,
+    Passphrase, Printable, Query, Under, limits,
+};
+use paraph_effects::Masker;
+use serde::Serialize;
+
+use super::{Outcome, input, output};
+
+#[derive(Args, Clone, Copy, Default)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long, global = true, display_order = 900, action = clap::ArgAction::SetTrue, value_parser = note_json)]
+    pub json: bool,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct Session {
+    #[command(flatten)]
+    pub format: Format,
+    /// Sign with this key from the home
+    #[arg(long = "as", value_name = "NAME", id = "as", global = true, display_order = 901)]
+    pub signer: Option<Name>,
+    /// Talk to the kernel at http://HOST:PORT, not the home's own
+    #[arg(long, env = "PARAPH_URL", global = true, display_order = 902, hide_env_values = true)]
+    pub url: Option<String>,
+}
+
+/// Which chain and mission a request rests on.
+#[derive(Args, Clone, Default)]
+pub struct UnderArgs {
+    /// Act in this scope
+    #[arg(long, value_name = "NAME", display_order = 800)]
+    pub scope: Option<Name>,
+    /// Rest on this delegation, not your newest: its id, or a file that was signed offline
+    #[arg(long, value_name = "ID|FILE", display_order = 801)]
+    pub delegation: Option<String>,
+    /// As part of this mission
+    #[arg(long, value_name = "ENTRY", display_order = 802)]
+    pub mission: Option<EntryId>,
+}
+
+fn note_json(text: &str) -> Result<bool, std::str::ParseBoolError> {
+    text.parse().inspect(|wanted| {
+        if *wanted {
+            output::want_json();
+        }
+    })
+}
+
+impl Format {
+    /// Prints a command's result in the form that was asked for.
+    pub fn done(self, value: &impl Serialize, words: impl std::fmt::Display) -> Outcome {
+        if self.json { output::json(value) } else { say!("{words}") }?;
+        Ok(0)
+    }
+
+    /// One object a line, or a table.
+    pub fn list<T: Serialize, const N: usize>(
+        self,
+        items: &[T],
+        head: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) -> Outcome {
+        if self.json {
+            items.iter().try_for_each(output::json)
+        } else {
+            output::table(head, items.iter().map(row))
+        }?;
+        Ok(0)
+    }
+}
+
+impl Session {
+    /// Sets up the home on first use. The kernel is started when the client first needs it.
+    pub fn client(&self, default: &Name) -> Result<Client> {
+        let home = Home::locate()?;
+        self.connect(&home, self.credential(&home, default)?)
+    }
+
+    /// The name of the key that signs.
+    pub fn key_name(&self, home: &Home, default: &Name) -> Name {
+        // A home that has only joined another log has neither `owner` nor `agent`.
+        let only_key = || match home.key_names().as_slice() {
+            [only] if !paraph::has_log(home) => Some(only.clone()),
+            _ => None,
+        };
+        let default = || {
+            if home.key(default).exists() {
+                default.clone()
+            } else {
+                only_key().unwrap_or_else(|| default.clone())
+            }
+        };
+        self.signer.clone().unwrap_or_else(default)
+    }
+
+    pub fn credential(&self, home: &Home, default: &Name) -> Result<Credential> {
+        let name = self.key_name(home, default);
+        match home.credential(&name) {
+            Err(ClientError::NoKey { .. })
+                if self.url().is_none()
+                    && (paraph::has_log(home) || home.key_names().is_empty()) =>
+            {
+                set_up(home)?;
+                Ok(home.credential(&name)?)
+            }
+            credential => Ok(credential?),
+        }
+    }
+
+    pub fn connect(&self, home: &Home, credential: Credential) -> Result<Client> {
+        let http = match self.url().or(credential.url.as_deref()) {
+            Some(url) => Http::remote(url)?,
+            None => Http::local(
+                home.clone(),
+                Some(std::env::current_exe().context("cannot find the paraph program")?),
+            ),
+        };
+        Ok(Client::new(credential, Arc::new(http)))
+    }
+
+    pub fn url(&self) -> Option<&str> {
+        self.url.as_deref().filter(|url| !url.is_empty())
+    }
+}
+
+/// First use. Says whether that is what this was.
+pub fn set_up(home: &Home) -> Result<bool> {
+    let is_new = paraph::set_up(home, || Passphrase::choose(&Name::OWNER))?;
+    if is_new {
+        note!("set up a new home in {}, with the starter policy", Printable(home.path().display()));
+    }
+    Ok(is_new)
+}
+
+/// Masks secrets under the caller's own key.
+pub fn masker(client: &Client) -> Masker {
+    Masker::new(*client.credential().mask_key())
+}
+
+impl UnderArgs {
+    /// A delegation in a file is presented here.
+    pub fn resolve(&self, client: &Client) -> Result<Under> {
+        let delegation = self.delegation.as_deref().map(|text| {
+            if !Path::new(text).is_file() {
+                return delegation_id(client, text);
+            }
+            let offer = read_offer(Path::new(text))?;
+            client.present(&offer)?;
+            Ok(offer.id(client.credential().origin()))
+        });
+        Ok(Under {
+            scope: self.scope.clone(),
+            delegation: delegation.transpose()?,
+            mission: self.mission,
+        })
+    }
+}
+
+pub fn read_offer(path: &Path) -> Result<Offer> {
+    let parsed = serde_json::from_str(&input::text(path, 4 * limits::BODY_BYTES)?);
+    parsed.map_err(|error| {
+        anyhow::anyhow!(
+            "{} is not a signed delegation: {}",
+            Printable(path.display()),
+            Printable(error)
+        )
+    })
+}
+
+/// A whole id, or the start of one that the log has.
+pub fn delegation_id(client: &Client, text: &str) -> Result<Digest> {
+    if let Ok(id) = text.parse() {
+        return Ok(id);
+    }
+    let found: Vec<DelegationView> =
+        client.query(Query::Delegations { holder: None, prefix: Some(text.to_owned()) })?;
+    match found.as_slice() {
+        [only] if text.len() >= 6 => Ok(only.id),
+        [] => bail!(
+            "no file or delegation is called `{}`; `paraph delegations` lists them",
+            Printable(text)
+        ),
+        _ => {
+            bail!("`{}` is too short to name one delegation; give more of its id", Printable(text))
+        }
+    }
+}

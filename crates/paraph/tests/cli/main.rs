@@ -1,0 +1,12 @@
+//! The real program, run as a user would run it, in scratch folders.
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    clippy::string_slice
+)]
+
+mod authority;
+mod daemon;
+mod world;
