@@ -87,6 +87,11 @@ impl FilePattern {
         base.join(&self.literal_segments().collect::<Vec<_>>().join("/")).ok()
     }
 
+    /// One glob for each segment from `/` or `./`. `None` is `**`.
+    pub fn segments(&self) -> &[Option<Glob>] {
+        &self.segments.0
+    }
+
     pub fn reach(&self) -> Reach {
         match self.segments.0.get(self.literal_segments().count()..) {
             Some([]) => Reach::Exact,

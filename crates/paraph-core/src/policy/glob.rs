@@ -8,13 +8,13 @@ const ALTERNATIVES: usize = 256;
 
 /// A glob over one word or one path segment: `*`, `?`, `[a-z]`, `[!a]`, and `\` to escape.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Glob {
+pub enum Glob {
     Literal(String),
     Wild(Vec<Token>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Token {
+pub enum Token {
     Char(char),
     Star,
     Class { negated: bool, ranges: Vec<(char, char)> },
@@ -42,7 +42,7 @@ impl Glob {
         Ok(literal.collect::<Option<_>>().map_or(Self::Wild(tokens), Self::Literal))
     }
 
-    pub(crate) fn literal(&self) -> Option<&str> {
+    pub fn literal(&self) -> Option<&str> {
         match self {
             Self::Literal(text) => Some(text),
             Self::Wild(_) => None,
@@ -53,7 +53,7 @@ impl Glob {
         matches!(self, Self::Wild(tokens) if tokens.iter().all(|token| *token == Token::Star))
     }
 
-    pub(crate) fn matches(&self, text: &str) -> bool {
+    pub fn matches(&self, text: &str) -> bool {
         match self {
             Self::Literal(literal) => literal == text,
             Self::Wild(tokens) => {

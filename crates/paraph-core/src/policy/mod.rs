@@ -18,7 +18,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use self::file_pattern::FileSubject;
 pub use self::file_pattern::{FilePattern, Reach};
-pub use self::glob::escape_glob;
+pub use self::glob::{Glob, escape_glob};
 use self::index::Index;
 pub use self::parse::PolicyError;
 pub use self::pattern::Pattern;
