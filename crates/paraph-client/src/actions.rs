@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use paraph_core::{
     Act, Action, Answer, AnswerKind, Approve, Body, Digest, Entry, EntryId, Event, Outcome,
-    Printable, Query, Redeem, Reject, Report, Rules, Salt, Stage, Under, Waive, describe,
+    Printable, PublicKey, Query, Redeem, Reject, Report, Rules, RunView, Salt, SignedRun, Stage,
+    Under, Waive, describe,
 };
 
 use crate::client::accepted;
@@ -87,11 +88,33 @@ impl Client {
             salt: Salt::random(),
             grant,
             action: action.clone(),
+            refusal: None,
         }))?;
         match answer.result {
             AnswerKind::Allow => Ok(Redeemed { entry: grant, action }),
             _ => Err(Error::Denied(Box::new(answer))),
         }
+    }
+
+    /// For a hub: what the grant that it is running rests on now. A denial means that it must stop.
+    pub fn standing(&self, entry: EntryId) -> Result<RunView, Error> {
+        let nonce = Salt::random();
+        let SignedRun { view, signature } = self.query(Query::Run { entry, nonce })?;
+        let message = SignedRun::message(entry, nonce, &view);
+        if !PublicKey(self.credential().log().key()).verifies(message.as_bytes(), &signature) {
+            return Err(Error::BadReply("the log key has not signed its rules".to_owned()));
+        }
+        crate::http::parse(view.as_bytes())
+    }
+
+    /// For a hub that will not run a grant. Gives the denial that this leaves in the log.
+    pub fn refuse(&self, grant: EntryId, action: Action, why: String) -> Result<Answer, Error> {
+        self.write(&Body::Redeem(Redeem {
+            salt: Salt::random(),
+            grant,
+            action,
+            refusal: Some(why),
+        }))
     }
 
     pub fn report(&self, entry: EntryId, outcome: Outcome) -> Result<EntryId, Error> {
@@ -140,7 +163,8 @@ fn body_digest(hold: &Entry) -> Digest {
     hold.leaf.request.as_ref().map_or(Digest([0; 32]), |header| header.body)
 }
 
-fn ending(hold: EntryId, end: &Entry) -> String {
+/// How a hold that was rejected, or has expired, came to its `end`.
+pub fn ending(hold: EntryId, end: &Entry) -> String {
     match (&end.body, end.leaf.signer()) {
         (Some(Body::Reject(reject)), Some(by)) => format!(
             "hold {hold} was rejected by {by}{}",

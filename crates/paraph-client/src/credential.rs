@@ -115,6 +115,17 @@ impl Credential {
         })
     }
 
+    /// The same name with a key that no log knows, for a process whose hub signs in its place.
+    pub fn stand_in(&self) -> Self {
+        Self {
+            secret: Secret::Plain(SecretKey::random()),
+            mask_key: Digest::of([&self.mask_key.0[..], b"stand-in"].concat()),
+            offers: vec![],
+            url: None,
+            ..self.clone()
+        }
+    }
+
     pub fn read(path: &Path) -> Result<Self, Error> {
         let text = std::fs::read_to_string(path).map_err(Error::file(path))?;
         Self::parse(&text).map_err(|cause| Error::BadFile {

@@ -13,7 +13,7 @@ mod http;
 mod offer;
 mod seal;
 
-pub use actions::Redeemed;
+pub use actions::{Redeemed, ending};
 pub use client::{Client, Reply, Transport};
 pub use credential::Credential;
 pub use error::Error;

@@ -234,6 +234,9 @@ objects! {
         pub salt: Salt,
         pub grant: EntryId,
         pub action: Action,
+        ?
+        /// Why the hub will not run it. That is always denied, and spends nothing.
+        pub refusal: Option<String>,
     }
 
     pub struct Report {

@@ -98,6 +98,8 @@ pub enum Denial {
     NotHeld { entry: EntryId },
     #[error("entry {entry} has no grant to redeem: it is held, spent, expired or was never given")]
     NoGrant { entry: EntryId },
+    #[error("{hub} refused to run the grant of entry {entry}")]
+    Refused { entry: EntryId, hub: Name },
     #[error("this is not the action of entry {entry}")]
     OtherAction { entry: EntryId },
     #[error(

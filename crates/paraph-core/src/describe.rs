@@ -143,6 +143,9 @@ fn request(body: &Body) -> String {
             )
         }
         Body::Reject(reject) => format!("reject hold {}{}", reject.hold, noted(&reject.note)),
+        Body::Redeem(crate::Redeem { grant, refusal: Some(why), .. }) => {
+            format!("refuse the grant of entry {grant}: {}", Printable(why))
+        }
         Body::Redeem(redeem) => format!("redeem the grant of entry {}", redeem.grant),
         Body::Report(report) => {
             format!("outcome of entry {}: {}", report.entry, outcome(&report.outcome))

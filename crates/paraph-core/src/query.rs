@@ -46,6 +46,17 @@ pub enum Query {
     Receipt { entry: EntryId },
     /// Gives [`ConsistencyView`].
     Consistency { size: u64 },
+    /// Gives [`SignedRun`](crate::SignedRun) for a grant that the caller has redeemed, while its
+    /// chain holds.
+    Run { entry: EntryId, nonce: crate::Salt },
+    /// Gives a list of entries.
+    Heartbeat(crate::Heartbeat),
+    /// Gives a list of [`HubView`](crate::HubView).
+    Hubs {},
+    /// Gives [`Delivered`](crate::Delivered).
+    Deliver(crate::Deliver),
+    /// Gives [`Collected`](crate::Collected).
+    Collect(crate::Collect),
 }
 
 objects! {

@@ -31,6 +31,7 @@ pub struct Kernel {
     /// Every key that was ever enrolled, so that a stranger's request costs nothing and is not read.
     pub(crate) enrolled: RwLock<HashSet<PublicKey>>,
     pub(crate) sequencer: Mutex<Sequencer>,
+    pub(crate) relay: Mutex<crate::relay::Relay>,
     queue: Mutex<Queue>,
     /// Signalled when a turn at the sequencer ends.
     turn_ended: Condvar,
@@ -120,6 +121,7 @@ impl Kernel {
             time: KernelTime::new(parts.clock),
             enrolled: RwLock::default(),
             sequencer: Mutex::new(Sequencer::new(published, checkpoint_file)),
+            relay: Mutex::default(),
             queue: Mutex::default(),
             turn_ended: Condvar::new(),
             size: Mutex::new(0),
@@ -178,7 +180,8 @@ impl Kernel {
         Ok(())
     }
 
-    /// Calls `observer` after each commit. It must be quick, and must not call the kernel.
+    /// Calls `observer` after each commit, and when a hub's output moves.
+    /// It must be quick, and must not call the kernel.
     pub fn observe(&self, observer: impl Fn() + Send + Sync + 'static) {
         self.observers.write().push(Box::new(observer));
     }
@@ -240,6 +243,11 @@ impl Kernel {
     pub(crate) fn announce(&self, size: u64) {
         *self.size.lock() = size;
         self.grew.notify_all();
+        self.stir();
+    }
+
+    /// Has waiting queries look again.
+    pub(crate) fn stir(&self) {
         self.observers.read().iter().for_each(|observer| observer());
     }
 

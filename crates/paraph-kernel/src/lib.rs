@@ -9,6 +9,7 @@ mod index;
 mod kernel;
 mod log;
 mod query;
+mod relay;
 mod sequencer;
 mod store;
 

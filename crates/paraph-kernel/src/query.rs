@@ -63,15 +63,17 @@ impl Kernel {
             Err(malformed) => return Err(Fault::Malformed(malformed.0.clone())),
         };
         sequencer.unlogged.insert(header, EntryId(0), self.now());
-        let wait = if let Query::Log(filter) = &query {
-            LONGEST_WAIT.min(filter.wait.into())
-        } else {
-            Duration::ZERO
+        let wait = match &query {
+            Query::Log(filter) => filter.wait.into(),
+            Query::Heartbeat(beat) => beat.wait.into(),
+            Query::Deliver(parcel) => parcel.wait.into(),
+            Query::Collect(ask) => ask.wait.into(),
+            _ => Duration::ZERO,
         };
         Ok(Inquiry {
             caller: header.identity.clone(),
             query,
-            deadline: Instant::now() + wait,
+            deadline: Instant::now() + LONGEST_WAIT.min(wait),
             looked_at: 0,
         })
     }
@@ -79,14 +81,12 @@ impl Kernel {
     /// `None` if it should be polled again once the log has grown, or at its deadline.
     pub fn poll(&self, inquiry: &mut Inquiry) -> Result<Option<Vec<u8>>, Fault> {
         self.tick()?;
-        let caller = &inquiry.caller;
+        let (caller, may_wait) = (&inquiry.caller, Instant::now() < inquiry.deadline);
+        inquiry.looked_at = self.size();
         match &mut inquiry.query {
             Query::Log(filter) => {
                 let page = self.page(caller, filter)?;
-                if page.entries.is_empty()
-                    && page.next.is_none()
-                    && Instant::now() < inquiry.deadline
-                {
+                if page.entries.is_empty() && page.next.is_none() && may_wait {
                     (filter.from, inquiry.looked_at) =
                         (filter.from.max(Some(EntryId(page.size))), page.size);
                     return Ok(None);
@@ -125,6 +125,20 @@ impl Kernel {
             Query::Receipt { entry } => {
                 json(&self.view(caller, |log, reader| self.receipt(log, reader, *entry))?)
             }
+            Query::Run { entry, nonce } => json(&self.run(caller, *entry, *nonce)?),
+            Query::Hubs {} => json(&self.hubs(caller)?),
+            Query::Heartbeat(beat) => match self.heartbeat(caller, beat)? {
+                grants if grants.is_empty() && may_wait => return Ok(None),
+                grants => json(&grants),
+            },
+            Query::Deliver(parcel) => match self.deliver(caller, parcel)? {
+                full if !full.taken && full.signals.is_empty() && may_wait => return Ok(None),
+                delivered => json(&delivered),
+            },
+            Query::Collect(ask) => match self.collect(caller, ask)? {
+                none if none.pieces.is_empty() && none.running && may_wait => return Ok(None),
+                collected => json(&collected),
+            },
             Query::Consistency { size } => {
                 json(&self.view(caller, |log, _| self.consistency(log, *size))?)
             }

@@ -111,6 +111,7 @@ impl<'a> Case<'a> {
         let pending = self.pending(entry).ok_or(Denial::NoGrant { entry })?;
         let executor = pending.executor.as_ref().unwrap_or(&pending.requester);
         require(executor == caller.name, || Denial::Reserved { identity: executor.clone() })?;
+        require(redeem.refusal.is_none(), || Denial::Refused { entry, hub: executor.clone() })?;
         require(pending.fingerprint == Some(redeem.action.fingerprint()), || {
             Denial::OtherAction { entry }
         })?;

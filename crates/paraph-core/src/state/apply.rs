@@ -77,7 +77,7 @@ impl State {
                 *denials = Denials { minute, count: before.saturating_add(1), last: entry };
             }
             (Event::Allow(allowed), _) if allowed.executor.is_none() => {
-                self.start(entry, signer, basis()?, &allowed.cost, false)?
+                self.start(entry, signer, signer.clone(), basis()?, &allowed.cost, false)?
             }
             (Event::Allow(allowed), _) => {
                 self.open(entry, pending(&allowed.cost, now + limits::GRANT_LIFE)?)?
@@ -100,6 +100,7 @@ impl State {
                 self.start(
                     leaf.about?,
                     signer,
+                    pending.requester,
                     pending.basis,
                     &pending.cost,
                     pending.executor.is_some(),
@@ -370,6 +371,7 @@ impl State {
         &mut self,
         action: EntryId,
         redeemer: &Name,
+        requester: Name,
         basis: Basis,
         cost: &Cost,
         on_hub: bool,
@@ -380,7 +382,7 @@ impl State {
         self.identities
             .get_mut(redeemer)?
             .runs
-            .insert(action, Running { basis, since: now, on_hub });
+            .insert(action, Running { requester, basis, since: now, on_hub });
         Some(())
     }
 

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use super::Basis;
-use crate::{Digest, EntryId, Event, Header, Leaf, Once, Salt, Time, limits};
+use crate::{Digest, EntryId, Event, Header, Leaf, Name, Once, Salt, Time, limits};
 
 /// The nonces of requests that are still inside the time window, by the second that they claim.
 #[derive(Debug, Default)]
@@ -93,6 +93,7 @@ pub(crate) struct Runs(BTreeMap<EntryId, Running>);
 
 #[derive(Debug)]
 pub(crate) struct Running {
+    pub(crate) requester: Name,
     pub(crate) basis: Basis,
     pub(crate) since: Time,
     pub(crate) on_hub: bool,

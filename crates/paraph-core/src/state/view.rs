@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Basis, Delegation, Pending, State};
+use super::{Basis, Delegation, Pending, Running, State};
 use crate::{
-    BudgetView, DelegationView, Denial, EntryId, IdentityView, Leaf, MissionView, Name,
-    PendingView, PolicyView, PublicKey, Rules, ScopeView, Time, Under, WaiverText,
+    BudgetView, DelegationView, Denial, EntryId, IdentityView, Kind, Leaf, MissionView, Name,
+    PendingView, PolicyView, PublicKey, Rules, RunView, ScopeView, Time, Under, WaiverText,
 };
 
 /// An active identity, with the scopes that it governs or holds a delegation in.
@@ -95,6 +95,40 @@ impl Reader<'_> {
         let mut rules = chain.rules();
         self.state.add_waivers(&mut rules, &chain, self.now);
         Ok(rules)
+    }
+
+    /// Fails once anything that the run rests on has ended, so that its hub can stop it.
+    pub fn run(&self, entry: EntryId) -> Result<RunView, Denial> {
+        let Running { requester, basis, .. } = self.running(entry)?;
+        self.state.active(requester)?;
+        let under = Under {
+            scope: Some(basis.scope.clone()),
+            delegation: self.state.delegations_from(basis.delegation).next().map(|link| link.id),
+            mission: basis.mission,
+        };
+        let chain = self.state.working_chain(basis, self.now)?;
+        let mut rules = chain.rules();
+        self.state.add_waivers(&mut rules, &chain, self.now);
+        Ok(RunView { requester: requester.clone(), under, rules })
+    }
+
+    /// Who asked for the action that this reader is running.
+    pub fn requester_of(&self, entry: EntryId) -> Result<Name, Denial> {
+        Ok(self.running(entry)?.requester.clone())
+    }
+
+    /// When a hub redeemed this reader's action, unless it has reported the outcome.
+    pub fn running_since(&self, entry: EntryId) -> Option<Time> {
+        let hubs = self.state.identities.values().filter(|identity| identity.kind == Kind::Hub);
+        let mut runs = hubs.filter_map(|hub| hub.runs.get(entry, self.now));
+        runs.find(|running| running.requester == self.name).map(|running| running.since)
+    }
+
+    pub fn require_kind(&self, wanted: Kind) -> Result<(), Denial> {
+        match self.state.identity(&self.name)?.kind {
+            kind if kind == wanted => Ok(()),
+            kind => Err(Denial::WrongKind { identity: self.name.clone(), kind }),
+        }
     }
 
     /// An ended delegation still shows what was spent under it, and nothing as spendable.
@@ -234,6 +268,11 @@ impl Reader<'_> {
                 until: pending.until,
             },
         )
+    }
+
+    fn running(&self, entry: EntryId) -> Result<&Running, Denial> {
+        let runs = &self.state.identity(&self.name)?.runs;
+        runs.get(entry, self.now).ok_or(Denial::NotRunning { entry })
     }
 
     fn sees_delegation(&self, link: &Delegation) -> bool {
