@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use paraph_core::{AbsPath, Access, Effect, FileEffect, Word};
+use paraph_core::{AbsPath, Access, Effect, FileEffect, Word, escape_glob};
 
 use crate::Context;
 use crate::resolve::real;
@@ -57,6 +57,22 @@ impl Settings {
             }
         }
         Self(paths)
+    }
+}
+
+impl Context {
+    /// The hosts' hook settings and the paraph program, as `write` patterns: what a hub keeps
+    /// read-only.
+    pub fn protected_patterns(&self) -> Vec<String> {
+        let in_projects = HOST_FOLDERS
+            .iter()
+            .flat_map(|(folder, _, names)| names.iter().map(move |name| format!("{folder}/{name}")))
+            .chain(PROJECT_SETTINGS.iter().map(|name| (*name).to_owned()));
+        let mut own = Settings::of(self).0;
+        own.extend(self.program.as_deref().and_then(|program| AbsPath::try_from(program).ok()));
+        own.dedup();
+        let own = own.iter().map(|path| format!("write:{}/**", escape_glob(path.as_str())));
+        in_projects.map(|name| format!("write:**/{name}/**")).chain(own).collect()
     }
 }
 
