@@ -1,0 +1,235 @@
+//! From a redeemed grant to its signed outcome.
+
+use std::io;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use paraph_client::Redeemed;
+use paraph_core::{Effect, Outcome, Printable, Rules};
+use serde_json::{Value, json};
+
+use crate::Error;
+use crate::confinement::{Ending, Mount, View};
+use crate::explain::hints;
+use crate::grant::Permit;
+use crate::hub::{Finished, Hub, Requester};
+use crate::job::{Plan, Work, to_json};
+use crate::launch::{Setting, launch, require_means};
+use crate::net::Publish;
+use crate::run::Run;
+use crate::sandbox::Starting;
+use crate::session::{Caller, Line, Ran};
+use crate::set_aside::{note_approval, set_aside};
+use crate::survey::Survey;
+use crate::toolchain::Fetch;
+
+/// How many paths or hosts of one kind an outcome lists.
+const LISTED: usize = 100;
+
+pub(crate) struct Execution {
+    pub hub: Hub,
+    /// A remote hub has no key of the requester's, so it cannot ask in its name.
+    pub requester: Option<Requester>,
+    pub plan: Plan,
+    /// If they were fetched just before the grant.
+    pub rules: Option<Rules>,
+    pub depth: usize,
+}
+
+impl Execution {
+    /// Nothing else starts a command, and this takes the one proof of a grant that there is.
+    pub fn carry_out(
+        self,
+        grant: Redeemed,
+        sandbox: Result<Starting, Error>,
+        caller: &Caller,
+        line: &Line,
+        before_report: impl FnOnce(),
+    ) -> Result<Finished, Error> {
+        let (client, entry) = (Arc::clone(&self.hub.client), grant.entry());
+        let ended = sandbox.and_then(|sandbox| self.perform(&grant, sandbox, caller, line));
+        before_report();
+        let outcome = match &ended {
+            Ok((outcome, _)) => outcome.clone(),
+            Err(error) => Outcome { error: Some(error.to_string()), ..Outcome::default() },
+        };
+        let reported = client.report(entry, outcome);
+        let (outcome, run) = ended?;
+        drop(run);
+        let status = outcome.exit.unwrap_or_default() as u8;
+        let ending = Ending::Exited(status).to_string();
+        match reported {
+            Ok(_) => Ok(Finished { entry, status }),
+            Err(cause) => Err(Error::Unreported { entry, ending, cause: cause.into() }),
+        }
+    }
+
+    /// The run comes back too, so that its sandbox is taken down while the outcome is reported.
+    fn perform(
+        mut self,
+        grant: &Redeemed,
+        sandbox: Starting,
+        caller: &Caller,
+        line: &Line,
+    ) -> Result<(Outcome, Arc<Run>), Error> {
+        let rules = match self.rules.take() {
+            Some(rules) => rules,
+            None => self.hub.client.standing(grant.entry())?.rules,
+        };
+        let permit = Permit::new(&rules, grant.action());
+        if let Work::Fetch(fetch) = &self.plan.work {
+            let run = Run::new(&self, grant, rules.clone(), None, caller)?;
+            return Ok((self.fetch(fetch, &run, caller)?, run));
+        }
+        let started = SystemTime::now();
+        let setting = Setting::new(&self.plan);
+        let made = setting.make_approved_files(&permit);
+        let mut survey = Survey::of(&setting.terms(&permit));
+        let sandbox = sandbox.ready()?;
+        require_means(&sandbox, &self.plan, &permit)?;
+        let listeners = self.plan.job.publish.iter().copied().map(Publish::listen);
+        let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
+        let (launch, _scratch) = launch(&self.plan, &permit, &mut survey, &sandbox)?;
+
+        let run = Run::new(&self, grant, rules.clone(), Some(sandbox), caller)?;
+        let sandbox = run.sandbox.as_ref().ok_or(io::Error::from(io::ErrorKind::NotFound))?;
+        let serving = run.serve(listeners, &self.plan.job.publish, setting.clone())?;
+        let ran = caller.attend(sandbox, launch, line, || drop(serving))?;
+
+        let has_failed = ran.ending != Ending::Exited(0);
+        match &self.plan.work {
+            Work::Git(trip) if !has_failed => trip.finish(&self.plan.context),
+            _ => {}
+        }
+        for file in
+            made.iter().filter(|file| has_failed && file.metadata().is_ok_and(|it| it.len() == 0))
+        {
+            let _ = std::fs::remove_file(file);
+        }
+        let context = &self.plan.context;
+        permit.approved().for_each(|(access, file)| note_approval(context, access, file));
+        let intruders = survey.intruders(&setting.terms(&permit));
+        let moved = set_aside(context, grant.entry(), started, intruders, |said| caller.tell(said));
+        if has_failed {
+            self.explain(&ran, &run, &survey.view, &permit)
+                .into_iter()
+                .for_each(|it| caller.tell(it));
+        }
+
+        let paths = |wanted: Mount| {
+            let mounts = survey.view.mounts.iter().filter(|(_, mount)| **mount == wanted);
+            listed(mounts.map(|(path, _)| path.display()))
+        };
+        let enforced = json!({
+            "landlock": sandbox.means.landlock,
+            "namespaces": sandbox.means.namespaces,
+            "seccomp": true,
+            "read": paths(Mount::Read),
+            "write": paths(Mount::Write),
+            "hidden": paths(Mount::Hidden),
+            "set_aside": listed(moved.iter().map(|path| path.display())),
+            "network": if sandbox.doors.is_some() { "proxy" } else { "none" },
+        });
+        let outcome = Outcome {
+            exit: Some(ran.ending.status().into()),
+            error: is_the_hubs_doing(&ran.ending).then(|| ran.ending.to_string()),
+            input: Some(ran.input),
+            output: Some(ran.output.content),
+            stderr: ran.errors.map(|errors| errors.content),
+            enforced: self.enforced(enforced, &run),
+        };
+        Ok((outcome, run))
+    }
+
+    fn fetch(&self, fetch: &Fetch, run: &Arc<Run>, caller: &Caller) -> Result<Outcome, Error> {
+        let _serving = run.serve(vec![], &[], Setting::new(&self.plan))?;
+        let [_, output, _] = &caller.streams;
+        let (content, fetched) =
+            fetch.run(&self.plan.context, &run.egress, &mut |bytes| match run.killed.get() {
+                Some(reason) => Err(Ending::Killed(reason.clone()).to_string()),
+                None => io::Write::write_all(&mut &*output, bytes).map_err(|it| it.to_string()),
+            });
+        let error = fetched.err().map(|reason| self.masked(&reason));
+        error.iter().for_each(|reason| caller.tell(Printable(reason)));
+        Ok(Outcome {
+            exit: Some(error.is_some().into()),
+            error,
+            output: Some(content),
+            enforced: self.enforced(json!({ "network": "fetch" }), run),
+            ..Outcome::default()
+        })
+    }
+
+    /// Adds what every toolchain records, and leaves out the lists that are empty.
+    fn enforced(&self, mut enforced: Value, run: &Run) -> paraph_core::Json {
+        if let Some(members) = enforced.as_object_mut() {
+            let hosts = |hosts: Vec<_>| {
+                listed(
+                    hosts
+                        .iter()
+                        .map(|net| self.masked(&Effect::Net(Clone::clone(net)).to_string())),
+                )
+            };
+            members.insert("toolchain".into(), json!(self.plan.toolchain.name));
+            members.insert("reached".into(), hosts(run.egress.allowed()));
+            members.insert("refused".into(), hosts(run.egress.refusals().into_keys().collect()));
+            members.extend(json!(self.plan.job.limits).as_object().cloned().unwrap_or_default());
+            members.retain(|name, it| {
+                name == "namespaces" || it.as_array().is_none_or(|it| !it.is_empty())
+            });
+        }
+        to_json(&enforced)
+    }
+
+    fn masked(&self, text: &str) -> String {
+        paraph_effects::Masker::new(*self.hub.client.credential().mask_key()).text(text)
+    }
+
+    fn explain(&self, ran: &Ran, run: &Run, view: &View, permit: &Permit) -> Vec<String> {
+        let mut said = vec![];
+        if is_the_hubs_doing(&ran.ending) {
+            let program = self.plan.job.argv.first().map_or("", String::as_str);
+            said.push(Printable(format_args!("{program}: {}", ran.ending)).to_string());
+        }
+        let refusals = run.egress.refusals().into_iter().take(5);
+        said.extend(
+            refusals.map(|(net, why)| format!("net:{} was refused: {why}", Printable(net))),
+        );
+        let errors = &ran.errors.as_ref().unwrap_or(&ran.output).tail;
+        said.extend(hints(errors, view, permit, &self.plan.context));
+        let mentions = |words: &str| memchr::memmem::find(errors, words.as_bytes()).is_some();
+        if let Work::PlainGit(reason) = &self.plan.work
+            && ["Username", "Authentication", "Could not read from remote"]
+                .into_iter()
+                .any(mentions)
+        {
+            said.push(format!(
+                "git had no credentials, as its toolchain does not fit: {}",
+                Printable(reason)
+            ));
+        }
+        if let Some(obstacle) = run.sandbox.as_ref().and_then(|it| it.obstacle.as_ref())
+            && ["ermission denied", "not permitted"].into_iter().any(mentions)
+        {
+            said.push(format!(
+                "there are no namespaces here ({obstacle}), so a command has no network, cannot \
+                 change a file's mode, and cannot add to a folder that holds a restricted file. {}",
+                crate::launch::GET_NAMESPACES
+            ));
+        }
+        said
+    }
+}
+
+fn is_the_hubs_doing(ending: &Ending) -> bool {
+    !matches!(ending, Ending::Exited(_) | Ending::Signalled(_))
+}
+
+fn listed(items: impl Iterator<Item = impl ToString>) -> Value {
+    let mut items: Vec<_> = items.map(|item| item.to_string()).collect();
+    if items.len() > LISTED {
+        let more = items.split_off(LISTED).len();
+        items.push(format!("and {more} more"));
+    }
+    items.into()
+}

@@ -1,0 +1,186 @@
+//! Puts together all that a sandbox is started with.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use paraph_core::{AbsPath, Access, Effect, Pattern, Places, Word, escape_glob};
+use tempfile::TempDir;
+
+use crate::Error;
+use crate::confinement::{Mount, View};
+use crate::environment::{private_folder, use_proxy};
+use crate::grant::Permit;
+use crate::job::{Plan, Work};
+use crate::net::Destination;
+use crate::sandbox::{Launch, PROGRAM_FOLDER, Sandbox, TUNNEL, landlock_guards_sockets};
+use crate::survey::{Survey, Terms};
+use crate::toolchain::own_folder;
+
+pub(crate) const GET_NAMESPACES: &str = "Allow unprivileged user namespaces: on Ubuntu, set the \
+    sysctl kernel.apparmor_restrict_unprivileged_userns=0; in Docker, add `--security-opt \
+    seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`";
+
+/// The part of a survey's [`Terms`] that does not come from the grant.
+#[derive(Clone)]
+pub(crate) struct Setting {
+    home: AbsPath,
+    read_only: Vec<Pattern>,
+    programs: Vec<AbsPath>,
+}
+
+impl Setting {
+    pub fn new(plan: &Plan) -> Self {
+        let patterns = plan.context.protected_patterns();
+        let read_only = patterns.iter().flat_map(|it| Pattern::parse(it, &Places::default()));
+        let in_tmp =
+            plan.path_folders().filter(|it| it.parent().is_some_and(|it| it.starts_with("/tmp")));
+        let programs =
+            in_tmp.filter_map(|it| AbsPath::try_from(it).ok()).chain(plan.real_program());
+        Self {
+            home: plan.context.home.clone(),
+            read_only: read_only.flatten().collect(),
+            programs: programs.collect(),
+        }
+    }
+
+    pub fn terms<'a>(&'a self, permit: &'a Permit) -> Terms<'a> {
+        let Self { home, read_only, programs } = self;
+        Terms { permit, home, read_only, programs, hides_sockets: !landlock_guards_sockets() }
+    }
+
+    /// Only what exists can be mounted, so a new file in a closed folder is made empty first.
+    pub fn make_approved_files(&self, permit: &Permit) -> Vec<PathBuf> {
+        let makes_folders = permit.action.effects.iter().any(|effect| {
+            matches!(effect, Effect::Exec(words) if words.first() == Some(&Word::Known("mkdir".into())))
+        });
+        let is_closed = |path: &AbsPath| {
+            path.join("../\u{1}").is_ok_and(|sibling| !permit.allows(Access::Create, &sibling))
+        };
+        let is_needed =
+            |path: &&AbsPath| !makes_folders && is_closed(path) && !self.home.contains(path);
+        let created =
+            permit.approved().filter(|(access, file)| *access == Access::Create && !file.tree);
+        let paths = created.map(|(_, file)| &file.path).filter(is_needed);
+        paths.filter(|path| File::create_new(path).is_ok()).map(|it| it.as_str().into()).collect()
+    }
+}
+
+/// Refuses where what is left of the mechanisms would give more than the grant, or too little.
+pub(crate) fn require_means(sandbox: &Sandbox, plan: &Plan, permit: &Permit) -> Result<(), Error> {
+    let refuse = |what: String, way_out| Err(Error::Unenforceable { what, way_out });
+    let needs_network = !plan.job.publish.is_empty()
+        || permit.action.effects.iter().any(|effect| matches!(effect, Effect::Net(_)));
+    match &sandbox.obstacle {
+        _ if sandbox.means.landlock == 0 => refuse(
+            "this kernel has no Landlock, which guards the files".into(),
+            "Use Linux 5.13 or later, with `landlock` among its security modules (boot option `lsm=`)",
+        ),
+        Some(obstacle) if !sandbox.means.landlock_guards_signals() => refuse(
+            format!(
+                "without namespaces ({obstacle}), only Linux 6.12 or later can keep a command from other processes"
+            ),
+            GET_NAMESPACES,
+        ),
+        Some(obstacle) if needs_network => refuse(
+            format!(
+                "without namespaces ({obstacle}), the network cannot be limited to the granted hosts"
+            ),
+            GET_NAMESPACES,
+        ),
+        _ => Ok(()),
+    }
+}
+
+/// Completes the survey's view. The folder, if there is one, stands in for a private `/tmp`.
+pub(crate) fn launch(
+    plan: &Plan,
+    permit: &Permit,
+    survey: &mut Survey,
+    sandbox: &Sandbox,
+) -> Result<(Launch, Option<TempDir>), Error> {
+    let (context, mut env) = (&plan.context, plan.environment.clone());
+    let hidden_from_git = hide_from_git(plan, &mut survey.view);
+    let places = ["HOME", "CARGO_HOME", "RUSTUP_HOME"].into_iter().filter_map(|name| env.get(name));
+    for path in plan.path_folders().chain(places.map(Path::new)).chain(plan.program.as_deref()) {
+        survey.keep_links(path);
+    }
+    for folder in context.user_home.iter().chain([&context.cwd]) {
+        survey.fill(folder.as_ref(), Mount::Empty);
+    }
+    if let Some(own) = context.program.as_deref().filter(|own| own.exists()) {
+        survey.fill(own, Mount::Read);
+        for link in [Path::new(PROGRAM_FOLDER).join("paraph"), TUNNEL.into()] {
+            survey.view.mounts.insert(link, Mount::Link(own.into()));
+        }
+        env.entry("PATH".into()).and_modify(|path| *path += &format!(":{PROGRAM_FOLDER}"));
+    }
+    let mut scratch = None;
+    if let Some(doors) = &sandbox.doors {
+        use_proxy(&mut env, doors.proxy.local_addr()?.port(), names_this_machine(plan, permit));
+    } else {
+        let folder = scratch.insert(private_folder()?).path();
+        survey.view.mounts.insert(folder.to_owned(), Mount::Write);
+        env.insert("TMPDIR".into(), folder.to_string_lossy().into());
+    }
+    env.insert("PWD".into(), context.cwd.to_string());
+    env.extend(plan.toolchain.secrets(context)?);
+    if let Work::Git(trip) = &plan.work {
+        env.extend(trip.equip(context, &mut survey.view));
+    }
+    let launch = Launch {
+        argv: plan.job.argv.clone(),
+        env: env.into_iter().collect(),
+        cwd: context.cwd.to_string(),
+        view: survey.view.clone(),
+        limits: plan.job.limits,
+        hidden_from_git: hidden_from_git.filter(|_| !matches!(plan.work, Work::Git(_))),
+    };
+    Ok((launch, scratch))
+}
+
+/// Whether the action names a server on the machine's own loopback.
+fn names_this_machine(plan: &Plan, permit: &Permit) -> bool {
+    let is_published = |to: &Destination| plan.job.publish.iter().any(|it| it.outside == to.port());
+    permit.action.effects.iter().any(|effect| {
+        let Effect::Net(net) = effect else { return false };
+        Destination::parse(&net.to_string(), 80)
+            .is_some_and(|to| !to.loopback().is_empty() && !is_published(&to))
+    })
+}
+
+/// Has git ignore the hidden files of the workspace. Returns those that it may be tracking.
+fn hide_from_git(plan: &Plan, view: &mut View) -> Option<(OsString, Vec<OsString>)> {
+    let workspace = plan.context.workspace.as_ref()?;
+    let masks =
+        view.mounts.iter().filter(|(_, mount)| matches!(mount, Mount::Hidden | Mount::Empty));
+    let hidden: Vec<_> = masks
+        .filter_map(|(path, _)| Some(path.strip_prefix(&workspace.root).ok()?.to_owned()))
+        .collect();
+    let own = hidden.first().and_then(|_| own_folder(workspace.root.as_ref()))?;
+    let read = |path: &Path| {
+        let is_plain = view.shows(path)
+            && path.canonicalize().is_ok_and(|real| real == path)
+            && path.is_file();
+        is_plain.then(|| fs::read(path).ok()).flatten()
+    };
+    let index = read(&Path::new(own.as_str()).join("index")).unwrap_or_default();
+    let exclude =
+        Path::new(workspace.common_dir.as_ref().unwrap_or(&own).as_str()).join("info/exclude");
+    if let Some(mut text) = read(&exclude) {
+        let lines =
+            hidden.iter().filter_map(|path| path.to_str()).filter(|path| !path.contains('\n'));
+        lines.for_each(|path| text.extend(format!("\n/{}", escape_glob(path)).bytes()));
+        view.mounts.insert(exclude, Mount::Text(text));
+    }
+    // Version 4 of the index leaves out what a path shares with the one before it.
+    let is_compressed = index.get(7) == Some(&4);
+    let may_be_tracked = |path: &PathBuf| {
+        let bytes = path.as_os_str().as_bytes();
+        let ends = |at: usize| matches!(index.get(at + bytes.len()), Some(0 | b'/'));
+        is_compressed || memchr::memmem::find_iter(&index, bytes).any(ends)
+    };
+    let tracked = hidden.into_iter().filter(may_be_tracked).map(Into::into);
+    Some((workspace.root.as_str().into(), tracked.collect()))
+}

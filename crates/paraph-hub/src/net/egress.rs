@@ -1,0 +1,229 @@
+//! Decides which hosts a run may reach, once each, and remembers the answers.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::sync::{Arc, OnceLock};
+
+use paraph_core::{Action, Decision, Effect, NetEffect, Pattern, Rules};
+use parking_lot::Mutex;
+
+use super::LOOPBACK;
+use super::address::is_private;
+use crate::grant::Permit;
+
+/// Hosts that one run may ask for.
+const MOST_HOSTS: usize = 1000;
+
+/// Whether an approver signed for a host that is allowed, or else why it is not.
+type Admission = Result<bool, String>;
+/// Asks the kernel, and waits if it is held.
+type Ask = Box<dyn Fn(&Effect) -> Admission + Send + Sync>;
+
+pub(crate) struct Egress {
+    rules: Arc<Rules>,
+    action: Arc<Action>,
+    ask: Ask,
+    answers: Mutex<BTreeMap<NetEffect, Arc<OnceLock<Admission>>>>,
+    refusals: Mutex<BTreeMap<NetEffect, String>>,
+}
+
+/// A host and a port, and a path if one is known.
+pub(crate) struct Destination {
+    net: NetEffect,
+    port: u16,
+}
+
+impl Egress {
+    pub fn new(rules: Arc<Rules>, action: Arc<Action>, ask: Ask) -> Self {
+        Self { rules, action, ask, answers: Mutex::default(), refusals: Mutex::default() }
+    }
+
+    /// The addresses to try. The name is looked up only once it is allowed, as a look-up itself
+    /// carries data out, and only here, so that it cannot lead elsewhere afterwards.
+    pub fn admit(&self, to: &Destination) -> Result<Vec<SocketAddr>, String> {
+        let admitted = self.answer(&to.net).and_then(|is_approved| {
+            let found = to.resolve()?;
+            self.usable(to, is_approved, found)
+        });
+        let mut refusals = self.refusals.lock();
+        if let Some(reason) = admitted.as_ref().err().filter(|_| refusals.len() < MOST_HOSTS) {
+            refusals.insert(to.net.clone(), reason.clone());
+        }
+        admitted
+    }
+
+    pub fn allowed(&self) -> Vec<NetEffect> {
+        let (answers, refusals) = (self.answers.lock().clone(), self.refusals.lock());
+        let allowed = answers.into_iter().filter(|(_, it)| matches!(it.get(), Some(Ok(_))));
+        allowed.map(|(net, _)| net).filter(|net| !refusals.contains_key(net)).collect()
+    }
+
+    pub fn refusals(&self) -> BTreeMap<NetEffect, String> {
+        self.refusals.lock().clone()
+    }
+
+    /// Connections to one host share one question, and so one hold.
+    fn answer(&self, net: &NetEffect) -> Admission {
+        let mut answers = self.answers.lock();
+        if answers.len() >= MOST_HOSTS && !answers.contains_key(net) {
+            return Err(format!("one run may ask for {MOST_HOSTS} hosts at most"));
+        }
+        let answer = Arc::clone(answers.entry(net.clone()).or_default());
+        drop(answers);
+        let decide = || match self.is_in_action(net) {
+            true => Ok(self.permit().needed_approval()),
+            false => (self.ask)(&Effect::Net(net.clone())),
+        };
+        answer.get_or_init(decide).clone()
+    }
+
+    /// An effect with no port was judged as one to the web's.
+    fn is_in_action(&self, net: &NetEffect) -> bool {
+        self.action.effects.iter().any(|effect| {
+            matches!(effect, Effect::Net(named) if named.host() == net.host()
+                && named.port().map_or(matches!(net.port(), Some(80 | 443)), |port| Some(port) == net.port())
+                && named.path().is_none_or(|path| Some(path) == net.path()))
+        })
+    }
+
+    fn usable(
+        &self,
+        to: &Destination,
+        is_approved: bool,
+        found: Vec<SocketAddr>,
+    ) -> Result<Vec<SocketAddr>, String> {
+        let is_explicit = to.is_address() && (is_approved || self.is_granted_by_address(&to.net));
+        let by_address = |address: &SocketAddr| {
+            let net =
+                format!("{address}{}", to.net.path().map_or("", |path| path.as_str())).parse();
+            net.is_ok_and(|net| self.is_granted_by_address(&net))
+        };
+        let (usable, refused): (Vec<_>, Vec<_>) =
+            found.into_iter().partition(|it| is_explicit || !is_private(it.ip()) || by_address(it));
+        match refused.first() {
+            Some(address) if usable.is_empty() => Err(format!(
+                "it leads to the private address {}, which only a rule that names it allows, as \
+                 `net:{address}` would",
+                address.ip()
+            )),
+            _ => Ok(usable),
+        }
+    }
+
+    /// Every link must allow it by a pattern that names it: `net:*` does not.
+    fn is_granted_by_address(&self, net: &NetEffect) -> bool {
+        let effect = Effect::Net(net.clone());
+        let stranger =
+            net.to_string().replacen(net.host(), "any.invalid", 1).parse().map(Effect::Net);
+        let names = |pattern: &Pattern| {
+            pattern.covers(&effect, &self.action)
+                && stranger.as_ref().is_ok_and(|stranger| !pattern.covers(stranger, &self.action))
+        };
+        let is_waived = |link| {
+            let waivers = self.rules.waivers.iter();
+            let mut here = waivers.filter(|it| it.text.rules.iter().any(|(of, _)| of == link));
+            here.any(|waiver| waiver.patterns().iter().any(names))
+        };
+        self.permit().verdict(&effect).decision() == Decision::Allow
+            && self.rules.bounds.iter().all(|bound| {
+                let allows =
+                    bound.policy.rules().iter().filter(|it| it.decision == Decision::Allow);
+                allows.flat_map(|rule| &rule.patterns).any(names) || is_waived(&bound.link)
+            })
+    }
+
+    fn permit(&self) -> Permit<'_> {
+        Permit::new(&self.rules, &self.action)
+    }
+}
+
+impl Destination {
+    /// From `host[:port][/path]`.
+    pub fn parse(text: &str, usual_port: u16) -> Option<Self> {
+        let given: NetEffect = text.parse().ok()?;
+        let port = given.port().unwrap_or(usual_port);
+        let path = given.path().map_or("", |path| path.as_str());
+        // `[::ffff:127.0.0.1]` must meet the rules about `127.0.0.1`.
+        let net = match literal(given.host()) {
+            Some(address) => format!("{}{path}", SocketAddr::new(address, port)),
+            None => format!("{}:{port}{path}", given.host()),
+        };
+        Some(Self { net: net.parse().ok()?, port })
+    }
+
+    pub fn net(&self) -> &NetEffect {
+        &self.net
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Empty unless it names the loopback.
+    pub fn loopback(&self) -> Vec<IpAddr> {
+        match self.net.host() {
+            "localhost" => LOOPBACK.into(),
+            host => literal(host).filter(IpAddr::is_loopback).into_iter().collect(),
+        }
+    }
+
+    fn is_address(&self) -> bool {
+        self.net.host() == "localhost" || literal(self.net.host()).is_some()
+    }
+
+    fn resolve(&self) -> Result<Vec<SocketAddr>, String> {
+        let at = |address: IpAddr| SocketAddr::new(address.to_canonical(), self.port);
+        match (self.net.host(), literal(self.net.host())) {
+            ("localhost", _) => Ok(LOOPBACK.map(at).into()),
+            (_, Some(address)) => Ok(vec![at(address)]),
+            (name, None) => match (name, self.port).to_socket_addrs() {
+                Ok(found) => Ok(found.map(|found| at(found.ip())).collect()),
+                Err(error) => Err(format!("it is allowed, but its name was not found: {error}")),
+            },
+        }
+    }
+}
+
+fn literal(host: &str) -> Option<IpAddr> {
+    host.trim_matches(['[', ']']).parse().ok().map(|address: IpAddr| address.to_canonical())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::grant::tests::rules_of;
+
+    /// Nothing is looked up or connected to: the addresses are given.
+    fn reaches(policies: &[&str], host: &str, address: &str, is_approved: bool) -> bool {
+        let sources: Vec<_> =
+            policies.iter().map(|it| format!("[[rule]]\nallow = [{it}]")).collect();
+        let rules = rules_of(&sources.iter().map(String::as_str).collect::<Vec<_>>(), None);
+        let action = Action::new("run", vec![]).into();
+        let egress = Egress::new(rules.into(), action, Box::new(|_| Ok(false)));
+        let to = Destination::parse(host, 443).unwrap();
+        egress
+            .usable(&to, is_approved, vec![SocketAddr::new(address.parse().unwrap(), to.port)])
+            .is_ok()
+    }
+
+    #[test]
+    fn a_private_address_must_be_granted_by_address() {
+        let (any, named) = ("'net:*'", "'net:*', 'net:10.0.0.7:443'");
+        assert!(reaches(&[any], "example.org", "93.184.216.34", false));
+        assert!(!reaches(&[any], "example.org", "10.0.0.7", false));
+        assert!(!reaches(&[any], "example.org", "10.0.0.7", true));
+        assert!(!reaches(&[any], "10.0.0.7", "10.0.0.7", false));
+        assert!(!reaches(&[any], "localhost", "127.0.0.1", false));
+        assert!(reaches(&[any], "10.0.0.7", "10.0.0.7", true));
+        assert!(reaches(&[named], "example.org", "10.0.0.7", false));
+        assert!(!reaches(&[named], "example.org:22", "10.0.0.7", false));
+        assert!(!reaches(&[any, named], "example.org", "10.0.0.7", false), "a child cannot widen");
+        assert!(reaches(&["'net:localhost'"], "localhost", "::1", false));
+    }
+
+    #[test]
+    fn an_address_has_one_spelling() {
+        let to = Destination::parse("[::ffff:127.0.0.1]:2375", 80).unwrap();
+        assert_eq!(to.net.to_string(), "127.0.0.1:2375");
+    }
+}

@@ -1,0 +1,285 @@
+//! Builds a new root that holds a [`View`] and nothing else.
+//!
+//! Paths are opened without following links, and then mounted by descriptor, so a link that
+//! appears after the view was worked out leads nowhere.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+
+use rustix::fs::{
+    self as sys, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags,
+};
+use rustix::io::Errno;
+use rustix::mount::{
+    self, FsMountFlags, FsOpenFlags, MountAttrFlags as Attr, MountPropagationFlags, MoveMountFlags,
+    OpenTreeFlags, UnmountFlags,
+};
+use rustix::process::{fchdir, pivot_root};
+
+use super::landlock::{Rights, Ruleset};
+use super::{AGENT_SOCKET, Doing, HUB_FOLDER};
+use crate::confinement::{Mount, View};
+use crate::signals::checked;
+
+const INERT: Attr = Attr::MOUNT_ATTR_NOSUID.union(Attr::MOUNT_ATTR_NODEV);
+const READ_ONLY: Attr = Attr::MOUNT_ATTR_RDONLY;
+const FOLDER: Mode = Mode::from_raw_mode(0o755);
+
+pub(super) struct Root {
+    top: OwnedFd,
+    /// Holds what masks are made from. `proc` covers it before the command starts.
+    stage: OwnedFd,
+    proc: OwnedFd,
+    /// `/tmp`, with `/dev/shm` in a file system of its own.
+    scratch: [OwnedFd; 2],
+    terminals: OwnedFd,
+    staged: usize,
+}
+
+impl Root {
+    /// Does all that does not depend on the view. Paths still lead into the old root.
+    pub fn prepare() -> io::Result<(Self, UnixListener)> {
+        mount::mount_change("/", MountPropagationFlags::REC | MountPropagationFlags::PRIVATE)
+            .doing("making mounts private")?;
+        let top = new_mount("tmpfs", &[("mode", "755")], INERT)?;
+        attach(&top, open(CWD, Path::new("/"))?)?;
+        for folder in ["dev", "dev/pts", "dev/shm", inner(HUB_FOLDER), "proc", "tmp"] {
+            sys::mkdirat(&top, folder, FOLDER)?;
+        }
+        for (link, target) in [
+            ("dev/fd", "/proc/self/fd"),
+            ("dev/stdin", "/proc/self/fd/0"),
+            ("dev/stdout", "/proc/self/fd/1"),
+            ("dev/stderr", "/proc/self/fd/2"),
+            ("dev/ptmx", "pts/ptmx"),
+        ] {
+            sys::symlinkat(target, &top, link)?;
+        }
+        let place = |path: &str, kind, options: &[_], attributes| {
+            let made = new_mount(kind, options, attributes)?;
+            attach(&made, open(&top, Path::new(path))?).map(|()| made)
+        };
+        let scratch = [place("tmp", "tmpfs", &[], INERT)?, place("dev/shm", "tmpfs", &[], INERT)?];
+        let terminals =
+            place("dev/pts", "devpts", &[("ptmxmode", "666")], Attr::MOUNT_ATTR_NOSUID)?;
+        let proc = new_mount("proc", &[], INERT | READ_ONLY)?;
+
+        let stage = open(&top, Path::new("proc"))?;
+        sys::mkdirat(&stage, "folder", Mode::empty())?;
+        // Even root cannot open a device on a mount that allows none.
+        let device = copy(open(CWD, Path::new("/dev/null"))?, INERT | READ_ONLY)?;
+        attach(&device, create(&stage, Path::new("file"))?)?;
+
+        fchdir(&top)?;
+        let agent = UnixListener::bind(inner(AGENT_SOCKET))?;
+        Ok((Self { top, stage, proc, scratch, terminals, staged: 0 }, agent))
+    }
+
+    pub fn open_terminal(&self, flags: OFlags) -> io::Result<OwnedFd> {
+        Ok(sys::openat(&self.terminals, "ptmx", flags, Mode::empty())?)
+    }
+
+    /// Mounts the view, grants it in `ruleset`, and leaves the old root for good.
+    pub fn enter(&mut self, view: &View, ruleset: &mut Ruleset) -> io::Result<()> {
+        let mut made = vec![];
+        for (path, mount) in &view.mounts {
+            let mounted = self.place(view, path, mount).doing(path.display())?;
+            match (mounted, mount) {
+                (Some(mounted), Mount::Read) => ruleset.grant(mounted, Rights::Read)?,
+                (Some(mounted), Mount::Write) => ruleset.grant(mounted, Rights::Write)?,
+                (Some(mounted), Mount::Empty) => made.push(mounted),
+                _ => {}
+            }
+        }
+        for path in &view.pins {
+            self.pin(path).doing(path.display())?;
+        }
+        for folder in made.iter().chain([&self.top]) {
+            set_attributes(folder, READ_ONLY, 0)?;
+        }
+        for private in self.scratch.iter().chain([&self.terminals]) {
+            ruleset.grant(private, Rights::Write)?;
+        }
+        ruleset.grant(&self.top, Rights::List)?;
+        ruleset.grant(open(&self.top, Path::new(inner(AGENT_SOCKET)))?, Rights::Write)?;
+        if view.proc {
+            ruleset.grant(&self.proc, Rights::Read)?;
+        }
+        attach(&self.proc, &self.stage)?;
+        fchdir(&self.top)?;
+        pivot_root(".", ".").doing("changing the root")?;
+        Ok(mount::unmount(".", UnmountFlags::DETACH)?)
+    }
+
+    /// Puts back each mask that is gone: replacing a file from outside takes its mount with it.
+    pub fn repair(&mut self, view: &View) -> io::Result<()> {
+        for (path, mount) in view.mounts.iter().filter(|(_, mount)| **mount != Mount::Write) {
+            let Ok(found) = sys::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty())
+            else {
+                continue;
+            };
+            if view.is_mask(path) && !found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
+                let mount = if *mount == Mount::Empty { &Mount::Hidden } else { mount };
+                if !matches!(mount, Mount::Text(_)) {
+                    self.place(view, path, mount).doing(path.display())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The bytes kept in the private `/tmp` and `/dev/shm`, which are memory too.
+    pub fn scratch_bytes(&self) -> u64 {
+        let usage = self.scratch.iter().filter_map(|scratch| sys::fstatvfs(scratch).ok());
+        usage.map(|usage| (usage.f_blocks - usage.f_bfree) * usage.f_frsize).sum()
+    }
+
+    fn place(&mut self, view: &View, path: &Path, mount: &Mount) -> io::Result<Option<OwnedFd>> {
+        let inside = path.strip_prefix("/").map_err(io::Error::other)?;
+        let in_real_folder = view.is_mask(path);
+        let (mounted, is_folder) = match mount {
+            Mount::Read | Mount::Write => {
+                let real = open(CWD, path)?;
+                let kind = kind_of(&real)?;
+                let mut attributes = INERT;
+                attributes.set(READ_ONLY, *mount == Mount::Read);
+                attributes.set(Attr::MOUNT_ATTR_NODEV, !path.starts_with("/dev"));
+                // A device is written all the same, and keeps its owner and mode.
+                if matches!(kind, FileType::CharacterDevice | FileType::BlockDevice) {
+                    attributes |= READ_ONLY;
+                }
+                (copy(real, attributes)?, kind == FileType::Directory)
+            }
+            Mount::Hidden => {
+                let is_folder = kind_of(open(&self.top, inside)?)? == FileType::Directory;
+                (self.mask(is_folder)?, is_folder)
+            }
+            Mount::Empty if in_real_folder || path.starts_with("/tmp") => {
+                (new_mount("tmpfs", &[("mode", "755")], INERT)?, true)
+            }
+            Mount::Empty => return self.make(inside, make_folder).map(|()| None),
+            Mount::Link(target) => {
+                return self.make(inside, |top, at| sys::symlinkat(target, top, at)).map(|()| None);
+            }
+            Mount::Text(text) => {
+                let name = self.fresh_name();
+                let mut file = File::from(create(&self.stage, Path::new(&name))?);
+                file.write_all(text)?;
+                (copy(&file, INERT | READ_ONLY)?, false)
+            }
+        };
+        if is_folder && !in_real_folder {
+            self.make(inside, make_folder)?;
+        } else if !in_real_folder {
+            self.make(inside, |top, at| create(top, at).map(drop))?;
+        }
+        attach(&mounted, open(&self.top, inside)?)?;
+        Ok(Some(mounted))
+    }
+
+    /// What has a mount on it anywhere in a namespace cannot be renamed or removed there. This
+    /// one is out of sight, so files still move in and out of the folder as on one file system.
+    fn pin(&mut self, path: &Path) -> io::Result<()> {
+        let real = open(CWD, path)?;
+        let is_folder = kind_of(&real)? == FileType::Directory;
+        let name = self.fresh_name();
+        if is_folder {
+            sys::mkdirat(&self.stage, &name, FOLDER)?;
+        } else {
+            create(&self.stage, Path::new(&name))?;
+        }
+        let second_view = copy(real, INERT | READ_ONLY)?;
+        attach(&second_view, open(&self.stage, Path::new(&name))?)?;
+        attach(&self.mask(is_folder)?, second_view)
+    }
+
+    fn mask(&self, is_folder: bool) -> io::Result<OwnedFd> {
+        let name = if is_folder { "folder" } else { "file" };
+        copy(open(&self.stage, Path::new(name))?, INERT | READ_ONLY)
+    }
+
+    /// Makes something in the new root's own folders, and the folders above it.
+    fn make(&self, path: &Path, make: impl Fn(&OwnedFd, &Path) -> SysResult) -> io::Result<()> {
+        match (make(&self.top, path), path.parent()) {
+            (Err(Errno::NOENT), Some(parent)) => {
+                self.make(parent, make_folder)?;
+                Ok(make(&self.top, path)?)
+            }
+            (Err(Errno::EXIST), _) => Ok(()),
+            (result, _) => Ok(result?),
+        }
+    }
+
+    fn fresh_name(&mut self) -> String {
+        self.staged += 1;
+        self.staged.to_string()
+    }
+}
+
+type SysResult<T = ()> = rustix::io::Result<T>;
+
+/// Opens the last segment itself even if it is a link, and refuses a link before it.
+pub(crate) fn open(folder: impl AsFd, path: &Path) -> SysResult<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    sys::openat2(folder, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+pub(super) fn kind_of(file: impl AsFd) -> SysResult<FileType> {
+    Ok(FileType::from_raw_mode(sys::fstat(file)?.st_mode))
+}
+
+fn inner(path: &str) -> &str {
+    path.trim_start_matches('/')
+}
+
+fn make_folder(top: &OwnedFd, path: &Path) -> SysResult {
+    sys::mkdirat(top, path, FOLDER)
+}
+
+fn create(folder: &OwnedFd, path: &Path) -> SysResult<OwnedFd> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    sys::openat(folder, path, flags, Mode::from_raw_mode(0o644))
+}
+
+fn new_mount(kind: &str, options: &[(&str, &str)], attributes: Attr) -> io::Result<OwnedFd> {
+    let make = || {
+        let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+        for (key, value) in options {
+            mount::fsconfig_set_string(&context, *key, *value)?;
+        }
+        mount::fsconfig_create(&context)?;
+        mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
+    };
+    make().doing(format_args!("mounting {kind}"))
+}
+
+/// A bind mount of `source` and the mounts below it, not yet attached anywhere.
+fn copy(source: impl AsFd, attributes: Attr) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    let copy = mount::open_tree(source, "", flags)?;
+    set_attributes(&copy, attributes, libc::AT_RECURSIVE)?;
+    Ok(copy)
+}
+
+fn attach(mounted: &OwnedFd, target: impl AsFd) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(mount::move_mount(mounted, "", target, "", flags)?)
+}
+
+fn set_attributes(mounted: &OwnedFd, attributes: Attr, flags: libc::c_int) -> io::Result<()> {
+    // `struct mount_attr`: what to set, what to clear, propagation, a user namespace.
+    let request: [u64; 4] = [attributes.bits().into(), 0, 0, 0];
+    let (fd, flags, size) =
+        (mounted.as_raw_fd(), flags | libc::AT_EMPTY_PATH, size_of_val(&request));
+    // SAFETY: the call reads a C string and `size` bytes of `request`, which outlive it.
+    checked(unsafe {
+        libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, request.as_ptr(), size)
+    })
+    .map(drop)
+}

@@ -1,0 +1,208 @@
+//! The system calls that lead around Landlock and the namespaces, and a filter that refuses them.
+
+use std::io;
+
+use libc::{
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, EACCES,
+    ENOSYS, EPERM, c_long, sock_filter,
+};
+
+use crate::confinement::Means;
+use crate::signals::checked;
+
+/// `AUDIT_ARCH_*`. Calls made through another architecture's table are all refused.
+const ARCHITECTURE: Option<u32> = if cfg!(target_arch = "x86_64") {
+    Some(0xc000_003e)
+} else if cfg!(all(target_arch = "aarch64", target_endian = "little")) {
+    Some(0xc000_00b7)
+} else {
+    None
+};
+/// From here up, the numbers are those of the x32 table.
+const X32: u32 = 0x4000_0000;
+/// `open_tree` up to `fspick`, the same on every architecture.
+const MOUNT_CALLS: [c_long; 6] = [428, 429, 430, 431, 432, 433];
+
+/// Programs fall back to older calls if these seem not to exist. A filter cannot see what they do.
+const ABSENT: &[c_long] = &[libc::SYS_clone3, libc::SYS_io_uring_setup];
+
+const REFUSED: &[c_long] = &[
+    libc::SYS_add_key,
+    libc::SYS_bpf,
+    libc::SYS_keyctl,
+    libc::SYS_mount,
+    libc::SYS_mount_setattr,
+    libc::SYS_open_by_handle_at,
+    libc::SYS_perf_event_open,
+    libc::SYS_pivot_root,
+    libc::SYS_request_key,
+    libc::SYS_setns,
+    libc::SYS_syslog,
+    libc::SYS_umount2,
+    libc::SYS_userfaultfd,
+];
+
+/// Landlock governs neither a file's owner, mode and attributes nor System V and POSIX messages.
+const REFUSED_WITHOUT_NAMESPACES: &[c_long] = &[
+    libc::SYS_fchmod,
+    libc::SYS_fchmodat,
+    452, // fchmodat2
+    libc::SYS_fchown,
+    libc::SYS_fchownat,
+    libc::SYS_setxattr,
+    libc::SYS_lsetxattr,
+    libc::SYS_fsetxattr,
+    463, // setxattrat
+    libc::SYS_removexattr,
+    libc::SYS_lremovexattr,
+    libc::SYS_fremovexattr,
+    466, // removexattrat
+    469, // file_setattr
+    libc::SYS_mq_open,
+    libc::SYS_mq_unlink,
+    libc::SYS_msgctl,
+    libc::SYS_msgget,
+    libc::SYS_msgrcv,
+    libc::SYS_msgsnd,
+    libc::SYS_semctl,
+    libc::SYS_semget,
+    libc::SYS_semop,
+    libc::SYS_semtimedop,
+    libc::SYS_shmat,
+    libc::SYS_shmctl,
+    libc::SYS_shmget,
+    libc::SYS_ioprio_set,
+    libc::SYS_setpriority,
+];
+
+#[cfg(target_arch = "x86_64")]
+const OLD_FORMS: &[c_long] = &[
+    libc::SYS_chmod,
+    libc::SYS_chown,
+    libc::SYS_lchown,
+    libc::SYS_futimesat,
+    libc::SYS_utime,
+    libc::SYS_utimes,
+];
+#[cfg(not(target_arch = "x86_64"))]
+const OLD_FORMS: &[c_long] = &[];
+
+/// Their first argument is a process, and 0 is the caller.
+const ONLY_ON_ITSELF: &[c_long] = &[
+    libc::SYS_prlimit64,
+    libc::SYS_sched_setaffinity,
+    libc::SYS_sched_setattr,
+    libc::SYS_sched_setparam,
+    libc::SYS_sched_setscheduler,
+];
+
+pub(super) struct Filter(Vec<sock_filter>);
+
+impl Filter {
+    pub fn new(means: &Means) -> io::Result<Self> {
+        let architecture = ARCHITECTURE
+            .ok_or_else(|| io::Error::other("the hub runs only on x86-64 and 64-bit Arm"))?;
+        let mut filter = Self(vec![
+            load(4),
+            jump(BPF_JEQ, architecture, 1, 0),
+            refuse(ENOSYS),
+            load(0),
+            jump(BPF_JGE, X32, 0, 1),
+            refuse(ENOSYS),
+        ]);
+        filter.always(ABSENT, ENOSYS);
+        filter.always(&[REFUSED, &MOUNT_CALLS].concat(), EPERM);
+        for call in [libc::SYS_clone, libc::SYS_unshare] {
+            let new_user = jump(BPF_JSET, libc::CLONE_NEWUSER as u32, 0, 1);
+            filter.on(call, &[argument(0), new_user, refuse(EPERM)]);
+        }
+        let mut requests = vec![libc::TIOCSTI as u32, libc::TIOCLINUX as u32];
+        if means.has_namespaces() {
+            let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+            filter.only(libc::SYS_socket, &[argument(0)], &families, EACCES);
+        } else {
+            requests.extend([libc::FS_IOC_SETFLAGS as u32, 0x401c_5820]); // and FSSETXATTR
+            filter.stand_in_for_namespaces();
+        }
+        let checks = requests.iter().flat_map(|code| [jump(BPF_JEQ, *code, 0, 1), refuse(EPERM)]);
+        filter.on(libc::SYS_ioctl, &[argument(1)].into_iter().chain(checks).collect::<Vec<_>>());
+        filter.0.push(allow());
+        Ok(filter)
+    }
+
+    /// Binds this thread, and all that it starts, for good.
+    pub fn install(&self) -> io::Result<()> {
+        let program =
+            libc::sock_fprog { len: self.0.len() as _, filter: self.0.as_ptr().cast_mut() };
+        // SAFETY: the call only reads `program` and its instructions, which outlive it.
+        checked(unsafe {
+            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &program)
+        })
+        .map(drop)
+    }
+
+    fn stand_in_for_namespaces(&mut self) {
+        self.always(&[REFUSED_WITHOUT_NAMESPACES, OLD_FORMS].concat(), EPERM);
+        for call in ONLY_ON_ITSELF {
+            self.only(*call, &[argument(0)], &[0], EPERM);
+        }
+        // A file's times may be set through a descriptor, as `touch` does, but not by path.
+        let no_path = [jump(BPF_JEQ, 0, 1, 0), refuse(EPERM)];
+        let halves = [&[argument(1)][..], &no_path, &[load(28)], &no_path].concat();
+        self.on(libc::SYS_utimensat, &halves);
+        if super::landlock_guards_sockets() {
+            self.only(libc::SYS_socket, &[argument(0)], &[libc::AF_UNIX], EACCES);
+        } else {
+            self.always(&[libc::SYS_socket], EACCES);
+            // One of a pair of datagram sockets can still send to any path.
+            let kind = [argument(1), statement(BPF_ALU | BPF_AND, 0xf)];
+            let kinds = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET];
+            self.only(libc::SYS_socketpair, &kind, &kinds, EACCES);
+        }
+    }
+
+    fn always(&mut self, calls: &[c_long], error: i32) {
+        for call in calls {
+            self.0.extend([jump(BPF_JEQ, *call as u32, 0, 1), refuse(error)]);
+        }
+    }
+
+    fn only(&mut self, call: c_long, fetch: &[sock_filter], values: &[i32], error: i32) {
+        let checks = values.iter().flat_map(|value| [jump(BPF_JEQ, *value as u32, 0, 1), allow()]);
+        let body: Vec<_> = fetch.iter().copied().chain(checks).chain([refuse(error)]).collect();
+        self.on(call, &body);
+    }
+
+    /// Runs `body` for one call, and allows it if that does not decide.
+    fn on(&mut self, call: c_long, body: &[sock_filter]) {
+        self.0.push(jump(BPF_JEQ, call as u32, 0, body.len() as u8 + 1));
+        self.0.extend(body);
+        self.0.push(allow());
+    }
+}
+
+/// The low half, which is all that the kernel looks at in an `int`.
+fn argument(place: u32) -> sock_filter {
+    load(16 + 8 * place)
+}
+
+/// From `struct seccomp_data`.
+fn load(offset: u32) -> sock_filter {
+    statement(BPF_LD | BPF_W | BPF_ABS, offset)
+}
+
+fn allow() -> sock_filter {
+    statement(BPF_RET, libc::SECCOMP_RET_ALLOW)
+}
+
+fn refuse(error: i32) -> sock_filter {
+    statement(BPF_RET, libc::SECCOMP_RET_ERRNO | error as u32)
+}
+
+fn jump(test: u32, k: u32, skip_if_true: u8, skip_if_false: u8) -> sock_filter {
+    sock_filter { code: (BPF_JMP | test) as u16, jt: skip_if_true, jf: skip_if_false, k }
+}
+
+fn statement(code: u32, k: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf: 0, k }
+}

@@ -1,0 +1,252 @@
+//! Follows every path pattern down the file system at once, to learn where an answer can change.
+//!
+//! Routes only say where to look. What is allowed there is always the rules' word.
+
+use std::path::Path;
+
+use paraph_core::{AbsPath, Access, Decision, FilePattern, Glob, Pattern};
+
+use super::{Level, Terms};
+
+/// A name that only a wildcard can match. It stands for all that a folder may come to hold.
+pub(super) const ANY_NAME: &str = "\u{1}";
+
+pub(super) struct Routes(Vec<Route>);
+
+struct Route {
+    /// `None` is `**`.
+    steps: Vec<Option<Glob>>,
+    role: Role,
+    relative: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// It may raise paths to this level. `searched` is false for toolchains and caches.
+    Offer { level: Level, searched: bool },
+    /// It may take this level away.
+    Restrict(Level),
+    /// It may undo a restriction.
+    Excuse,
+    /// No more than this, whatever the rules say.
+    Cap(Level),
+    /// It leads to where `./` begins.
+    Anchor,
+}
+
+/// How far along each route a path is: pairs of a route and a step, in order.
+#[derive(Clone, Default)]
+pub(super) struct Cursor(Vec<(usize, usize)>);
+
+/// Which of a folder's entries can differ from it.
+pub(super) enum Interest<'a> {
+    Named(Vec<&'a str>),
+    Any,
+}
+
+impl Routes {
+    pub fn new(terms: &Terms) -> Self {
+        let mut routes = Self(vec![]);
+        let (rules, action) = (terms.permit.rules, terms.permit.action);
+        for rule in rules.bounds.iter().flat_map(|bound| bound.policy.rules()) {
+            if rule.decision == Decision::Allow {
+                routes.add_offers(&rule.patterns);
+                routes.add_patterns(&rule.except, |level, _| Role::Restrict(level));
+            } else {
+                routes.add_patterns(&rule.patterns, |level, _| Role::Restrict(level));
+                routes.add_patterns(&rule.except, |_, _| Role::Excuse);
+            }
+        }
+        rules.waivers.iter().for_each(|waiver| routes.add_offers(waiver.patterns()));
+        routes.add_patterns(terms.read_only, |_, _| Role::Cap(Level::Read));
+        routes.add_path(terms.home, true, Role::Cap(Level::None));
+        for (access, file) in terms.permit.approved() {
+            let role = Role::Offer { level: level_of(access), searched: true };
+            for path in [&file.path].into_iter().chain(&file.written) {
+                routes.add_path(path, file.tree, role);
+            }
+        }
+        for path in terms.programs {
+            routes.add_path(path, true, Role::Offer { level: Level::Read, searched: false });
+        }
+        for path in action.workspace.iter().chain(&action.common_dir) {
+            routes.add_path(path, false, Role::Anchor);
+        }
+        routes
+    }
+
+    /// At `/`, or with `relative` at `./`.
+    pub fn start(&self, relative: bool) -> Cursor {
+        let mut cursor = Cursor::default();
+        for (route, _) in self.0.iter().enumerate().filter(|(_, it)| it.relative == relative) {
+            self.arrive(&mut cursor, route, 0);
+        }
+        cursor
+    }
+
+    pub fn step(&self, cursor: &Cursor, name: &str) -> Cursor {
+        let mut next = Cursor(Vec::with_capacity(cursor.0.len()));
+        for &(route, place) in &cursor.0 {
+            match self.0.get(route).and_then(|route| route.steps.get(place)) {
+                Some(None) => self.arrive(&mut next, route, place),
+                Some(Some(glob)) if glob.matches(name) => self.arrive(&mut next, route, place + 1),
+                _ => {}
+            }
+        }
+        next.merged(Cursor::default())
+    }
+
+    /// The globs that the next segment is matched against. A name that none matches is like its
+    /// folder, unless [`ANY_NAME`] is not.
+    pub fn globs<'a>(&'a self, cursor: &'a Cursor) -> impl Iterator<Item = &'a Glob> {
+        self.ahead(cursor).filter_map(|(_, steps)| steps.first()?.as_ref())
+    }
+
+    /// The most that a path here can get, before the rules are asked.
+    pub fn ceiling(&self, cursor: &Cursor) -> Level {
+        let (mut offered, mut cap) = (Level::None, Level::Write);
+        for role in self.arrived(cursor) {
+            match role {
+                Role::Offer { level, .. } => offered = offered.max(level),
+                Role::Cap(level) => cap = cap.min(level),
+                _ => {}
+            }
+        }
+        offered.min(cap)
+    }
+
+    pub fn is_searched(&self, cursor: &Cursor) -> bool {
+        self.arrived(cursor).any(|role| matches!(role, Role::Offer { searched: true, .. }))
+    }
+
+    /// Whether a pattern that is no wildcard offers this very path for writing.
+    pub fn names_exactly(&self, cursor: &Cursor) -> bool {
+        self.ahead(cursor).any(|(route, steps)| {
+            steps.is_empty()
+                && matches!(route.role, Role::Offer { level: Level::Write, .. })
+                && matches!(route.steps.last(), Some(Some(Glob::Literal(_))))
+        })
+    }
+
+    /// Whether this path is one that no rule can open.
+    pub fn is_capped(&self, cursor: &Cursor) -> bool {
+        self.arrived(cursor).any(|role| matches!(role, Role::Cap(_)))
+    }
+
+    /// The entries that lead to a folder which may be written.
+    pub fn towards_writing<'a>(&'a self, cursor: &'a Cursor) -> impl Iterator<Item = &'a str> {
+        self.ahead(cursor).filter_map(|(route, steps)| match (route.role, steps) {
+            (Role::Offer { level: Level::Write, .. }, [Some(next), .., None]) => next.literal(),
+            _ => None,
+        })
+    }
+
+    /// A pattern that starts with `**` matches anywhere, so it counts only where `searched`.
+    pub fn interest<'a>(
+        &'a self,
+        cursor: &'a Cursor,
+        level: Level,
+        searched: bool,
+    ) -> Interest<'a> {
+        let ceiling = self.ceiling(cursor);
+        let mut names = vec![];
+        for (route, steps) in self.ahead(cursor) {
+            let matters = match route.role {
+                Role::Offer { level: offered, .. } => level < offered || !searched,
+                Role::Restrict(taken) => level >= taken,
+                Role::Excuse => level < ceiling,
+                Role::Cap(cap) => level > cap,
+                Role::Anchor => true,
+            };
+            let is_anywhere = !route.relative && matches!(route.steps.first(), Some(None));
+            if !matters || is_anywhere && !searched || steps.iter().all(Option::is_none) {
+                continue;
+            }
+            match (steps.first().and_then(|step| step.as_ref()?.literal()), route.role) {
+                (Some(name), _) => names.push(name),
+                (None, Role::Offer { level: offered, .. }) if level >= offered => {}
+                (None, _) => return Interest::Any,
+            }
+        }
+        names.sort_unstable();
+        names.dedup();
+        Interest::Named(names)
+    }
+
+    /// Drops the offers that cover all below this folder.
+    pub fn without_blanket_offers(&self, mut cursor: Cursor) -> Cursor {
+        cursor.0.retain(|(route, place)| {
+            self.0.get(*route).is_some_and(|route| {
+                !matches!(route.role, Role::Offer { .. })
+                    || matches!(route.steps.get(*place), Some(Some(_)))
+            })
+        });
+        cursor
+    }
+
+    fn ahead<'a>(
+        &'a self,
+        cursor: &'a Cursor,
+    ) -> impl Iterator<Item = (&'a Route, &'a [Option<Glob>])> {
+        cursor.0.iter().filter_map(|(route, place)| {
+            let route = self.0.get(*route)?;
+            Some((route, route.steps.get(*place..)?))
+        })
+    }
+
+    fn arrived<'a>(&'a self, cursor: &'a Cursor) -> impl Iterator<Item = Role> {
+        self.ahead(cursor).filter(|(_, steps)| steps.is_empty()).map(|(route, _)| route.role)
+    }
+
+    /// `**` may match nothing, so to be at one is also to be past it.
+    fn arrive(&self, cursor: &mut Cursor, route: usize, place: usize) {
+        let ahead = self.0.get(route).and_then(|route| route.steps.get(place..));
+        let optional = ahead.unwrap_or_default().iter().take_while(|step| step.is_none()).count();
+        cursor.0.extend((place..=place + optional).map(|place| (route, place)));
+    }
+
+    fn add_offers(&mut self, patterns: &[Pattern]) {
+        self.add_patterns(patterns, |level, text| Role::Offer {
+            level,
+            searched: !text.contains(":~/."),
+        });
+    }
+
+    fn add_patterns(&mut self, patterns: &[Pattern], role: impl Fn(Level, &str) -> Role) {
+        let route = |pattern: &Pattern, file: &FilePattern| Route {
+            steps: file.segments().to_vec(),
+            role: role(level_of(file.access()), pattern.text()),
+            relative: file.is_relative(),
+        };
+        self.0.extend(patterns.iter().filter_map(|it| Some(route(it, it.as_file()?))));
+    }
+
+    fn add_path(&mut self, path: &AbsPath, tree: bool, role: Role) {
+        let names = path.segments().map(|name| Some(Glob::Literal(name.into())));
+        self.0.push(Route {
+            steps: names.chain(tree.then_some(None)).collect(),
+            role,
+            relative: false,
+        });
+    }
+}
+
+impl Cursor {
+    pub fn merged(mut self, other: Cursor) -> Cursor {
+        self.0.extend(other.0);
+        self.0.sort_unstable();
+        self.0.dedup();
+        self
+    }
+}
+
+/// Whether software is installed in this folder, which is then too large to search at each run.
+pub(super) fn holds_installations(folder: &Path) -> bool {
+    const TOP: [&str; 10] =
+        ["bin", "etc", "lib", "lib32", "lib64", "nix", "opt", "sbin", "sys", "usr"];
+    folder.iter().nth(1).is_some_and(|top| TOP.iter().any(|name| top == *name))
+}
+
+fn level_of(access: Access) -> Level {
+    if access == Access::Read { Level::Read } else { Level::Write }
+}

@@ -1,0 +1,250 @@
+//! The descent from `/` that finds each path whose level differs from its folder's.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fs::{self, FileType};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use paraph_core::{AbsPath, Access};
+
+use super::routes::{ANY_NAME, Cursor, Interest, Routes, holds_installations};
+use super::{Level, Survey, Terms};
+use crate::confinement::Mount;
+
+/// The sandbox has its own of these.
+const PRIVATE: [&str; 9] = [
+    "/proc",
+    "/dev/fd",
+    "/dev/paraph",
+    "/dev/ptmx",
+    "/dev/pts",
+    "/dev/shm",
+    "/dev/stderr",
+    "/dev/stdin",
+    "/dev/stdout",
+];
+/// Leaves room for a name within the 4096 bytes that a path may have.
+const DEEPEST: usize = 3800;
+
+pub(super) struct Walk<'a> {
+    pub terms: &'a Terms<'a>,
+    pub routes: &'a Routes,
+    /// Whether to make the folders that may be written but are missing.
+    pub makes_folders: bool,
+    /// Restricted files that an earlier walk found to have other names, by inode.
+    pub aliases: &'a BTreeMap<u64, Level>,
+    pub linked: BTreeMap<u64, Level>,
+    pub found: Survey,
+}
+
+/// What an entry takes from its folder.
+#[derive(Clone, Copy)]
+struct Around {
+    level: Level,
+    in_workspace: bool,
+}
+
+struct Entry {
+    name: OsString,
+    kind: FileType,
+    /// The most that it may have for being a socket, or another name of a restricted file.
+    cap: Level,
+    /// Whether a pattern singles it out.
+    is_named: bool,
+}
+
+impl Walk<'_> {
+    pub fn run(&mut self) {
+        let around = Around { level: Level::None, in_workspace: false };
+        self.folder(Path::new("/"), self.routes.start(false), true, around);
+    }
+
+    fn folder(&mut self, path: &Path, mut cursor: Cursor, mut is_named: bool, around: Around) {
+        let (routes, action) = (self.routes, self.terms.permit.action);
+        let is = |other: &Option<AbsPath>| {
+            other.as_ref().is_some_and(|it| path.as_os_str() == it.as_str())
+        };
+        let mut here = around;
+        if is(&action.workspace) || is(&action.common_dir) {
+            let mut relative = routes.start(true);
+            if is(&action.common_dir) {
+                relative = routes.step(&relative, ".git");
+            }
+            (cursor, is_named, here.in_workspace) = (cursor.merged(relative), true, true);
+        } else if path.as_os_str() == "/tmp" {
+            (cursor, is_named) = (routes.without_blanket_offers(cursor), true);
+        }
+        let mut all_differ = routes.globs(&cursor).any(|glob| glob.matches(ANY_NAME));
+        if is_named || all_differ {
+            here.level = self.level_within(path, &cursor);
+            if ["/", "/dev", "/tmp"].iter().any(|own| path.as_os_str() == *own) {
+                all_differ |= std::mem::replace(&mut here.level, Level::None) > Level::None;
+            }
+            self.record(path, &cursor, here.level, around.level);
+        }
+        let searched = here.in_workspace
+            || here.level > Level::None
+                && routes.is_searched(&cursor)
+                && !holds_installations(path);
+        let wants_all = searched && (self.terms.hides_sockets || !self.aliases.is_empty())
+            || all_differ && (here.level > Level::None || routes.ceiling(&cursor) > Level::None);
+        if self.makes_folders && here.level < Level::Write && path.parent().is_some() {
+            self.make_missing(path, &cursor);
+        }
+        let entries = match routes.interest(&cursor, here.level, searched) {
+            // Its names are digests, and it has hundreds of folders.
+            _ if path.ends_with(".git/objects") => return,
+            Interest::Named(names) if !wants_all => look_up(path, &names),
+            _ => self.list(path, &cursor, all_differ),
+        };
+        let Ok(entries) = entries else {
+            // What cannot be looked into might hold anything.
+            return self.unseen(path, around.level);
+        };
+        if here.level == Level::Write {
+            self.found.watched.push(path.to_owned());
+        }
+        for entry in entries {
+            let below = path.join(&entry.name);
+            if here.level == Level::None && PRIVATE.iter().any(|own| below.as_os_str() == *own) {
+                continue;
+            }
+            let cursor = routes.step(&cursor, &entry.name.to_string_lossy());
+            if entry.kind.is_dir() {
+                self.folder(&below, cursor, entry.is_named, here);
+            } else {
+                self.file(&below, &cursor, &entry, here.level);
+            }
+        }
+    }
+
+    fn file(&mut self, path: &Path, cursor: &Cursor, entry: &Entry, around: Level) {
+        let level = if entry.is_named { self.level_of(path, cursor) } else { around };
+        if entry.kind.is_symlink() {
+            if around == Level::None && level > Level::None {
+                self.found.links.push(path.to_owned());
+            }
+            if level >= around {
+                return;
+            }
+        }
+        self.record(path, cursor, level, around);
+        // A socket that a pattern grants by name gets a mount, and so a right, of its own.
+        if entry.kind.is_socket() && level == Level::Write && self.routes.names_exactly(cursor) {
+            self.found.view.mounts.insert(path.to_owned(), Mount::Write);
+        } else if entry.cap < level {
+            self.found.view.mounts.insert(path.to_owned(), entry.cap.into());
+        }
+        if level < around
+            && let Ok(found) = path.symlink_metadata()
+            && found.nlink() > 1
+        {
+            let known = self.linked.entry(found.ino()).or_insert(level);
+            *known = level.min(*known);
+        }
+    }
+
+    fn record(&mut self, path: &Path, cursor: &Cursor, level: Level, around: Level) {
+        if level != around {
+            self.found.view.mounts.insert(path.to_owned(), level.into());
+        }
+        let may_create = || !self.routes.is_capped(cursor) && self.allows(Access::Create, path);
+        if around == Level::Write && level < around && !may_create() {
+            self.found.guarded.insert(path.to_owned());
+        }
+        if around == Level::Write && level == around && !self.allows(Access::Delete, path) {
+            self.found.view.pins.insert(path.to_owned());
+        }
+    }
+
+    fn unseen(&mut self, path: &Path, around: Level) {
+        self.found.view.mounts.remove(path);
+        self.found.view.pins.remove(path);
+        if around == Level::Write {
+            self.found.closed.insert(path.to_owned());
+        }
+        if around > Level::None && path.symlink_metadata().is_ok() {
+            self.found.view.mounts.insert(path.to_owned(), Mount::Hidden);
+        }
+    }
+
+    fn list(&self, folder: &Path, cursor: &Cursor, all_differ: bool) -> io::Result<Vec<Entry>> {
+        if folder.as_os_str().len() > DEEPEST {
+            return Err(ErrorKind::InvalidFilename.into());
+        }
+        let globs: Vec<_> = self.routes.globs(cursor).collect();
+        let mut entries = vec![];
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let (name, kind) = (entry.file_name(), entry.file_type()?);
+            let text = name.to_string_lossy();
+            let is_named = all_differ || globs.iter().any(|glob| glob.matches(&text));
+            let cap = match self.aliases.get(&entry.ino()) {
+                _ if kind.is_socket() && self.terms.hides_sockets => Level::None,
+                alias => alias.copied().unwrap_or(Level::Write),
+            };
+            if is_named || kind.is_dir() || cap < Level::Write {
+                entries.push(Entry { name, kind, cap, is_named });
+            }
+        }
+        Ok(entries)
+    }
+
+    /// Only what exists can be mounted. This makes `~/.npm`, but not all of `~/Library/Caches/pip`.
+    fn make_missing(&self, folder: &Path, cursor: &Cursor) {
+        let names: BTreeSet<_> = self.routes.towards_writing(cursor).collect();
+        for name in names {
+            let path = folder.join(name);
+            let is_writable =
+                || self.level_within(&path, &self.routes.step(cursor, name)) == Level::Write;
+            if path.symlink_metadata().is_err() && (name == ".cache" || is_writable()) {
+                let _ = fs::create_dir(path);
+            }
+        }
+    }
+
+    /// The level of whatever a folder may come to hold.
+    fn level_within(&self, folder: &Path, cursor: &Cursor) -> Level {
+        let (mut path, mut cursor) = (PathBuf::from(folder), cursor.clone());
+        let mut level = Level::Write;
+        // An entry, and an entry's entry: `*` covers only the first.
+        for _ in 0..2 {
+            path.push(ANY_NAME);
+            cursor = self.routes.step(&cursor, ANY_NAME);
+            level = level.min(self.level_of(&path, &cursor));
+            let is_open = |access| self.allows(access, &path);
+            if level == Level::Write && !(is_open(Access::Create) && is_open(Access::Delete)) {
+                level = Level::Read;
+            }
+        }
+        level
+    }
+
+    fn level_of(&self, path: &Path, cursor: &Cursor) -> Level {
+        match self.routes.ceiling(cursor) {
+            Level::None => Level::None,
+            _ if !self.allows(Access::Read, path) => Level::None,
+            Level::Write if self.allows(Access::Write, path) => Level::Write,
+            _ => Level::Read,
+        }
+    }
+
+    fn allows(&self, access: Access, path: &Path) -> bool {
+        path.to_string_lossy().parse().is_ok_and(|path| self.terms.permit.allows(access, &path))
+    }
+}
+
+fn look_up(folder: &Path, names: &[&str]) -> io::Result<Vec<Entry>> {
+    let entry = |name: &&str| match folder.join(name).symlink_metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        found => Some(found.map(|found| Entry {
+            name: name.into(),
+            kind: found.file_type(),
+            cap: Level::Write,
+            is_named: true,
+        })),
+    };
+    names.iter().filter_map(entry).collect()
+}
