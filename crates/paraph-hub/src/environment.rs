@@ -48,6 +48,9 @@ pub(crate) fn use_proxy(environment: &mut Environment, port: u16, reaches_machin
         environment.insert(name.to_owned(), value.to_owned());
     }
     environment.insert("NODE_USE_ENV_PROXY".into(), "1".into());
+    // Each of these checks for a newer version would be a hold that nobody asked for.
+    environment.insert("npm_config_update_notifier".into(), "false".into());
+    environment.insert("PIP_DISABLE_PIP_VERSION_CHECK".into(), "1".into());
 }
 
 /// `PATH` without the folders in which an agent could have put a program of its own.

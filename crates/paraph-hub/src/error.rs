@@ -3,8 +3,10 @@
 use std::io;
 use std::path::PathBuf;
 
-use paraph_core::{EntryId, Invalid, Name, Printable};
+use paraph_core::{Decision, EntryId, Invalid, Name, Printable};
 use paraph_effects::ContextError;
+
+pub(crate) type Refusal = (Decision, Option<EntryId>);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -33,7 +35,7 @@ pub enum Error {
     Unreported { entry: EntryId, ending: String, cause: Box<paraph_client::Error> },
     /// From the hub outside this sandbox. It is safe to print.
     #[error("{message}")]
-    Outside { message: String, is_refusal: bool },
+    Outside { message: String, refusal: Option<Refusal> },
     #[error(transparent)]
     Kernel(#[from] paraph_client::Error),
     #[error("cannot confine the command here: {what}. {way_out}")]
@@ -61,13 +63,16 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the answer was no, or not yet, rather than something having failed.
-    pub fn is_refusal(&self) -> bool {
+    /// `None` if something failed. Otherwise the answer was no, or not yet, in this entry.
+    pub fn refusal(&self) -> Option<Refusal> {
         match self {
-            Self::Denied { .. } | Self::StillHeld { .. } | Self::HeldForHub { .. } => true,
-            Self::Outside { is_refusal, .. } => *is_refusal,
-            Self::Kernel(error) => error.is_denial(),
-            _ => false,
+            Self::Denied { entry, .. } => Some((Decision::Deny, *entry)),
+            Self::StillHeld { entry } | Self::HeldForHub { entry, .. } => {
+                Some((Decision::Hold, Some(*entry)))
+            }
+            Self::Outside { refusal, .. } => *refusal,
+            Self::Kernel(error) if error.is_denial() => Some((Decision::Deny, None)),
+            _ => None,
         }
     }
 }

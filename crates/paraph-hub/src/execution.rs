@@ -14,10 +14,10 @@ use crate::explain::hints;
 use crate::grant::Permit;
 use crate::hub::{Finished, Hub, Requester};
 use crate::job::{Plan, Work, to_json};
-use crate::launch::{Setting, launch, require_means};
+use crate::launch::{Setting, launch};
 use crate::net::Publish;
 use crate::run::Run;
-use crate::sandbox::Starting;
+use crate::sandbox::{Sandbox, Starting};
 use crate::session::{Caller, Line, Ran};
 use crate::set_aside::{note_approval, set_aside};
 use crate::survey::Survey;
@@ -86,7 +86,7 @@ impl Execution {
         let made = setting.make_approved_files(&permit);
         let mut survey = Survey::of(&setting.terms(&permit));
         let sandbox = sandbox.ready()?;
-        require_means(&sandbox, &self.plan, &permit)?;
+        sandbox.require(grant.action().effects.iter().any(|it| matches!(it, Effect::Net(_))))?;
         let listeners = self.plan.job.publish.iter().copied().map(Publish::listen);
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
         let (launch, _scratch) = launch(&self.plan, &permit, &mut survey, &sandbox)?;
@@ -208,14 +208,8 @@ impl Execution {
                 Printable(reason)
             ));
         }
-        if let Some(obstacle) = run.sandbox.as_ref().and_then(|it| it.obstacle.as_ref())
-            && ["ermission denied", "not permitted"].into_iter().any(mentions)
-        {
-            said.push(format!(
-                "there are no namespaces here ({obstacle}), so a command has no network, cannot \
-                 change a file's mode, and cannot add to a folder that holds a restricted file. {}",
-                crate::launch::GET_NAMESPACES
-            ));
+        if ["ermission denied", "not permitted"].into_iter().any(mentions) {
+            said.extend(run.sandbox.as_ref().and_then(Sandbox::shortfall));
         }
         said
     }

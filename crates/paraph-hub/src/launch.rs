@@ -18,10 +18,6 @@ use crate::sandbox::{Launch, PROGRAM_FOLDER, Sandbox, TUNNEL, landlock_guards_so
 use crate::survey::{Survey, Terms};
 use crate::toolchain::own_folder;
 
-pub(crate) const GET_NAMESPACES: &str = "Allow unprivileged user namespaces: on Ubuntu, set the \
-    sysctl kernel.apparmor_restrict_unprivileged_userns=0; in Docker, add `--security-opt \
-    seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`";
-
 /// The part of a survey's [`Terms`] that does not come from the grant.
 #[derive(Clone)]
 pub(crate) struct Setting {
@@ -64,32 +60,6 @@ impl Setting {
             permit.approved().filter(|(access, file)| *access == Access::Create && !file.tree);
         let paths = created.map(|(_, file)| &file.path).filter(is_needed);
         paths.filter(|path| File::create_new(path).is_ok()).map(|it| it.as_str().into()).collect()
-    }
-}
-
-/// Refuses where what is left of the mechanisms would give more than the grant, or too little.
-pub(crate) fn require_means(sandbox: &Sandbox, plan: &Plan, permit: &Permit) -> Result<(), Error> {
-    let refuse = |what: String, way_out| Err(Error::Unenforceable { what, way_out });
-    let needs_network = !plan.job.publish.is_empty()
-        || permit.action.effects.iter().any(|effect| matches!(effect, Effect::Net(_)));
-    match &sandbox.obstacle {
-        _ if sandbox.means.landlock == 0 => refuse(
-            "this kernel has no Landlock, which guards the files".into(),
-            "Use Linux 5.13 or later, with `landlock` among its security modules (boot option `lsm=`)",
-        ),
-        Some(obstacle) if !sandbox.means.landlock_guards_signals() => refuse(
-            format!(
-                "without namespaces ({obstacle}), only Linux 6.12 or later can keep a command from other processes"
-            ),
-            GET_NAMESPACES,
-        ),
-        Some(obstacle) if needs_network => refuse(
-            format!(
-                "without namespaces ({obstacle}), the network cannot be limited to the granted hosts"
-            ),
-            GET_NAMESPACES,
-        ),
-        _ => Ok(()),
     }
 }
 

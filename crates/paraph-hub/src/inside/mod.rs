@@ -11,14 +11,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use paraph_client::{Client, Credential, Reply, Transport};
-use paraph_core::{Answer, Fault, Op, Request, Time};
-use parking_lot::Mutex;
+use paraph_core::{Answer, Decision, Fault, Op, Request, Time};
+
 use rustix::event::PollFlags;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::signer::serve_agent;
 use crate::Error;
 use crate::channel::Channel;
+use crate::error::Refusal;
 use crate::hub::Finished;
 use crate::job::Job;
 use crate::sandbox::AGENT_SOCKET;
@@ -26,7 +27,7 @@ use crate::signals::Signals;
 use crate::streams::{Over, wait_for};
 
 /// The hub, as a program in its sandbox sees it.
-pub struct Outside(Mutex<Channel>);
+pub struct Outside(Channel);
 
 #[derive(Serialize, Deserialize)]
 enum Wish {
@@ -40,39 +41,39 @@ enum Wish {
 
 /// The kernel's time, and its answer as JSON.
 type Relayed = (Time, Result<String, Fault>);
-/// The error is a message, and whether it is a refusal.
-type Ended = Result<Finished, (String, bool)>;
+/// The error has a message.
+type Ended = Result<Finished, (String, Option<Refusal>)>;
 
 impl Outside {
     /// `None` unless this process is in a sandbox.
     pub fn connect() -> Option<io::Result<Self>> {
-        let connect = || UnixStream::connect(AGENT_SOCKET).map(|it| Self(Mutex::new(it.into())));
+        let connect = || UnixStream::connect(AGENT_SOCKET).map(|it| Self(it.into()));
         Path::new(AGENT_SOCKET).exists().then(connect)
     }
 
     /// A client of the agent that the sandbox was granted to. The hub signs for it.
     pub fn client(self) -> Result<Client, Error> {
         let stand_in = self.exchange::<Result<String, String>>(&Wish::StandIn)?;
-        let stand_in = stand_in.map_err(|message| Error::Outside { message, is_refusal: true })?;
+        let stand_in = stand_in
+            .map_err(|message| Error::Outside { message, refusal: Some((Decision::Deny, None)) })?;
         Ok(Client::new(Credential::parse(&stand_in).map_err(io::Error::other)?, Arc::new(self)))
     }
 
     /// Has the hub run a job with this process's standard streams and signals.
     pub fn run(self, job: Job, wait: Duration) -> Result<Finished, Error> {
-        let (channel, signals) = (self.0.into_inner(), Signals::terminating()?);
+        let (channel, signals) = (self.0, Signals::terminating()?);
         let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
         channel.send(&Wish::Run { job: job.into(), wait }, &streams)?;
         while wait_for(signals.as_fd(), PollFlags::IN, Some(Over(channel.as_fd()))).is_some() {
             let _ = channel.send(&signals.next()?.as_raw(), &[]);
         }
         let ended: Ended = channel.receive()?.0;
-        ended.map_err(|(message, is_refusal)| Error::Outside { message, is_refusal })
+        ended.map_err(|(message, refusal)| Error::Outside { message, refusal })
     }
 
     fn exchange<T: serde::de::DeserializeOwned>(&self, wish: &Wish) -> io::Result<T> {
-        let channel = self.0.lock();
-        channel.send(wish, &[])?;
-        Ok(channel.receive()?.0)
+        self.0.send(wish, &[])?;
+        Ok(self.0.receive()?.0)
     }
 }
 

@@ -6,13 +6,13 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use paraph_core::{Answer, AnswerKind, Body, Decision, EntryId, Fault, Op, Query, Under};
+use paraph_core::{Body, Effect, EntryId, Event, Fault, Op, Query, Under};
 use serde_json::value::RawValue;
 
 use super::{Ended, Relayed, Wish};
 use crate::Error;
 use crate::channel::{Channel, exactly};
-use crate::grant::Permit;
+
 use crate::hub::{Finished, Requester};
 use crate::job::Job;
 use crate::run::Run;
@@ -56,13 +56,13 @@ fn run_outside(
         let requester = Requester { wait, ..run.requester()?.clone() };
         run.hub.run_for(&caller, &requester, job, Starting::new()?, run.depth + 1)
     };
-    let ended: Ended = finish().map_err(|error| (error.to_string(), error.is_refusal()));
+    let ended: Ended = finish().map_err(|error| (error.to_string(), error.refusal()));
     run.own_entries.lock().extend(ended.iter().map(|finished| finished.entry));
     caller.channel.as_ref().map_or(Ok(()), |channel| channel.send(&ended, &[]))
 }
 
 fn relay(run: &Run, op: Op, body: &str) -> Result<String, Fault> {
-    let requester = run.requester().map_err(|error| match error.is_refusal() {
+    let requester = run.requester().map_err(|error| match error.refusal().is_some() {
         true => Fault::Denied(error.to_string()),
         false => Fault::Unavailable(error.to_string()),
     })?;
@@ -72,17 +72,18 @@ fn relay(run: &Run, op: Op, body: &str) -> Result<String, Fault> {
     let is_permitted = match &mut body {
         Body::Act(act) => pin(&mut act.under, run, requester),
         Body::Record(record) => pin(&mut record.under, run, requester),
-        Body::CreateMission(mission) => match requester.under.mission {
-            // A host's session is part of the mission that the host was started for.
-            Some(pinned) => return text(&Answer::earlier(AnswerKind::Repeat, pinned)),
-            None => pin(&mut mission.under, run, requester),
-        },
+        Body::CreateMission(mission) => {
+            requester.under.mission.is_none() && pin(&mut mission.under, run, requester)
+        }
         Body::MoveMission(moved) => is_own(&moved.mission),
         Body::Report(report) => is_own(&report.entry),
         Body::Query(Query::Check { under, .. } | Query::Rules(under) | Query::Budget(under)) => {
             pin(under, run, requester)
         }
-        Body::Query(Query::Log(filter)) => filter.about.as_ref().is_some_and(is_own),
+        Body::Query(Query::Log(filter)) => {
+            filter.about.as_ref().is_some_and(is_own)
+                || !filter.entries.is_empty() && filter.entries.iter().all(is_own)
+        }
         Body::Query(Query::Receipt { entry }) => is_own(entry),
         Body::Query(Query::Collect(collect)) => is_own(&collect.entry),
         Body::Query(Query::Status {} | Query::Hubs {}) => true,
@@ -99,17 +100,13 @@ fn relay(run: &Run, op: Op, body: &str) -> Result<String, Fault> {
     let Body::Query(query) = body else {
         let answer = client.write(&body).map_err(fault)?;
         run.own_entries.lock().extend(answer.entry);
-        if let Some(action) = body.action().filter(|_| answer.result == AnswerKind::Allow) {
-            let permit = Permit::new(&run.rules, &run.action);
-            let held =
-                action.effects.iter().filter(|it| permit.verdict(it).decision() == Decision::Hold);
-            let files = held.filter_map(|effect| effect.as_file());
-            // With another workspace, the kernel may have allowed it with no approver.
-            for (access, file) in files.filter(|_| action.workspace == run.action.workspace) {
-                note_approval(&run.hub.context, access, file);
-            }
+        // The host will write these files itself, with an approver's leave.
+        let is_approved = matches!(answer.event, Some(Event::Redeem { .. }));
+        let effects = body.action().filter(|_| is_approved).into_iter().flat_map(|it| &it.effects);
+        for (access, file) in effects.filter_map(Effect::as_file) {
+            note_approval(&run.hub.context, access, file);
         }
-        return text(&answer);
+        return serde_json::to_string(&answer).map_err(|it| Fault::Unavailable(it.to_string()));
     };
     client.query::<Box<RawValue>>(query).map(|json| json.get().to_owned()).map_err(fault)
 }
@@ -123,10 +120,6 @@ fn pin(under: &mut Under, run: &Run, requester: &Requester) -> bool {
     asked.scope.is_none_or(|scope| Some(scope) == under.scope)
         && asked.delegation.is_none_or(|id| Some(id) == under.delegation)
         && asked.mission.is_none_or(|mission| Some(mission) == under.mission)
-}
-
-fn text(answer: &Answer) -> Result<String, Fault> {
-    serde_json::to_string(answer).map_err(|error| Fault::Unavailable(error.to_string()))
 }
 
 fn fault(error: paraph_client::Error) -> Fault {

@@ -66,7 +66,7 @@ impl Requester {
         let (outcome, arrived) = self.follow(hub, entry, &caller)?;
         let Some(status) = outcome.exit else {
             let message = format!("{hub}: {}", Printable(outcome.error.unwrap_or_default()));
-            return Err(Error::Outside { message, is_refusal: false });
+            return Err(Error::Outside { message, refusal: None });
         };
         // Standard error also carries what the hub itself has to say, so only this can be compared.
         if arrived.is_some_and(|arrived| Some(arrived) != outcome.output) {

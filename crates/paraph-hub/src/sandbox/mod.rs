@@ -40,6 +40,12 @@ pub(crate) const PROGRAM_FOLDER: &str = "/dev/paraph/bin";
 pub(crate) const TUNNEL: &str = "/dev/paraph/tunnel";
 pub(crate) const AGENT_SOCKET: &str = "/dev/paraph/agent.sock";
 
+const GET_NAMESPACES: &str = "Allow unprivileged user namespaces: on Ubuntu, set the \
+    sysctl kernel.apparmor_restrict_unprivileged_userns=0; in Docker, add `--security-opt \
+    seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`";
+const GET_LANDLOCK: &str =
+    "Use Linux 5.13 or later, with `landlock` among its security modules (boot option `lsm=`)";
+
 /// A sandbox that is setting itself up, which is best begun early. Dropping it ends it.
 pub struct Starting {
     process: Child,
@@ -50,7 +56,7 @@ pub(crate) struct Sandbox {
     init: Starting,
     pub means: Means,
     /// Why there are no namespaces, if there are none.
-    pub obstacle: Option<String>,
+    obstacle: Option<String>,
     pub doors: Option<Doors>,
 }
 
@@ -114,9 +120,11 @@ impl Starting {
         Ok(Self { process: command.spawn()?, channel: ours.into() })
     }
 
-    /// What it would confine with, and why it has no namespaces if it has none.
+    /// What it would confine with, and what a command would lack here, if anything.
     pub fn means(self) -> Result<(Means, Option<String>), Error> {
-        self.ready().map(|sandbox| (sandbox.means, sandbox.obstacle))
+        let sandbox = self.ready()?;
+        sandbox.require(false)?;
+        Ok((sandbox.means.clone(), sandbox.shortfall()))
     }
 
     pub(crate) fn ready(self) -> Result<Sandbox, Error> {
@@ -155,6 +163,32 @@ impl Drop for Starting {
 }
 
 impl Sandbox {
+    /// Refuses where what is left of the mechanisms would give more than the grant, or too little.
+    pub fn require(&self, network: bool) -> Result<(), Error> {
+        let lacking = match &self.obstacle {
+            _ if self.means.landlock == 0 => {
+                let what = "this kernel has no Landlock, which guards the files".into();
+                return Err(Error::Unenforceable { what, way_out: GET_LANDLOCK });
+            }
+            Some(_) if !self.means.landlock_guards_signals() => {
+                "only Linux 6.12 or later can keep a command from other processes"
+            }
+            Some(_) if network => "the network cannot be limited to the granted hosts",
+            _ => return Ok(()),
+        };
+        let obstacle = self.obstacle.as_deref().unwrap_or_default();
+        let what = format!("without namespaces ({obstacle}), {lacking}");
+        Err(Error::Unenforceable { what, way_out: GET_NAMESPACES })
+    }
+
+    /// What a command cannot do here that its grant may allow.
+    pub fn shortfall(&self) -> Option<String> {
+        Some(format!(
+            "there are no namespaces here ({}), so a command has no network, cannot change a \
+             file's mode, and cannot add to a folder that holds a restricted file. {GET_NAMESPACES}",
+            self.obstacle.as_ref()?
+        ))
+    }
     /// The master side of a terminal that has a name inside.
     pub fn open_terminal(&self) -> Result<OwnedFd, Error> {
         self.init.channel.send(&Order::OpenTerminal, &[])?;

@@ -43,6 +43,7 @@ pub fn run(DoctorArgs { session }: DoctorArgs) -> Outcome {
     let home = Home::locate()?;
     let client = session.client(&Name::OWNER);
     let mut findings = files(&home);
+    findings.push(super::hubs::confinement());
     match client.and_then(|client| Ok((client.status()?.0, client))) {
         Err(error) => findings.push(Level::Fail.says(format!("{error:#}"))),
         Ok((view, client)) => {

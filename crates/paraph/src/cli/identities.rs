@@ -171,7 +171,7 @@ fn invite(session: &Session, owner: &Client, name: Name, kind: Kind, ttl: Durati
     session.format.done(&json!({"name": name, "entry": entry, "invite": invite}), &invite)
 }
 
-fn join(session: &Session, home: &Home, invite: &str) -> Result<(Name, EntryId)> {
+pub fn join(session: &Session, home: &Home, invite: &str) -> Result<(Name, EntryId)> {
     let text =
         if invite == "-" { input::text(Path::new("-"), 64 << 10)? } else { invite.to_owned() };
     // Mail wraps long lines.

@@ -11,11 +11,17 @@ mod doctor;
 mod evidence;
 mod history;
 mod holds;
+#[cfg(target_os = "linux")]
+mod hubs;
 mod identities;
 mod input;
 mod kernel;
 mod missions;
+#[cfg(not(target_os = "linux"))]
+mod not_linux;
 mod policy;
+#[cfg(target_os = "linux")]
+mod run;
 mod scopes;
 mod session;
 
@@ -23,6 +29,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use paraph::{ClientError, Decision};
+
+#[cfg(not(target_os = "linux"))]
+use self::{not_linux as hubs, not_linux as run};
 
 /// The exit statuses of every command but `run`, `hook` and `signal`.
 pub const FAILED: u8 = 1;
@@ -56,6 +65,7 @@ Exit status: 0 allowed or done, 1 failed, 2 usage, 3 denied, 4 still held.";
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::RunArgs),
     Act(actions::ActArgs),
     Report(actions::ReportArgs),
     Check(actions::CheckArgs),
@@ -80,6 +90,7 @@ enum Command {
     Mission(missions::MissionArgs),
     Record(missions::RecordArgs),
 
+    Hub(hubs::HubArgs),
     Init(kernel::InitArgs),
     Status(kernel::StatusArgs),
     Doctor(doctor::DoctorArgs),
@@ -101,7 +112,10 @@ enum Command {
 pub struct Usage(pub String);
 
 pub fn main() -> ExitCode {
+    run::become_helper_if_asked();
     let outcome = match Cli::parse().command {
+        Command::Run(args) => run::run(args),
+        Command::Hub(args) => hubs::run(args),
         Command::Act(args) => actions::act(args),
         Command::Report(args) => actions::report(args),
         Command::Check(args) => actions::check(args),

@@ -81,6 +81,9 @@ impl Format {
 impl Session {
     /// Sets up the home on first use. The kernel is started when the client first needs it.
     pub fn client(&self, default: &Name) -> Result<Client> {
+        if let Some(client) = super::run::client_inside(self)? {
+            return Ok(client);
+        }
         let home = Home::locate()?;
         self.connect(&home, self.credential(&home, default)?)
     }

@@ -1,0 +1,36 @@
+//! Takes the place of `run` and `hubs` on a system that has no hub.
+
+use anyhow::Result;
+use clap::Args;
+use paraph::Client;
+
+use super::Outcome;
+use super::doctor::{Finding, Level};
+use super::session::Session;
+
+const NO_HUB: &str = "the hub confines commands only on Linux, and never runs one unconfined; \
+    here, guard an agent with `paraph connect`, or run paraph in a Linux machine";
+
+/// Needs Linux
+#[derive(Args)]
+pub struct RunArgs {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true, hide = true)]
+    words: Vec<String>,
+}
+
+pub type HubArgs = RunArgs;
+
+pub fn run(_: RunArgs) -> Outcome {
+    note!("{NO_HUB}");
+    Ok(125)
+}
+
+pub fn become_helper_if_asked() {}
+
+pub fn client_inside(_: &Session) -> Result<Option<Client>> {
+    Ok(None)
+}
+
+pub fn confinement() -> Finding {
+    Level::Warn.says(NO_HUB)
+}
