@@ -25,15 +25,18 @@ pub fn reason(event: &Event, action: Option<&Action>) -> String {
             (_, waivers) => format!("allowed under the waiver in entry {}", list(waivers)),
         },
         Event::Hold(held) => {
-            let cause = |need: &Need| match (&need.rule, need.waivable) {
-                (Some(rule), Some(_)) => format!("{} is held by {rule}", effect(need.effect)),
-                (Some(rule), None) => {
-                    format!("{} is held, since it might match {rule}", effect(need.effect))
+            let mut last = None;
+            let cause = |need: &Need| {
+                let lead = if last.replace(need.effect) == Some(need.effect) {
+                    "also".to_owned()
+                } else {
+                    format!("{} is held", effect(need.effect))
+                };
+                match (&need.rule, need.waivable) {
+                    (Some(rule), Some(_)) => format!("{lead} by {rule}"),
+                    (Some(rule), None) => format!("{lead} since it might match {rule}"),
+                    (None, _) => format!("{lead} since what it does cannot be worked out"),
                 }
-                (None, _) => format!(
-                    "{} is held, since what it does cannot be worked out",
-                    effect(need.effect)
-                ),
             };
             held.needs.iter().map(cause).collect::<Vec<_>>().join("; ")
         }
@@ -49,7 +52,7 @@ pub fn reason(event: &Event, action: Option<&Action>) -> String {
         Event::Expire { withdrawn: None, .. } => {
             "expired before it was approved and redeemed".to_owned()
         }
-        Event::Redeem { .. } => "its grant is redeemed".to_owned(),
+        Event::Redeem { .. } => "it was granted, and the grant is now spent".to_owned(),
         Event::Denials { .. } => "past the scope's limit of denials a minute".to_owned(),
     }
 }

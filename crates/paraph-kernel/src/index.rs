@@ -67,7 +67,7 @@ impl Index {
         let is_part = |(entry, back): &(u64, &u32)| {
             *entry == action.0 || entry - u64::from(**back) == action.0
         };
-        (start..).zip(distances).filter(is_part).map(|(entry, _)| entry).collect()
+        (start..range.end).zip(distances).filter(is_part).map(|(entry, _)| entry).collect()
     }
 
     /// Up to `most` entries in `range` that meet the filter, short of its text, in its order.

@@ -1,0 +1,196 @@
+//! What someone who has stolen the log key can write, and why it does not pass.
+
+use AnswerKind::{Allow, Deny, Done, Hold};
+use paraph_audit::{AuditError, Finding, Flaw, Proven, Receipt, ReceiptError, audit, leaf_hashes};
+use paraph_core::*;
+use paraph_tlog::{Checkpoint, Tree, leaf_hash};
+
+use crate::rig::*;
+
+/// A log whose hashes and checkpoint are all sound, whatever its entries say.
+struct Forged<'a> {
+    rig: &'a Rig,
+    entries: Vec<Stored>,
+}
+
+impl<'a> Forged<'a> {
+    fn copy(rig: &'a Rig) -> Self {
+        Self { rig, entries: rig.entries() }
+    }
+
+    fn edit(mut self, entry: EntryId, edit: impl FnOnce(&mut Leaf)) -> Self {
+        let stored = &mut self.entries[entry.0 as usize];
+        let mut leaf = Leaf::parse(&stored.leaf).unwrap();
+        edit(&mut leaf);
+        stored.leaf = leaf.to_text();
+        self
+    }
+
+    /// Adds an entry for a request that the kernel never saw, filed under `about`.
+    fn add(mut self, request: Request, about: EntryId, event: Event) -> Self {
+        let (entry, time) = (EntryId(self.entries.len() as u64), self.rig.now());
+        let leaf = Leaf {
+            entry,
+            time,
+            event,
+            request: Some(request.header),
+            about: Some(about),
+            ..self.rig.entry(about).leaf
+        };
+        self.entries
+            .push(Stored { leaf: leaf.to_text(), body: String::from_utf8(request.body).ok() });
+        self
+    }
+
+    fn remove(mut self, entry: EntryId) -> Self {
+        self.entries.remove(entry.0 as usize);
+        (entry.0..self.entries.len() as u64)
+            .map(EntryId)
+            .fold(self, |forged, entry| forged.edit(entry, |leaf| leaf.entry = entry))
+    }
+
+    fn sign(&self) -> (Tree, Checkpoint) {
+        let mut tree = Tree::default();
+        self.entries.iter().for_each(|stored| tree.push(leaf_hash(stored.leaf.as_bytes())));
+        let checkpoint = Checkpoint::sign(&tree, &self.rig.key.signer());
+        (tree, checkpoint)
+    }
+
+    #[track_caller]
+    fn audit(&self) -> (EntryId, Finding) {
+        match audit(self.rig.kernel().key(), self.sign().1.note(), &[], &self.entries, |_, _| {}) {
+            Err(AuditError::Entry { entry, finding }) => (entry, finding),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[track_caller]
+    fn receipt(&self, of: EntryId) -> Flaw {
+        let (tree, checkpoint) = self.sign();
+        let prove = |(entry, Stored { leaf, body }): (u64, Stored)| {
+            let proof =
+                tree.prove_inclusion(entry, &|range| leaf_hashes(&self.entries, range)).unwrap();
+            (
+                EntryId(entry),
+                Proven { leaf, body, proof: proof.iter().map(|hash| Digest(hash.0)).collect() },
+            )
+        };
+        let receipt = Receipt::sign(
+            of,
+            &checkpoint,
+            (0..).zip(self.entries.clone()).map(prove).collect(),
+            &self.rig.key.secret,
+        );
+        match receipt.verify(self.rig.kernel().key()) {
+            Err(ReceiptError::Entry { flaw, .. }) => flaw,
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_forged_allow_fails_the_audit_at_that_entry() {
+    let rig = Rig::new();
+    let allowed = rig.entry(rig.act(&rig.agent, command("ls")).is(Allow)).leaf.event;
+    let denied = rig.act(&rig.agent, command("shred")).is(Deny);
+    rig.act(&rig.agent, command("id")).is(Allow);
+    let (entry, finding) = Forged::copy(&rig).edit(denied, |leaf| leaf.event = allowed).audit();
+    assert_eq!(entry, denied);
+    assert!(
+        finding
+            .to_string()
+            .contains("deciding it again gives \"deny: `exec:shred` is denied by rule 5"),
+        "{finding}"
+    );
+}
+
+#[test]
+fn a_cost_a_time_or_a_request_cannot_be_changed() {
+    let rig = Rig::new();
+    let entry = rig.act(&rig.agent, payment("9.99")).is(Allow);
+    let forged = |edit: fn(&mut Leaf)| Forged::copy(&rig).edit(entry, edit);
+    let free = forged(|leaf| {
+        leaf.event =
+            Event::Allow(Allowed { cost: Cost::new(), rule: None, waivers: vec![], executor: None })
+    });
+    assert!(matches!(free.audit(), (at, Finding::Decision { .. }) if at == entry));
+    let later = forged(|leaf| leaf.time = leaf.time + seconds(61));
+    assert!(matches!(
+        (later.audit().1, later.receipt(entry)),
+        (Finding::Decision { .. }, Flaw::OutOfTurn)
+    ));
+    let renamed = forged(|leaf| leaf.request.as_mut().unwrap().identity = Name::OWNER);
+    assert!(matches!(
+        (renamed.audit().1, renamed.receipt(entry)),
+        (Finding::Signature, Flaw::Signature)
+    ));
+    assert_eq!(forged(|leaf| leaf.delegation = None).receipt(entry), Flaw::NoRight(Name::AGENT));
+
+    let mut twice = Forged::copy(&rig);
+    twice.entries.push(twice.entries.last().unwrap().clone());
+    assert_eq!(twice.edit(entry.next(), |leaf| leaf.entry = entry.next()).audit().0, entry.next());
+}
+
+#[test]
+fn an_approval_or_an_outcome_cannot_be_made_up() {
+    let rig = Rig::new();
+    let (hold, other) = (rig.hold(on_hub("git push")), rig.hold(on_hub("git push other")));
+    let released = Event::Approve { released: true };
+    let approval = |signer: &Signer, of| rig.sign(signer, &Body::Approve(rig.approval(of)));
+    let redeem = rig.sign(
+        &rig.hub,
+        &Body::Redeem(Redeem { salt: Salt::random(), grant: hold, action: on_hub("git push") }),
+    );
+    let report =
+        rig.sign(&rig.hub, &Body::Report(Report { entry: hold, outcome: Outcome::default() }));
+    for (request, event, flaw) in [
+        (approval(&rig.signer("owner"), hold), released.clone(), Flaw::OtherKey(Name::OWNER)),
+        (approval(&rig.ada, hold), released.clone(), Flaw::NoRight(name("ada"))),
+        (approval(&rig.owner, other), released, Flaw::Link(hold)),
+        (redeem, Event::Redeem { waivers: vec![] }, Flaw::OutOfTurn),
+        (report, Event::Done, Flaw::OutOfTurn),
+    ] {
+        let forged = Forged::copy(&rig).add(request, hold, event);
+        assert_eq!((forged.audit().0, forged.receipt(hold)), (other.next(), flaw));
+    }
+}
+
+#[test]
+fn leaving_out_a_revocation_shows_at_the_next_human_signature() {
+    let rig = Rig::new();
+    let revocation = rig.done(&rig.owner, Body::Revoke(Revoke::Id(rig.delegation)));
+    rig.apply_policy(POLICY);
+    assert!(
+        matches!(Forged::copy(&rig).remove(revocation).audit(), (at, Finding::Seen) if at == revocation)
+    );
+}
+
+#[test]
+fn an_expiry_cannot_be_skipped_to_keep_a_grant_alive() {
+    let rig = Rig::new();
+    let hold = rig.hold(command("git push"));
+    let approval = rig.approve(&rig.owner, hold).is(Done);
+    rig.clock.pass(limits::GRANT_LIFE);
+    let retry = rig.sign(&rig.agent, &Body::Act(Act::new(command("git push"))));
+    assert_eq!(
+        Forged::copy(&rig).add(retry, hold, Event::Redeem { waivers: vec![] }).audit().0,
+        approval.next()
+    );
+}
+
+#[test]
+fn a_checkpoint_kept_elsewhere_exposes_a_rollback_or_a_fork() {
+    let rig = Rig::new();
+    let shorter = Forged::copy(&rig);
+    let entry = rig.act(&rig.agent, command("git push")).is(Hold);
+    let kept = [Forged::copy(&rig).sign().1];
+    let against = |log: &Forged| {
+        audit(rig.kernel().key(), log.sign().1.note(), &kept, &log.entries, |_, _| {})
+    };
+    assert!(matches!(against(&shorter), Err(AuditError::RolledBack { .. })));
+    let mut forked = Forged::copy(&rig);
+    forked.entries[entry.0 as usize].leaf.push(' ');
+    assert!(matches!(against(&forked), Err(AuditError::Forked { .. })));
+    rig.act(&rig.agent, command("ls")).is(Allow);
+    against(&Forged::copy(&rig)).unwrap();
+}

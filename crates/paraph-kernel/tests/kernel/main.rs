@@ -1,0 +1,11 @@
+//! The kernel with real stores and signatures, and a clock that the test sets.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod forgery;
+mod guarantees;
+mod holds;
+mod queries;
+mod requests;
+mod rig;
+mod stores;
+mod walk;

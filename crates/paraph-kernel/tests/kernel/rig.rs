@@ -1,0 +1,461 @@
+//! A log with an owner, a policy, two more humans, a hub and an agent that holds a delegation.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use paraph_audit::{AuditError, AuditReport, Receipt, Source, Unreadable, audit};
+use paraph_core::*;
+use paraph_kernel::*;
+use paraph_tlog::Checkpoint;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tempfile::TempDir;
+
+pub const POLICY: &str = r#"
+[[rule]]
+allow = ["exec:*", "read:./**", "call:pay"]
+[[rule]]
+hold = ["exec:git push"]
+[[rule]]
+hold = ["exec:git push --force"]
+[[rule]]
+hold = ["exec:deploy"]
+approvers = ["owner", "ada", "ben", "engine", "agent"]
+quorum = 2
+timeout = "1h"
+[[rule]]
+deny = ["exec:shred"]
+[[charge]]
+on = ["call:pay"]
+unit = "usd"
+amount = "amount"
+"#;
+
+pub struct Rig {
+    kernel: Option<Kernel>,
+    pub key: LogKey,
+    pub clock: Hands,
+    pub trouble: Arc<Mutex<Trouble>>,
+    memory: Option<MemoryStore>,
+    pub folder: TempDir,
+    pub owner: Signer,
+    pub ada: Signer,
+    pub ben: Signer,
+    pub hub: Signer,
+    pub agent: Signer,
+    /// The agent's, which it may pass on three times.
+    pub delegation: Digest,
+}
+
+/// A wall clock and a steady one, in milliseconds.
+#[derive(Clone)]
+pub struct Hands(Arc<[AtomicU64; 2]>);
+
+/// What the next commit does.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Trouble {
+    #[default]
+    None,
+    Fails,
+    /// It reaches the disk, and the kernel is told that it failed.
+    LosesItsAnswer,
+}
+
+struct Troubled(Box<dyn Store>, Arc<Mutex<Trouble>>);
+
+pub fn name(text: &str) -> Name {
+    text.parse().unwrap()
+}
+
+pub fn policy(source: &str) -> Arc<Policy> {
+    Arc::new(
+        Policy::parse(PolicyText { source: source.into(), places: Places::default() }).unwrap(),
+    )
+}
+
+pub fn command(words: &str) -> Action {
+    Action::new("test", vec![Effect::exec(words.split(' '))])
+}
+
+pub fn on_hub(words: &str) -> Action {
+    Action {
+        executor: Some(Executor { hub: Name::HUB, toolchain: Digest::of("shell") }),
+        ..command(words)
+    }
+}
+
+pub fn payment(amount: &str) -> Action {
+    Action {
+        args: format!(r#"{{"amount": {amount}}}"#).parse().unwrap(),
+        ..Action::new("test", vec![Effect::Call("pay".into())])
+    }
+}
+
+pub fn limits(texts: &[&str]) -> Vec<Limit> {
+    texts.iter().map(|text| text.parse().unwrap()).collect()
+}
+
+pub fn seconds(count: u64) -> Duration {
+    Duration::seconds(count)
+}
+
+/// Asserts that an answer is a denial of this kind.
+#[macro_export]
+macro_rules! assert_denied {
+    ($answer:expr, $denial:pat) => {{
+        let answer: Answer = $answer;
+        assert!(matches!(&answer.event, Some(Event::Deny($denial))), "{answer:?}");
+        assert_eq!(answer.result, AnswerKind::Deny);
+    }};
+}
+
+pub trait Expect {
+    /// The answer's entry, if it is of this kind.
+    fn is(self, kind: AnswerKind) -> EntryId;
+}
+
+impl Expect for Answer {
+    #[track_caller]
+    fn is(self, kind: AnswerKind) -> EntryId {
+        assert_eq!(self.result, kind, "{self:?}");
+        self.entry.unwrap()
+    }
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        Self::on(Some(MemoryStore::default()))
+    }
+
+    pub fn on_disk() -> Self {
+        Self::on(None)
+    }
+
+    fn on(memory: Option<MemoryStore>) -> Self {
+        let owner_key = SecretKey::random();
+        let key = LogKey::random(&owner_key.public());
+        let signer = |identity: &str| Signer {
+            origin: key.origin.clone(),
+            identity: name(identity),
+            key: SecretKey::random(),
+        };
+        let mut rig = Self {
+            kernel: None,
+            // Noon on 15 January 2027.
+            clock: Hands(Arc::new([1_800_014_400_000.into(), 0.into()])),
+            trouble: Arc::default(),
+            memory,
+            folder: TempDir::new().unwrap(),
+            owner: Signer { key: owner_key, ..signer("owner") },
+            ada: signer("ada"),
+            ben: signer("ben"),
+            hub: signer("hub"),
+            agent: signer("agent"),
+            delegation: Digest([0; 32]),
+            key: key.clone(),
+        };
+        std::fs::write(rig.checkpoint_file(), "").unwrap();
+        if rig.memory.is_none() {
+            SqliteStore::create(&rig.database()).unwrap();
+        }
+        rig.start().unwrap();
+        let genesis = Body::Genesis(Genesis { log_key: key.secret.public(), reader: None });
+        rig.submit(rig.owner.sign(&genesis, rig.now(), None)).unwrap().is(AnswerKind::Done);
+        rig.apply_policy(POLICY);
+        for (signer, kind) in [
+            (&rig.ada, Kind::Human),
+            (&rig.ben, Kind::Human),
+            (&rig.hub, Kind::Hub),
+            (&rig.agent, Kind::Agent),
+        ] {
+            rig.done(&rig.owner, Body::Enrol(rig.enrolment(signer, kind)));
+        }
+        rig.delegation =
+            rig.delegate(&rig.owner, Delegate { depth: 3, ..Delegate::to(Name::AGENT) });
+        rig
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.folder.path().join("log.db")
+    }
+
+    pub fn checkpoint_file(&self) -> PathBuf {
+        self.folder.path().join("checkpoint")
+    }
+
+    pub fn store(&self) -> Result<Box<dyn Store>, StoreError> {
+        Ok(match &self.memory {
+            Some(memory) => Box::new(memory.clone()),
+            None => Box::new(SqliteStore::open(&self.database())?),
+        })
+    }
+
+    pub fn open(&self) -> Result<Kernel, OpenError> {
+        let parts = Parts::new(self.key.clone(), Troubled(self.store()?, self.trouble.clone()));
+        Kernel::open(Parts {
+            checkpoint_file: Some(self.checkpoint_file()),
+            clock: Box::new(self.clock.clone()),
+            ..parts
+        })
+    }
+
+    pub fn stop(&mut self) {
+        self.kernel = None;
+    }
+
+    pub fn start(&mut self) -> Result<(), OpenError> {
+        self.stop();
+        self.kernel = Some(self.open()?);
+        Ok(())
+    }
+
+    pub fn restart(&mut self) {
+        self.start().unwrap();
+    }
+
+    pub fn kernel(&self) -> &Kernel {
+        self.kernel.as_ref().unwrap()
+    }
+
+    pub fn now(&self) -> Time {
+        self.kernel().now()
+    }
+
+    pub fn seen(&self) -> Seen {
+        let checkpoint = Checkpoint::open(
+            &self.store().unwrap().head().unwrap().unwrap().0,
+            self.kernel().key(),
+        )
+        .unwrap();
+        Seen { size: checkpoint.size(), root: Digest(checkpoint.root().0) }
+    }
+
+    pub fn sign(&self, signer: &Signer, body: &Body) -> Request {
+        let is_human = ["owner", "ada", "ben"].contains(&signer.identity.as_str());
+        signer.sign(body, self.now(), is_human.then(|| self.seen()))
+    }
+
+    pub fn submit(&self, request: Request) -> Result<Answer, Fault> {
+        self.kernel().submit(request)
+    }
+
+    #[track_caller]
+    pub fn send(&self, signer: &Signer, body: Body) -> Answer {
+        self.submit(self.sign(signer, &body)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn done(&self, signer: &Signer, body: Body) -> EntryId {
+        self.send(signer, body).is(AnswerKind::Done)
+    }
+
+    pub fn query<T: DeserializeOwned>(&self, signer: &Signer, query: Query) -> Result<T, Fault> {
+        Ok(serde_json::from_slice(&self.kernel().query(signer.sign(
+            &Body::Query(query),
+            self.now(),
+            None,
+        ))?)
+        .unwrap())
+    }
+
+    pub fn act(&self, signer: &Signer, action: Action) -> Answer {
+        self.send(signer, Body::Act(Act::new(action)))
+    }
+
+    /// Has the agent ask for something that is held.
+    #[track_caller]
+    pub fn hold(&self, action: Action) -> EntryId {
+        self.act(&self.agent, action).is(AnswerKind::Hold)
+    }
+
+    pub fn approval(&self, hold: EntryId) -> Approve {
+        Approve {
+            hold,
+            action: self.entry(hold).leaf.request.unwrap().body,
+            note: None,
+            waive: None,
+        }
+    }
+
+    pub fn approve(&self, signer: &Signer, hold: EntryId) -> Answer {
+        self.send(signer, Body::Approve(self.approval(hold)))
+    }
+
+    pub fn reject(&self, signer: &Signer, hold: EntryId) -> Answer {
+        self.send(
+            signer,
+            Body::Reject(Reject { hold, action: self.approval(hold).action, note: None }),
+        )
+    }
+
+    pub fn redeem(&self, signer: &Signer, grant: EntryId, action: Action) -> Answer {
+        self.send(signer, Body::Redeem(Redeem { salt: Salt::random(), grant, action }))
+    }
+
+    pub fn report(&self, signer: &Signer, entry: EntryId) -> Answer {
+        self.send(
+            signer,
+            Body::Report(Report {
+                entry,
+                outcome: Outcome { exit: Some(0), ..Outcome::default() },
+            }),
+        )
+    }
+
+    pub fn apply_policy(&self, source: &str) {
+        self.done(
+            &self.owner,
+            Body::ApplyPolicy(ApplyPolicy { scope: Name::DEFAULT, policy: policy(source) }),
+        );
+    }
+
+    pub fn signer(&self, identity: &str) -> Signer {
+        Signer {
+            origin: self.key.origin.clone(),
+            identity: name(identity),
+            key: SecretKey::random(),
+        }
+    }
+
+    pub fn enrolment(&self, signer: &Signer, kind: Kind) -> Enrol {
+        let Rotate { key, proof, .. } = self.rotation(signer);
+        Enrol { name: signer.identity.clone(), kind, key, proof, reader: None }
+    }
+
+    pub fn rotation(&self, to: &Signer) -> Rotate {
+        let key = to.key.public();
+        Rotate {
+            key,
+            proof: to.key.sign(to.origin.enrolment(&to.identity, &key).as_bytes()),
+            reader: None,
+            compromised: false,
+        }
+    }
+
+    pub fn add(&self, identity: &str, kind: Kind) -> Signer {
+        let signer = self.signer(identity);
+        self.done(&self.owner, Body::Enrol(self.enrolment(&signer, kind)));
+        signer
+    }
+
+    #[track_caller]
+    pub fn delegate(&self, issuer: &Signer, delegate: Delegate) -> Digest {
+        let request = self.sign(issuer, &Body::Delegate(delegate));
+        let id = request.header.id(&self.key.origin);
+        self.submit(request).unwrap().is(AnswerKind::Done);
+        id
+    }
+
+    /// A fresh key under `parent`, on the terms that `narrow` sets.
+    #[track_caller]
+    pub fn sub_agent(
+        &self,
+        issuer: &Signer,
+        parent: Digest,
+        narrow: impl FnOnce(&mut Delegate),
+    ) -> (Signer, Digest) {
+        let mut signer = self.signer("sub");
+        signer.identity = signer.key.public().fresh_name("sub").unwrap();
+        let mut delegate = Delegate {
+            key: Some(signer.key.public()),
+            parent: Some(parent),
+            ..Delegate::to(signer.identity.clone())
+        };
+        narrow(&mut delegate);
+        (signer, self.delegate(issuer, delegate))
+    }
+
+    pub fn mission(&self, signer: &Signer) -> EntryId {
+        self.done(
+            signer,
+            Body::CreateMission(CreateMission {
+                goal: "A goal".into(),
+                under: Under::default(),
+                name: None,
+                workspace: None,
+                start: true,
+            }),
+        )
+    }
+
+    /// Available, reserved and spent.
+    pub fn balance(&self, signer: &Signer, unit: &str) -> [String; 3] {
+        let view: BudgetView = self.query(signer, Query::Budget(Under::default())).unwrap();
+        let balance = &view.units[&name(unit)];
+        [balance.available.unwrap(), balance.reserved, balance.spent]
+            .map(|amount| amount.to_string())
+    }
+
+    pub fn entries(&self) -> Vec<Stored> {
+        self.store().unwrap().read(0..self.kernel().size()).unwrap()
+    }
+
+    pub fn entry(&self, entry: EntryId) -> Entry {
+        self.store().unwrap().read(entry.0..entry.0 + 1).unwrap()[0].read().unwrap()
+    }
+
+    pub fn receipt(&self, entry: EntryId) -> Receipt {
+        self.query(&self.owner, Query::Receipt { entry }).unwrap()
+    }
+
+    #[track_caller]
+    pub fn stage(&self, entry: EntryId) -> Stage {
+        self.receipt(entry).verify(self.kernel().key()).unwrap().story().stage().unwrap()
+    }
+
+    pub fn audit(&self) -> Result<AuditReport, AuditError> {
+        let store = self.store().unwrap();
+        audit(
+            self.key.signer().verifier(),
+            &store.head().unwrap().unwrap().0,
+            &[],
+            &*store,
+            |_, _| {},
+        )
+    }
+}
+
+impl Hands {
+    pub fn pass(&self, time: Duration) {
+        for hand in self.0.iter() {
+            hand.fetch_add(time.0, SeqCst);
+        }
+    }
+
+    /// Someone sets the wall clock back.
+    pub fn set_back(&self, time: Duration) {
+        self.0[0].fetch_sub(time.0, SeqCst);
+    }
+}
+
+impl Clock for Hands {
+    fn read(&self) -> (Time, Duration) {
+        (Time(self.0[0].load(SeqCst)), Duration(self.0[1].load(SeqCst)))
+    }
+}
+
+impl Source for Troubled {
+    fn read(&self, range: Range<u64>) -> Result<Vec<Stored>, Unreadable> {
+        self.0.read(range)
+    }
+}
+
+impl Store for Troubled {
+    fn head(&self) -> Result<Option<(String, u64)>, StoreError> {
+        self.0.head()
+    }
+
+    fn append(&self, first: u64, entries: &[Stored], checkpoint: &str) -> Result<(), StoreError> {
+        let trouble = std::mem::take(&mut *self.1.lock());
+        if trouble != Trouble::Fails {
+            self.0.append(first, entries, checkpoint)?;
+        }
+        if trouble == Trouble::None {
+            Ok(())
+        } else {
+            Err(StoreError::Failed("the disk is full".into()))
+        }
+    }
+}
