@@ -7,13 +7,15 @@ use paraph_core::Duration;
 use crate::Error;
 use crate::hook::{DEFAULT_WAIT, Hook};
 
-/// `PROGRAM hook HOST --home HOME --wait D [--observe]`.
+/// `PROGRAM hook HOST --home HOME [--url URL] --wait D [--observe]`.
 #[derive(Clone)]
 pub struct HookCommand {
     pub program: PathBuf,
     /// Named in full, since a host may start its hooks with another environment than the user's.
     pub home: Option<PathBuf>,
-    pub hook: Hook,
+    /// The kernel, if it is not the home's own.
+ pub url: Option<String>,
+ pub hook: Hook,
 }
 
 impl HookCommand {
@@ -25,9 +27,11 @@ impl HookCommand {
         let Hook { host, wait, observes } = self.hook;
         let home = self.home.as_deref().map(quoted).transpose()?;
         let home = home.map(|home| format!(" --home {home}")).unwrap_or_default();
-        let observe = if observes { " --observe" } else { "" };
+        let url = self.url.as_ref().map(|url| quoted(url.as_ref())).transpose()?;
+ let url = url.map(|url| format!(" --url {url}")).unwrap_or_default();
+ let observe = if observes { " --observe" } else { "" };
         Ok(format!(
-            "{} hook {host}{home} --wait {}{observe}",
+            "{} hook {host}{home}{url} --wait {}{observe}",
             quoted(&self.program)?,
             Duration::from(wait)
         ))
@@ -47,6 +51,6 @@ impl HookCommand {
             wait: wait.map_or(DEFAULT_WAIT, Into::into),
             observes: options.iter().any(|word| word == "--observe"),
         };
-        (is_ours && command == "hook").then(|| Self { program: program.into(), home, hook })
+        (is_ours && command == "hook").then(|| Self { program: program.into(), home, url: value("--url").cloned(), hook })
     }
 }

@@ -15,7 +15,7 @@ use crate::hook::Reply;
 use crate::{Error, Host};
 
 pub struct Diagnosis {
-    pub host: Host,
+    
     pub observes: bool,
     /// Each with its way out. None means that a sample call was decided.
     pub faults: Vec<String>,
@@ -59,7 +59,7 @@ pub fn diagnose(reader: &Client, home: &Home, host: Host) -> Result<Option<Diagn
         ..Filter::default()
     };
     let last_heard = reader.log(newest).next().transpose()?.map(|entry| entry.leaf.time);
-    Ok(Some(Diagnosis { host, observes, faults, last_heard }))
+    Ok(Some(Diagnosis { observes, faults, last_heard }))
 }
 
 /// Sends a read of paraph's home, which must be denied. `review_only` keeps it out of the log.
