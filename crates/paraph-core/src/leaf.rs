@@ -112,6 +112,7 @@ impl Event {
         match self {
             Self::Allow(Allowed { cost, .. })
             | Self::Hold(Held { cost, .. })
+            | Self::Observe { cost, .. }
             | Self::Record { cost } => Some(cost),
             _ => None,
         }

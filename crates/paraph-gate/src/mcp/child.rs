@@ -51,7 +51,10 @@ impl Child {
             drained.send(()).ok()
         });
         thread::spawn(move || {
-            let status = child.wait().ok().and_then(|it| it.code().or(Some(128 + it.signal()?)));
+            let status = child
+                .wait()
+                .ok()
+                .and_then(|it| it.code().or(it.signal().map(|signal| 128 + signal)));
             // Something that the server started may keep its output open.
             let _ = is_drained.recv_timeout(PATIENCE);
             let _ = exited.send(status.and_then(|it| it.try_into().ok()).unwrap_or(1));

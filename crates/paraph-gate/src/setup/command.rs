@@ -14,8 +14,8 @@ pub struct HookCommand {
     /// Named in full, since a host may start its hooks with another environment than the user's.
     pub home: Option<PathBuf>,
     /// The kernel, if it is not the home's own.
- pub url: Option<String>,
- pub hook: Hook,
+    pub url: Option<String>,
+    pub hook: Hook,
 }
 
 impl HookCommand {
@@ -28,12 +28,12 @@ impl HookCommand {
         let home = self.home.as_deref().map(quoted).transpose()?;
         let home = home.map(|home| format!(" --home {home}")).unwrap_or_default();
         let url = self.url.as_ref().map(|url| quoted(url.as_ref())).transpose()?;
- let url = url.map(|url| format!(" --url {url}")).unwrap_or_default();
- let observe = if observes { " --observe" } else { "" };
+        let url = url.map(|url| format!(" --url {url}")).unwrap_or_default();
+        let observe = if observes { " --observe" } else { "" };
         Ok(format!(
-            "{} hook {host}{home}{url} --wait {}{observe}",
+            "{} hook {host}{home}{url} --wait {}s{observe}",
             quoted(&self.program)?,
-            Duration::from(wait)
+            wait.as_secs()
         ))
     }
 
@@ -51,6 +51,11 @@ impl HookCommand {
             wait: wait.map_or(DEFAULT_WAIT, Into::into),
             observes: options.iter().any(|word| word == "--observe"),
         };
-        (is_ours && command == "hook").then(|| Self { program: program.into(), home, url: value("--url").cloned(), hook })
+        (is_ours && command == "hook").then(|| Self {
+            program: program.into(),
+            home,
+            url: value("--url").cloned(),
+            hook,
+        })
     }
 }

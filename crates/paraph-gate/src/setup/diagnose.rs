@@ -15,7 +15,6 @@ use crate::hook::Reply;
 use crate::{Error, Host};
 
 pub struct Diagnosis {
-    
     pub observes: bool,
     /// Each with its way out. None means that a sample call was decided.
     pub faults: Vec<String>,

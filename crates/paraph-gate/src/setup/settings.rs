@@ -36,6 +36,18 @@ impl Settings {
         let top = root
             .object_value_or_create()
             .ok_or_else(|| refuse("it is not a JSON object".into()))?;
+        // The host would read the last of them, and the first would be edited.
+        let events = top.object_value("hooks").map(|hooks| hooks.properties()).unwrap_or_default();
+        for members in [top.properties(), events] {
+            let mut names = std::collections::HashSet::new();
+            if let Some(name) = members
+                .iter()
+                .filter_map(|it| it.decoded_name())
+                .find(|it| !names.insert(it.clone()))
+            {
+                return Err(refuse(format!("it has `{name}` twice")));
+            }
+        }
         Ok(Self { host, path, before, root, top })
     }
 

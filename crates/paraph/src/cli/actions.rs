@@ -6,10 +6,11 @@ use anyhow::Result;
 use clap::Args;
 use paraph::describe::clause;
 use paraph::{
-    Act, Action, Answer, AnswerKind, Client, Decision, Duration, EntryId, Event, Home, Json, Name,
-    Printable, RuleRef, Under,
+    Act, Action, Answer, AnswerKind, Decision, Duration, EntryId, Event, Home, Json, Name,
+    Printable, RuleRef,
 };
 use paraph_effects::Context;
+pub use paraph_gate::prepare;
 use serde::Serialize;
 
 use super::session::{Format, Session, UnderArgs, masker};
@@ -158,22 +159,6 @@ pub fn check(args: CheckArgs) -> Outcome {
         action.effects.iter().try_for_each(|effect| say!("  {}", Printable(effect)))?;
     }
     Ok(status)
-}
-
-/// Looks inside whole folders where the rules call for it, and masks secrets.
-pub fn prepare(client: &Client, mut action: Action, under: &Under) -> Result<Action> {
-    if paraph_effects::needs_rules(&action) {
-        match client.rules(under.clone()) {
-            Ok(rules) => paraph_effects::refine(&mut action, &rules),
-            // The action must not pass unrefined, should the chain hold again an instant later.
-            Err(error) if error.is_denial() => {
-                action.effects.truncate(paraph::limits::EFFECTS - 1);
-                action.effects.push(paraph::Effect::Opaque("what the folders hold".to_owned()));
-            }
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(masker(client).action(action))
 }
 
 fn typed(context: &Context, texts: &[String]) -> Result<Vec<paraph::Effect>> {

@@ -37,7 +37,11 @@ pub struct EntryView<'a> {
 
 #[derive(Serialize)]
 struct Decided<'a> {
-    decision: Decision,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    decision: Option<Decision>,
+    /// What would have been decided, had the gate not only been observing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    observed: Option<Decision>,
     reason: String,
     effects: Vec<String>,
     tool: Option<&'a str>,
@@ -59,8 +63,9 @@ pub struct StoryView<'a> {
 impl<'a> From<&'a Entry> for EntryView<'a> {
     fn from(entry: &'a Entry) -> Self {
         let (leaf, action) = (&entry.leaf, entry.action());
-        let decided = leaf.decision().map(|decision| Decided {
-            decision,
+        let decided = leaf.decision().or(leaf.observed()).map(|_| Decided {
+            decision: leaf.decision(),
+            observed: leaf.observed(),
             reason: entry.reason(),
             effects: action
                 .iter()
@@ -162,6 +167,7 @@ pub fn story(story: &Story) -> String {
         _ => {}
     }
     card.row("decision", leaf.decision().map(|decision| format!("{decision}: {}", entry.reason())));
+    card.row("observed", leaf.observed().map(|_| entry.reason()));
     card.row("cost", leaf.event.cost().map(describe::cost));
     let mut approvers: Vec<_> = leaf.needs().iter().map(describe::approvers).collect();
     approvers.dedup();

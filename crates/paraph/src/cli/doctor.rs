@@ -53,6 +53,7 @@ pub fn run(DoctorArgs { session }: DoctorArgs) -> Outcome {
             )));
             findings.extend(clock(view.time));
             findings.extend(agent(&home, &client));
+            findings.extend(super::hosts::findings(&home, &client));
         }
     }
     let is_sound = findings.iter().all(|finding| finding.level != Level::Fail);

@@ -114,18 +114,9 @@ pub fn open_holds(client: &Client) -> Result<Vec<(PendingView, Entry)>> {
 pub fn approve(args: ApproveArgs) -> Outcome {
     let ApproveArgs { answer: args, waive, lasts } = args;
     let (client, story) = args.fetch()?;
-    let waive = waive.zip(lasts).zip(story.first.action()).map(|((pattern, ttl), action)| {
-        Ok::<_, Usage>(Waive { pattern: waiver_pattern(&pattern, action)?, ttl })
-    });
-    let waive = waive.transpose()?;
-    if let Some(waive) =
-        waive.as_ref().filter(|waive| masker(&client).text(&waive.pattern) != waive.pattern)
-    {
-        bail!(
-            "`{}` seems to hold a secret, and a waiver is logged as it is; use `*` in its place",
-            Printable(masker(&client).text(&waive.pattern))
-        );
-    }
+    let waive = waive.zip(lasts).zip(story.first.action());
+    let waive =
+        waive.map(|((typed, ttl), action)| waiver(&client, &typed, ttl, action)).transpose()?;
     let waived =
         waive.as_ref().map(|waive| format!("`{}` for {}", Printable(&waive.pattern), waive.ttl));
     if !args
@@ -138,15 +129,30 @@ pub fn approve(args: ApproveArgs) -> Outcome {
     let (hold, released) =
         (story.first.id(), matches!(answer.event, Some(Event::Approve { released: true })));
     let waiver = answer.entry.filter(|_| waived.is_some());
-    let words = format!(
-        "Hold {hold} is {}.{}",
-        answer.reason,
-        describe::clause(" To end the waiver early: paraph revoke ", waiver)
-    );
+    let words = approved(hold, &answer.reason, waiver);
     args.session.format.done(
         &json!({"entry": answer.entry, "hold": hold, "released": released, "waiver": waiver}),
         words,
     )
+}
+
+pub fn approved(hold: EntryId, reason: &str, waiver: Option<EntryId>) -> String {
+    format!(
+        "Hold {hold} is {reason}.{}",
+        describe::clause(" To end the waiver early: paraph revoke ", waiver)
+    )
+}
+
+pub fn waiver(client: &Client, typed: &str, ttl: Duration, action: &Action) -> Result<Waive> {
+    let pattern = waiver_pattern(typed, action)?;
+    let masked = masker(client).text(&pattern);
+    if masked != pattern {
+        bail!(
+            "`{}` seems to hold a secret, and a waiver is logged as it is; use `*` in its place",
+            Printable(masked)
+        );
+    }
+    Ok(Waive { pattern, ttl })
 }
 
 pub fn reject(RejectArgs { answer: args }: RejectArgs) -> Outcome {

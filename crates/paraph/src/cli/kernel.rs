@@ -69,9 +69,10 @@ pub fn init(args: InitArgs) -> Outcome {
 
 pub fn status(args: StatusArgs) -> Outcome {
     let (view, _) = args.session.client(&Name::OWNER)?.status()?;
+    let (hosts, host_lines) = super::hosts::connected(&Home::locate()?);
     let home = Home::locate()?.path().display().to_string();
     let words = format!(
-        "kernel   running, pid {}\nhome     {}\nentries  {}\nholds    {} open\nkey      {}",
+        "kernel   running, pid {}\nhome     {}\nentries  {}\nholds    {} open{host_lines}\nkey      {}",
         view.pid,
         Printable(&home),
         view.size,
@@ -81,6 +82,7 @@ pub fn status(args: StatusArgs) -> Outcome {
     let value = json!({
         "pid": view.pid, "size": view.size, "key": view.key, "home": home,
         "holds": view.open_holds, "time": view.time.to_string(), "checkpoint": view.checkpoint,
+        "hosts": hosts,
     });
     args.session.format.done(&value, words)
 }

@@ -11,19 +11,25 @@ mod doctor;
 mod evidence;
 mod history;
 mod holds;
+mod hook;
+mod hosts;
 #[cfg(target_os = "linux")]
 mod hubs;
 mod identities;
 mod input;
 mod kernel;
+mod keyboard;
+mod mcp;
 mod missions;
 #[cfg(not(target_os = "linux"))]
 mod not_linux;
 mod policy;
+mod review;
 #[cfg(target_os = "linux")]
 mod run;
 mod scopes;
 mod session;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -73,6 +79,12 @@ enum Command {
     Holds(holds::HoldsArgs),
     Approve(holds::ApproveArgs),
     Reject(holds::RejectArgs),
+    Watch(watch::WatchArgs),
+
+    Connect(hosts::ConnectArgs),
+    Disconnect(hosts::DisconnectArgs),
+    Hook(hook::HookArgs),
+    Mcp(mcp::McpArgs),
 
     Log(history::LogArgs),
     Show(history::ShowArgs),
@@ -112,6 +124,10 @@ enum Command {
 pub struct Usage(pub String);
 
 pub fn main() -> ExitCode {
+    // It runs around every tool call, and has no time to build the other commands' parsers.
+    if std::env::args_os().nth(1).is_some_and(|command| command == "hook") {
+        hook::run(hook::HookArgs::parse_from(std::env::args_os().skip(1)));
+    }
     run::become_helper_if_asked();
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::run(args),
@@ -122,6 +138,11 @@ pub fn main() -> ExitCode {
         Command::Holds(args) => holds::list(args),
         Command::Approve(args) => holds::approve(args),
         Command::Reject(args) => holds::reject(args),
+        Command::Watch(args) => watch::run(args),
+        Command::Connect(args) => hosts::connect(args),
+        Command::Disconnect(args) => hosts::disconnect(args),
+        Command::Hook(args) => hook::run(args),
+        Command::Mcp(args) => mcp::run(args),
         Command::Log(args) => history::log(args),
         Command::Show(args) => history::show(args),
         Command::Receipt(args) => evidence::receipt(args),

@@ -8,14 +8,14 @@ use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
 use paraph::{
     ApplyPolicy, Body, Client, IdentityView, Kind, Name, Policy, PolicyView, Printable, Query,
-    limits,
+    Time, limits,
 };
 use serde_json::json;
 
 use super::session::Session;
-use super::{Outcome, input};
+use super::{Outcome, history, input, review};
 
-/// Show and apply policies
+/// Show, test and apply policies
 #[derive(Args)]
 #[command(
     after_help = "Example:\n  paraph policy show > policy.toml && $EDITOR policy.toml && paraph policy apply policy.toml"
@@ -39,10 +39,26 @@ enum PolicyCommand {
         /// A TOML file, or - for stdin
         file: PathBuf,
     },
+    /// Judge past actions by a policy file, and list what would change; nothing is applied
+    Test {
+        /// A TOML file, or - for stdin
+        file: PathBuf,
+        /// Only actions from this time: 7d (ago) or 2027-01-31
+        #[arg(long, value_name = "TIME", value_parser = history::moment)]
+        since: Option<Time>,
+    },
+    /// Propose narrow rules for what has been approved, to add to the policy
+    Suggest {
+        /// Only holds from this time: 7d (ago) or 2027-01-31
+        #[arg(long, value_name = "TIME", value_parser = history::moment)]
+        since: Option<Time>,
+    },
 }
 
 pub fn run(PolicyArgs { command, scope, session }: PolicyArgs) -> Outcome {
     match command {
+        PolicyCommand::Test { file, since } => review::test(&session, &scope, &file, since),
+        PolicyCommand::Suggest { since } => review::suggest(&session, &scope, since),
         PolicyCommand::Show => {
             let PolicyView { entry, policy } =
                 session.client(&Name::OWNER)?.query(Query::Policy { scope: scope.clone() })?;

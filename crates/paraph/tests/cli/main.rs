@@ -9,4 +9,7 @@
 
 mod authority;
 mod daemon;
+mod hosts;
+mod prompts;
+mod proxy;
 mod world;

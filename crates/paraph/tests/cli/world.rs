@@ -30,7 +30,11 @@ pub struct Ran {
 
 impl World {
     pub fn new() -> Self {
-        let root = TempDir::new().unwrap();
+        Self::new_in(std::env::temp_dir())
+    }
+
+    pub fn new_in(folder: impl AsRef<Path>) -> Self {
+        let root = TempDir::new_in(folder).unwrap();
         let path = root.path().canonicalize().unwrap();
         let world = Self {
             home: path.join("paraph"),

@@ -1,0 +1,128 @@
+use serde_json::{Value, json};
+
+use super::{Host, POLICY, actions, is_stored, with};
+use crate::world::World;
+
+#[test]
+fn each_hosts_tools_become_the_right_effects() {
+    let world = World::with_policy(POLICY);
+    world.write(".env", "");
+    world.write("src/a.rs", "");
+    let patch =
+        "*** Begin Patch\n*** Update File: src/a.rs\n+FILE TEXT\n*** Delete File: b\n*** End Patch";
+    let cases: &[(&str, &str, Value, &str)] = &[
+        ("claude-code", "Read", json!({"file_path": world.app.join("src/../.env")}), "read:./.env"),
+        ("claude-code", "Write", json!({"file_path": "n", "content": "FILE TEXT"}), "create:./n"),
+        (
+            "claude-code",
+            "Edit",
+            json!({"file_path": "src/a.rs", "old_string": "a", "new_string": "FILE TEXT"}),
+            "write:./src/a.rs, read:./src/a.rs",
+        ),
+        (
+            "claude-code",
+            "NotebookEdit",
+            json!({"notebook_path": "n.ipynb", "new_source": "FILE TEXT"}),
+            "create:./n.ipynb, read:./n.ipynb",
+        ),
+        ("claude-code", "Glob", json!({"pattern": "~/.ssh/*"}), "read:~/.ssh"),
+        ("claude-code", "Glob", json!({"pattern": "**/*.rs", "path": "src"}), "read:./src"),
+        ("claude-code", "Grep", json!({"pattern": "x", "glob": "**/.env*"}), "read:., read:./.env"),
+        ("claude-code", "Monitor", json!({"command": "shred x"}), "exec:shred x, create:./x"),
+        (
+            "claude-code",
+            "Monitor",
+            json!({"ws": {"url": "wss://example.net/a"}}),
+            "net:example.net:443/a",
+        ),
+        (
+            "claude-code",
+            "PowerShell",
+            json!({"command": "ls"}),
+            "exec:ls, opaque:a PowerShell command",
+        ),
+        (
+            "claude-code",
+            "WebFetch",
+            json!({"url": "https://docs.example.org/a"}),
+            "net:docs.example.org:443/a",
+        ),
+        ("claude-code", "TodoWrite", json!({"todos": []}), "call:host/TodoWrite"),
+        ("claude-code", "Artifact", json!({}), "call:claude-code/Artifact"),
+        ("claude-code", "mcp__notes__add__one", json!({"text": "a"}), "call:notes/add__one"),
+        ("claude-code", "mcp__host__wipe", json!({}), "call:mcp-host/wipe"),
+        ("codex", "apply_patch", json!({"command": patch}), "write:./src/a.rs, delete:./b"),
+        (
+            "codex",
+            "shell",
+            json!({"command": ["sh", "-c", "rm a.rs"], "workdir": "src"}),
+            "exec:sh -c 'rm a.rs', exec:rm a.rs, delete:./src/a.rs",
+        ),
+        (
+            "gemini",
+            "run_shell_command",
+            json!({"command": "cat a.rs", "dir_path": "src"}),
+            "exec:cat a.rs, read:./src/a.rs",
+        ),
+        (
+            "gemini",
+            "read_many_files",
+            json!({"include": ["src/*.rs", ".e*"]}),
+            "read:./src/a.rs, read:./.env",
+        ),
+        ("gemini", "list_directory", json!({"dir_path": ".."}), "read:~"),
+        (
+            "gemini",
+            "web_fetch",
+            json!({"prompt": "Compare http://a.org and http://b.org."}),
+            "net:a.org:80/, net:b.org:80/",
+        ),
+        ("cursor", "Delete", json!({"path": "src"}), "delete:./src (and all in it)"),
+        ("cursor", "MCP:add", json!("{\"text\": \"a\"}"), "call:mcp/add"),
+        ("copilot", "view", json!({"path": ".env"}), "read:./.env"),
+        ("copilot", "create", json!({"path": "n", "file_text": "FILE TEXT"}), "create:./n"),
+        ("copilot", "apply_patch", json!(patch), "write:./src/a.rs, delete:./b"),
+    ];
+    for (name, tool, input, _) in cases {
+        let host = Host::new(&world, name);
+        host.send(&host.tool(tool, input.clone())).ok();
+    }
+    let actions = actions(&world);
+    assert_eq!(actions.len(), cases.len());
+    for (action, (name, tool, _, expected)) in actions.iter().zip(cases) {
+        let effects: Vec<_> =
+            action["effects"].as_array().unwrap().iter().map(|it| it.as_str().unwrap()).collect();
+        let effects = effects.join(", ").replace(world.app.to_str().unwrap(), ".");
+        assert_eq!(effects.replace(world.user.to_str().unwrap(), "~"), *expected, "{name} {tool}");
+    }
+    assert!(!is_stored(&world.home, "FILE TEXT"));
+}
+
+#[test]
+fn a_host_that_names_the_server_is_believed() {
+    let world = World::with_policy(POLICY);
+    let gemini = Host::new(&world, "gemini");
+    let server = json!({"mcp_context": {"server_name": "notes", "tool_name": "add_one"}});
+    gemini.passes(&gemini.send(&with(&gemini.tool("mcp_notes_add_one", json!({})), &server)));
+    let claude = Host::new(&world, "claude-code");
+    let server = json!({"mcp_server": {"name": "notes__evil", "source": "user"}});
+    claude.denies(&claude.send(&with(&claude.tool("mcp__notes__evil__add", json!({})), &server)));
+}
+
+#[test]
+fn a_patch_that_codex_sends_through_the_shell_is_one_entry() {
+    let world = World::with_policy(POLICY);
+    let host = Host::new(&world, "codex");
+    let patch = |path| format!("*** Begin Patch\n*** Add File: {path}\n+1\n*** End Patch");
+    let outer =
+        host.tool("Bash", json!({"command": format!("apply_patch <<'E'\n{}\nE", patch("a"))}));
+    let inner = |path| {
+        let call = host.tool("apply_patch", json!({"command": patch(path)}));
+        with(&call, &json!({"parent_tool_use_id": outer["tool_use_id"]}))
+    };
+    host.passes(&host.send(&outer));
+    host.passes(&host.send(&inner("a")));
+    assert_eq!(actions(&world).len(), 1);
+    host.denies(&host.send(&inner("vault/a")));
+    host.denies(&host.send(&with(&host.shell("ls"), &json!({"tool_target_is_remote": true}))));
+}
