@@ -260,7 +260,10 @@ mod tests {
     #[test]
     fn conformance_vector() {
         let (key, envelope) = vector();
-        assert_eq!(text::b64u(key.public().0), "A6EHv_POEL4dcN0Y50vAmWfk1jCbpQ1fHdyGZBJVMbg");
+        assert_eq!(
+            text::b64u(key.public().to_bytes()),
+            "A6EHv_POEL4dcN0Y50vAmWfk1jCbpQ1fHdyGZBJVMbg"
+        );
         assert_eq!(key.public().id(), envelope.key_id);
         assert_eq!(envelope.signing_bytes(), SIGNED.as_bytes());
         assert_eq!(

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use curve25519_dalek::edwards::CompressedEdwardsY;
-use ed25519_zebra::{Signature, SigningKey, VerificationKey};
+use ed25519_zebra::{Signature, SigningKey, VerificationKey, batch};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
@@ -53,7 +53,7 @@ impl PrivateKey {
     }
 
     pub fn public(&self) -> PublicKey {
-        PublicKey(self.0.verification_key().into())
+        PublicKey(self.0.verification_key())
     }
 
     pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {
@@ -70,9 +70,20 @@ impl PrivateKey {
 /// A key that verifies. In JSON it is `{"key_id", "public_key"}`, and the two must agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "Record", try_from = "Record")]
-pub struct PublicKey(pub [u8; 32]);
+pub struct PublicKey(VerificationKey);
 
 impl PublicKey {
+    /// Refuses what is not a point, and a small-order point, under which anyone can sign.
+    pub fn from_bytes(bytes: [u8; 32]) -> Result<Self> {
+        let sound = CompressedEdwardsY(bytes).decompress().filter(|point| !point.is_small_order());
+        let key = sound.and_then(|_| VerificationKey::try_from(bytes).ok());
+        key.map(Self).ok_or_else(|| Code::InvalidTrustRecord.because("not a usable Ed25519 key"))
+    }
+
+    pub fn to_bytes(self) -> [u8; 32] {
+        self.0.into()
+    }
+
     /// Reads a `.public.json` file.
     pub fn load(path: &Path) -> Result<Self> {
         files::load(path, |mut value| {
@@ -85,27 +96,31 @@ impl PublicKey {
     }
 
     pub fn id(&self) -> String {
-        format!("ed25519:{}", text::digest(&self.0))
+        format!("ed25519:{}", text::digest(&self.to_bytes()))
     }
 
     pub(crate) fn from_record(key_id: &str, public_key: &str) -> Result<Self> {
         let bytes = text::from_b64u(public_key).and_then(|bytes| bytes.try_into().ok());
-        let key = bytes.map(Self).ok_or_else(|| {
+        let key = Self::from_bytes(bytes.ok_or_else(|| {
             Code::InvalidTrustRecord.because("public_key is not 32 bytes in base64url")
-        })?;
+        })?)?;
         ensure!(key.id() == key_id, Code::InvalidTrustRecord, "key_id is not that of public_key");
         Ok(key)
     }
 
-    /// False for a small-order point, under which anyone can sign, and for what is no point at all.
-    pub(crate) fn is_sound(&self) -> bool {
-        CompressedEdwardsY(self.0).decompress().is_some_and(|point| !point.is_small_order())
-    }
-
     pub(crate) fn signed(&self, message: &[u8], signature: &[u8; 64]) -> bool {
-        let verify = |key: VerificationKey| key.verify(&Signature::from_bytes(signature), message);
-        self.is_sound() && VerificationKey::try_from(self.0).and_then(verify).is_ok()
+        self.0.verify(&Signature::from_bytes(signature), message).is_ok()
     }
+}
+
+/// Whether every signature holds, at a third of the cost of asking one by one. Under ZIP 215 the two
+/// ways accept exactly the same signatures.
+pub(crate) fn all_signed(items: impl IntoIterator<Item = (PublicKey, Vec<u8>, [u8; 64])>) -> bool {
+    let mut together = batch::Verifier::new();
+    for (key, message, signature) in items {
+        together.queue((key.0.into(), Signature::from_bytes(&signature), &message));
+    }
+    together.verify(rand::rng()).is_ok()
 }
 
 #[derive(Serialize, Deserialize)]
@@ -117,7 +132,7 @@ struct Record {
 
 impl From<PublicKey> for Record {
     fn from(key: PublicKey) -> Self {
-        Self { key_id: key.id(), public_key: text::b64u(key.0) }
+        Self { key_id: key.id(), public_key: text::b64u(key.to_bytes()) }
     }
 }
 
@@ -134,7 +149,7 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::fixture::folder;
+    use crate::fixture::{code, folder};
 
     #[test]
     fn key_files_survive_a_windows_editor_and_are_never_overwritten() {
@@ -151,9 +166,10 @@ mod tests {
     }
 
     #[test]
-    fn a_small_order_key_verifies_nothing() {
-        let mut identity = [0; 64];
-        identity[0] = 1;
-        assert!(!PublicKey(identity[..32].try_into().unwrap()).signed(b"anything", &identity));
+    fn a_small_order_key_is_refused() {
+        let identity = std::array::from_fn(|i| u8::from(i == 0));
+        for weak in [identity, [0; 32]] {
+            assert_eq!(code(PublicKey::from_bytes(weak)), Code::InvalidTrustRecord);
+        }
     }
 }

@@ -41,6 +41,7 @@ pub mod resolve;
 pub mod transport;
 pub mod trust;
 
+mod batch;
 mod database;
 mod envelope;
 mod error;

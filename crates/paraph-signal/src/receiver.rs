@@ -9,8 +9,8 @@ use crate::envelope::{self, Envelope};
 use crate::error::{Code, Result};
 use crate::http::{Incoming, Reply, Service};
 use crate::inbox::{Arrival, Intake};
-use crate::json;
-use crate::verify::{NO_AUTHORITY, Verifier};
+use crate::verify::{Authentic, NO_AUTHORITY, Verifier};
+use crate::{batch, json};
 
 pub(crate) const DISCOVERY_PATH: &str = "/.well-known/ithuriel";
 pub(crate) const DELIVERY_PATH: &str = "/.well-known/ithuriel/v1";
@@ -44,29 +44,43 @@ pub struct Acceptance {
 impl Receiver {
     /// Returns once the signal and its object are on disk. A retry fetches nothing.
     pub fn receive(&self, envelope: Envelope) -> Result<Acceptance> {
-        let (envelope_id, canonical_digest) =
-            (envelope.id.clone(), envelope.canonical.digest.clone());
-        let authentic = self.verifier.authenticate(envelope)?;
-        let largest = self.verifier.policy.limits.max_bytes;
-        let (status, canonical_bytes) = match self.intake.screen(authentic.envelope(), largest)? {
-            Some(known) => (known, None),
-            None => {
+        batch::next(self.receive_all(vec![envelope]))
+    }
+
+    /// Receives several at less cost, with an outcome for each. Their objects are in memory at once.
+    pub fn receive_all(&self, envelopes: Vec<Envelope>) -> Vec<Result<Acceptance>> {
+        let mut fetched = Vec::new();
+        let mut fetch = |authentic: Authentic| {
+            let (envelope, largest) = (authentic.envelope(), self.verifier.policy.limits.max_bytes);
+            let known = self.intake.screen(envelope, largest)?;
+            let mut acceptance = Acceptance {
+                accepted: true,
+                status: known.unwrap_or(Arrival::Accepted),
+                envelope_id: envelope.id.clone(),
+                canonical_digest: envelope.canonical.digest.clone(),
+                canonical_bytes: None,
+                authority: NO_AUTHORITY,
+                entry: None,
+            };
+            if known.is_none() {
                 let verified = self.verifier.fetch(authentic)?;
-                let size = verified.bytes().len();
-                (self.intake.keep(verified)?, Some(size))
+                acceptance.canonical_bytes = Some(verified.bytes().len());
+                fetched.push(verified);
             }
+            Ok(acceptance)
         };
-        let entry = self.record(&envelope_id, status)?;
-        let (accepted, authority) = (true, NO_AUTHORITY);
-        Ok(Acceptance {
-            accepted,
-            status,
-            envelope_id,
-            canonical_digest,
-            canonical_bytes,
-            authority,
-            entry,
-        })
+        let authentic = self.verifier.authenticate(envelopes);
+        let hoped: Vec<Result<_>> =
+            authentic.into_iter().map(|authentic| fetch(authentic?)).collect();
+        let mut kept = self.intake.keep_all(fetched).into_iter();
+        let mut confirm = |mut acceptance: Acceptance| {
+            if acceptance.canonical_bytes.is_some() {
+                acceptance.status = batch::next(&mut kept)?;
+            }
+            acceptance.entry = self.record(&acceptance.envelope_id, acceptance.status)?;
+            Ok(acceptance)
+        };
+        hoped.into_iter().map(|acceptance| confirm(acceptance?)).collect()
     }
 
     /// Receives a signal for a caller that wants the verification result and the bytes at once.
@@ -83,6 +97,20 @@ impl Receiver {
         Ok((report, bytes))
     }
 
+    fn describe(&self) -> Reply {
+        let policy = &self.verifier.policy;
+        let description = json!({
+            "protocols": [envelope::PROTO],
+            "endpoint": DELIVERY_PATH,
+            "max_body_bytes": envelope::MAX_BYTES,
+            "max_canonical_bytes": policy.limits.max_bytes,
+            "max_ttl_seconds": policy.max_ttl_seconds,
+            "max_inbox_bytes": self.intake.quota().max_bytes,
+            "semantics": "attention-only",
+        });
+        Reply::new(200, description)
+    }
+
     /// If this fails the signal is still kept: a retry, or the next reader, records it.
     fn record(&self, envelope_id: &str, arrival: Arrival) -> Result<Option<u64>> {
         let (Some(recorder), false) = (&self.recorder, arrival == Arrival::Purged) else {
@@ -96,32 +124,34 @@ impl Receiver {
 
 impl Service for Receiver {
     fn answer(&self, request: &Incoming) -> Result<Reply> {
-        match (request.method.as_str(), request.target.as_str()) {
-            ("GET", DISCOVERY_PATH) => {
-                let policy = &self.verifier.policy;
-                let description = json!({
-                    "protocols": [envelope::PROTO],
-                    "endpoint": DELIVERY_PATH,
-                    "max_body_bytes": envelope::MAX_BYTES,
-                    "max_canonical_bytes": policy.limits.max_bytes,
-                    "max_ttl_seconds": policy.max_ttl_seconds,
-                    "max_inbox_bytes": self.intake.quota().max_bytes,
-                    "semantics": "attention-only",
-                });
-                Ok(Reply::new(200, description))
-            }
-            ("POST", DELIVERY_PATH) => {
-                request.check_rate()?;
-                request.check_media_type(envelope::MEDIA_TYPE)?;
-                Ok(Reply::new(202, self.receive(Envelope::parse(request.body()?)?)?))
-            }
-            _ => Err(request.not_found()),
-        }
+        batch::next(self.answer_all(std::slice::from_ref(request)))
+    }
+
+    fn batches(&self) -> bool {
+        self.verifier.resolvers.are_prompt() && self.verifier.policy.binding.is_none()
+    }
+
+    fn answer_all(&self, requests: &[Incoming]) -> Vec<Result<Reply>> {
+        let outcomes = batch::advance(requests.iter().map(delivered), |all| self.receive_all(all));
+        let reply = |(request, outcome): (&Incoming, Result<Acceptance>)| match request.route() {
+            ("GET", DISCOVERY_PATH) => Ok(self.describe()),
+            _ => Ok(Reply::new(202, outcome?)),
+        };
+        requests.iter().zip(outcomes).map(reply).collect()
     }
 
     fn refuse(&self, code: Code) -> Reply {
         Reply::not_accepted(if code == Code::Local { Code::Internal } else { code })
     }
+}
+
+fn delivered(request: &Incoming) -> Result<Envelope> {
+    if request.route() != ("POST", DELIVERY_PATH) {
+        return Err(request.not_found());
+    }
+    request.check_rate()?;
+    request.check_media_type(envelope::MEDIA_TYPE)?;
+    Envelope::parse(request.body()?)
 }
 
 #[cfg(test)]
@@ -131,6 +161,7 @@ mod tests {
     use super::*;
     use crate::fixture::{Desk, code, exchange, serve};
     use crate::inbox::Quota;
+    use crate::{Members, PrivateKey};
 
     const TYPE: &str = "Content-Type: Application/Ithuriel+JSON; charset=utf-8\r\n";
 
@@ -168,6 +199,35 @@ mod tests {
         assert_eq!(status(&format!("POST {DELIVERY_PATH}")), 415);
         assert_eq!(status(&format!("POST {DELIVERY_PATH}?x")), 404);
         assert_eq!(status(&format!("GET {DISCOVERY_PATH}")), 200);
+    }
+
+    #[test]
+    fn in_a_batch_each_signal_has_the_outcome_it_would_have_alone() {
+        let desk = Desk::new(Quota { max_records: 3, ..Quota::default() });
+        let (old, pair) = (desk.deliver("old"), &desk.pair);
+        let (new, forged) = (pair.signal("new"), Members::clone(&pair.signal("forged")));
+        let batch = [
+            (
+                pair.signal_with("x", |m| m.sender = "stranger".into()),
+                Err(Code::UntrustedSenderKey),
+            ),
+            (new.clone(), Ok(Arrival::Accepted)),
+            (forged.sign(&PrivateKey::generate()).unwrap(), Err(Code::InvalidSignature)),
+            (old, Ok(Arrival::AlreadyAccepted)),
+            (pair.signal_with("x", |m| m.canonical.uri += "y"), Err(Code::CanonicalDigestMismatch)),
+            (pair.signal_with("x", |m| m.nonce.clone_from(&new.nonce)), Err(Code::NonceConflict)),
+            (new, Ok(Arrival::AlreadyAccepted)),
+            (pair.signal("last"), Ok(Arrival::Accepted)),
+            (pair.signal("over"), Err(Code::InboxRecordLimitExceeded)),
+        ];
+        let (envelopes, expected): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+        let outcomes = desk.receiver.receive_all(envelopes).into_iter();
+        assert_eq!(
+            Vec::from_iter(outcomes.map(|o| o.map(|a| a.status).map_err(|e| e.code))),
+            expected
+        );
+        let sound = desk.receiver.verifier.authenticate(vec![pair.signal("a"), pair.signal("b")]);
+        assert!(matches!(sound[..], [Ok(_), Ok(_)]));
     }
 
     #[test]

@@ -19,6 +19,10 @@ impl<T: ?Sized> Schemes<T> {
         Ok(())
     }
 
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<T>> {
+        self.0.values()
+    }
+
     pub(crate) fn for_uri(&self, uri: &str) -> Option<&Arc<T>> {
         self.0.get(&text::scheme(uri)?)
     }

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use crate::envelope::Envelope;
 use crate::error::{Code, Result, ensure};
-use crate::key::PublicKey;
+use crate::key::{PublicKey, all_signed};
 use crate::resolve::{Limits, Resolvers};
-use crate::text;
 use crate::time::Time;
 use crate::trust::{Trust, unknown_key};
+use crate::{batch, text};
 
 /// What every result says about authority.
 pub const NO_AUTHORITY: &str = "not-granted-by-ithuriel";
@@ -71,19 +71,23 @@ impl Verifier {
     /// Checks the address, the times and the signature. It fetches nothing and accepts nothing.
     pub fn inspect(&self, envelope: Envelope) -> Result<Authentic> {
         self.check_address(&envelope)?;
-        self.check_signer(envelope)
+        let key = self.usable_key(&envelope, Time::now())?;
+        batch::next(check_signatures(vec![(envelope, key)]))
     }
 
     /// Runs every check but those for replay, which need a store.
     pub fn verify(&self, envelope: Envelope) -> Result<Verified> {
-        self.fetch(self.authenticate(envelope)?)
+        self.fetch(batch::next(self.authenticate(vec![envelope]))?)
     }
 
     /// All that must pass before the sender may cause a fetch.
-    pub(crate) fn authenticate(&self, envelope: Envelope) -> Result<Authentic> {
-        self.check_address(&envelope)?;
-        self.resolvers.check(&envelope.canonical.uri, Code::SchemeNotAllowed)?;
-        self.check_signer(envelope)
+    pub(crate) fn authenticate(&self, envelopes: Vec<Envelope>) -> Vec<Result<Authentic>> {
+        let find_key = |envelope: Envelope| {
+            self.check_address(&envelope)?;
+            self.resolvers.check(&envelope.canonical.uri, Code::SchemeNotAllowed)?;
+            self.usable_key(&envelope, Time::now()).map(|key| (envelope, key))
+        };
+        batch::advance(envelopes.into_iter().map(find_key), check_signatures)
     }
 
     pub(crate) fn fetch(&self, Authentic { envelope, key }: Authentic) -> Result<Verified> {
@@ -127,12 +131,6 @@ impl Verifier {
         Ok(())
     }
 
-    fn check_signer(&self, envelope: Envelope) -> Result<Authentic> {
-        let key = self.usable_key(&envelope, Time::now())?;
-        envelope.check_signature(&key)?;
-        Ok(Authentic { envelope, key })
-    }
-
     /// The checks whose answer can change with time.
     fn usable_key(&self, envelope: &Envelope, now: Time) -> Result<PublicKey> {
         let (issued, expires, policy) = (envelope.issued(), envelope.expires(), &self.policy);
@@ -164,6 +162,21 @@ impl Verifier {
             None => Err(unknown_key(&envelope.sender, &envelope.key_id)),
         }
     }
+}
+
+fn check_signatures(claims: Vec<(Envelope, PublicKey)>) -> Vec<Result<Authentic>> {
+    let signed = |(envelope, key): &(Envelope, PublicKey)| {
+        Some((*key, envelope.signing_bytes(), *envelope.require_signature().ok()?))
+    };
+    let all_hold = claims.len() > 1
+        && claims.iter().map(signed).collect::<Option<Vec<_>>>().is_some_and(all_signed);
+    let check = |(envelope, key): (Envelope, PublicKey)| {
+        if !all_hold {
+            envelope.check_signature(&key)?;
+        }
+        Ok(Authentic { envelope, key })
+    };
+    claims.into_iter().map(check).collect()
 }
 
 impl Authentic {

@@ -31,7 +31,7 @@ pub fn post_claim(
 
 impl Service for TrustDatabase {
     fn answer(&self, request: &Incoming) -> Result<Reply> {
-        match (request.method.as_str(), request.target.as_str()) {
+        match request.route() {
             ("GET", DISCOVERY_PATH) => {
                 let description = json!({
                     "profile": "ithuriel-enrollment/1",

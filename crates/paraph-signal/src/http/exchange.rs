@@ -19,6 +19,17 @@ const MAX_HEAD: usize = 16 << 10;
 pub trait Service: Send + Sync + 'static {
     fn answer(&self, request: &Incoming) -> Result<Reply>;
 
+    /// Whether requests that queue up should come to [`Self::answer_all`] together. Only for a
+    /// service that never waits on another machine, or one slow request would hold up the rest.
+    fn batches(&self) -> bool {
+        false
+    }
+
+    /// One outcome for each request, in order.
+    fn answer_all(&self, requests: &[Incoming]) -> Vec<Result<Reply>> {
+        requests.iter().map(|request| self.answer(request)).collect()
+    }
+
     /// How this service words a failure.
     fn refuse(&self, code: Code) -> Reply {
         Reply::error(code)
@@ -27,8 +38,8 @@ pub trait Service: Send + Sync + 'static {
 
 /// A request.
 pub struct Incoming {
-    pub(crate) method: String,
-    pub(crate) target: String,
+    method: String,
+    target: String,
     pub(super) within_rate: bool,
     media_type: String,
     authorization: String,
@@ -42,6 +53,11 @@ pub struct Reply {
 }
 
 impl Incoming {
+    /// The method, and the path with any query.
+    pub(crate) fn route(&self) -> (&str, &str) {
+        (&self.method, &self.target)
+    }
+
     pub(crate) fn check_rate(&self) -> Result<()> {
         ensure!(self.within_rate, Code::RateLimited, "too many requests from this address");
         Ok(())

@@ -6,6 +6,7 @@ mod exchange;
 mod rate;
 mod server;
 mod target;
+mod workers;
 
 pub use self::address::is_public;
 pub(crate) use self::client::Request;

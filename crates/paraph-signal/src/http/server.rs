@@ -2,27 +2,22 @@
 //!
 //! One thread does all the reading and writing, so a slow client never occupies a worker.
 
-use std::io::{self, Write};
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::timeout;
 
 use super::rate::RateLimit;
-use super::{Incoming, Reply, Service};
-use crate::error::{Code, Error, Result, ensure};
-use crate::json;
-use crate::time::Time;
+use super::workers::Workers;
+use super::{Incoming, Service};
+use crate::error::{Code, Result, ensure};
 
 const SOCKET_TIMEOUT: Duration = Duration::from_secs(15);
-/// A request that has found no worker by now gets 503, while its client is still listening.
-const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 const LINGER: Duration = Duration::from_secs(1);
 const CONNECTIONS_PER_WORKER: usize = 32;
 const BACKLOG: i32 = 4096;
@@ -124,7 +119,7 @@ impl Drop for Running {
 async fn accept(listener: tokio::net::TcpListener, listen: Listen, service: Arc<dyn Service>) {
     let mut rate = RateLimit::new(listen.rate_limit, Instant::now());
     let places = Arc::new(Semaphore::new(listen.max_workers * CONNECTIONS_PER_WORKER));
-    let workers = Arc::new(Semaphore::new(listen.max_workers));
+    let workers = Workers::start(service.clone(), listen.max_workers);
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
             // Out of descriptors: the backlog keeps the client until one is free.
@@ -148,7 +143,7 @@ struct Connection {
     peer: SocketAddr,
     within_rate: bool,
     place: Option<OwnedSemaphorePermit>,
-    workers: Arc<Semaphore>,
+    workers: Workers,
     service: Arc<dyn Service>,
 }
 
@@ -157,7 +152,7 @@ impl Connection {
         let (reply, unread) = match self.read().await {
             Ok(request) => {
                 let unread = request.is_unread();
-                (self.answer(request).await, unread)
+                (self.workers.answer(request, self.peer.ip()).await, unread)
             }
             Err(code) => (Err(code), true),
         };
@@ -179,33 +174,18 @@ impl Connection {
         request.within_rate = self.within_rate;
         Ok(request)
     }
-
-    async fn answer(&self, request: Incoming) -> Result<Reply, Code> {
-        let worker = timeout(QUEUE_TIMEOUT, self.workers.acquire()).await;
-        let _worker = worker.map_err(|_| Code::Overloaded)?;
-        let (service, peer) = (self.service.clone(), self.peer);
-        let work = move || service.answer(&request).map_err(|error| logged(peer, error));
-        tokio::task::spawn_blocking(work).await.unwrap_or(Err(Code::Internal))
-    }
-}
-
-/// Tells the operator the cause, of which the client gets only the code.
-fn logged(peer: SocketAddr, Error { code, message }: Error) -> Code {
-    if !matches!(code, Code::RateLimited | Code::NotFound) {
-        let (at, from) = (Time::now().whole(), peer.ip());
-        let line = json!({"at": at, "from": from, "error": code.as_str(), "message": message});
-        let _ = writeln!(io::stderr(), "{}", json::compact(line));
-    }
-    code
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::Read;
+    use std::io::{Read, Write};
     use std::net::TcpStream;
+
+    use serde_json::json;
 
     use super::*;
     use crate::fixture::{code, exchange, raw_exchange};
+    use crate::http::Reply;
 
     struct Echo;
 

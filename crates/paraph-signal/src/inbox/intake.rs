@@ -7,6 +7,7 @@ use rusqlite::{Connection, params};
 use serde::Serialize;
 
 use super::{Inbox, SCHEMA};
+use crate::batch;
 use crate::database::{self, Missing, Role};
 use crate::envelope::{self, Envelope};
 use crate::error::{Code, Error, Result, ensure};
@@ -40,14 +41,14 @@ pub enum Arrival {
 pub struct Intake {
     inbox: Arc<Inbox>,
     quota: Quota,
-    writer: Option<(mpsc::Sender<Job>, JoinHandle<()>)>,
+    writer: Option<(mpsc::Sender<Vec<Job>>, JoinHandle<()>)>,
 }
 
 struct Job {
     signal: Verified,
     fingerprint: String,
     envelope: String,
-    done: mpsc::SyncSender<Result<Arrival>>,
+    done: mpsc::Sender<Result<Arrival>>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,10 +61,10 @@ impl Intake {
     pub fn new(inbox: Arc<Inbox>, quota: Quota) -> Result<Self> {
         // A connection of its own, so that readers do not wait for the disk.
         let mut db = database::open(&inbox.path, Missing::Refuse, Role::Inbox, SCHEMA)?;
-        let (jobs, queue) = mpsc::channel::<Job>();
+        let (jobs, queue) = mpsc::channel::<Vec<Job>>();
         let write = move || {
             while let Ok(first) = queue.recv() {
-                let batch: Vec<_> = [first].into_iter().chain(queue.try_iter()).collect();
+                let batch: Vec<_> = first.into_iter().chain(queue.try_iter().flatten()).collect();
                 let outcomes = commit(&mut db, &batch, quota);
                 let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); batch.len()]);
                 for (job, outcome) in batch.iter().zip(outcomes) {
@@ -85,13 +86,21 @@ impl Intake {
 
     /// Returns once the signal is on disk.
     pub fn keep(&self, signal: Verified) -> Result<Arrival> {
-        let (fingerprint, envelope) =
-            (signal.envelope().fingerprint(), signal.envelope().to_indented());
-        let (done, outcome) = mpsc::sync_channel(1);
-        if let Some((jobs, _)) = &self.writer {
-            let _ = jobs.send(Job { signal, fingerprint, envelope, done });
+        batch::next(self.keep_all(vec![signal]))
+    }
+
+    pub(crate) fn keep_all(&self, signals: Vec<Verified>) -> Vec<Result<Arrival>> {
+        let (done, outcomes) = mpsc::channel();
+        let job = |signal: Verified| {
+            let (fingerprint, envelope) =
+                (signal.envelope().fingerprint(), signal.envelope().to_indented());
+            Job { signal, fingerprint, envelope, done: done.clone() }
+        };
+        if let (Some((jobs, _)), false) = (&self.writer, signals.is_empty()) {
+            let _ = jobs.send(signals.into_iter().map(job).collect());
         }
-        outcome.recv().map_err(|_| Code::Internal.because("the inbox's writer has stopped"))?
+        drop(done);
+        outcomes.into_iter().collect()
     }
 
     /// Before a fetch: answers a retry, and refuses a conflict or an object that might not fit.

@@ -30,8 +30,9 @@ struct Ack {
 impl Service for Relay {
     fn answer(&self, request: &Incoming) -> Result<Reply> {
         request.check_rate()?;
-        let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
-        match (request.method.as_str(), path) {
+        let (method, target) = request.route();
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        match (method, path) {
             ("GET", DISCOVERY_PATH) => Ok(describe()),
             ("GET", FEDERATION_PATH) => self.federate(),
             ("GET", PULL_PATH) => self.pull(request, query),

@@ -42,6 +42,10 @@ impl FileResolver {
 }
 
 impl Resolver for FileResolver {
+    fn is_prompt(&self) -> bool {
+        true
+    }
+
     fn resolve(&self, uri: &str, limits: Limits) -> Result<Vec<u8>> {
         let path = local_path(uri)?;
         let failed = |error: io::Error| Code::FileResolutionFailed.because(error).in_file(&path);

@@ -37,6 +37,11 @@ impl Limits {
 /// Fetches objects of some scheme. Implement it to add a scheme of your own.
 pub trait Resolver: Send + Sync {
     fn resolve(&self, uri: &str, limits: Limits) -> Result<Vec<u8>>;
+
+    /// Whether it never waits on another program or machine.
+    fn is_prompt(&self) -> bool {
+        false
+    }
 }
 
 impl<F: Fn(&str, Limits) -> Result<Vec<u8>> + Send + Sync> Resolver for F {
@@ -66,6 +71,10 @@ impl Resolvers {
         let bytes = self.find(uri)?.resolve(uri, limits)?;
         // A host's own resolver may have ignored the limit.
         if bytes.len() as u64 > limits.max_bytes { Err(limits.too_large()) } else { Ok(bytes) }
+    }
+
+    pub(crate) fn are_prompt(&self) -> bool {
+        !self.from_environment && self.registered.all().all(|resolver| resolver.is_prompt())
     }
 
     /// Fails with `code` if nothing resolves the URI's scheme.

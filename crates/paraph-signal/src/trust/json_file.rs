@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
-use super::{Senders, Trust, TrustedKey, unknown_key};
+use super::{Senders, Trust, TrustedKey, check_new, unknown_key};
 use crate::database::Missing;
 use crate::error::{Code, Result, ensure};
 use crate::time::Time;
@@ -33,7 +33,7 @@ impl TrustFile {
 
     pub fn add(&self, sender: &str, key: TrustedKey) -> Result<()> {
         self.edit(|senders| {
-            key.check_new(sender, senders.key(sender, &key.key.id())?.is_some())?;
+            check_new(sender, senders.key(sender, &key.key.id())?.is_some())?;
             senders.entry(sender.to_owned()).or_default().push(key);
             Ok(())
         })
@@ -114,7 +114,7 @@ fn parse_keys(entry: Value) -> Result<Vec<TrustedKey>> {
     };
     let keys: Vec<TrustedKey> =
         records.into_iter().map(|record| json::shape(record, invalid)).collect::<Result<_>>()?;
-    let distinct: BTreeSet<_> = keys.iter().map(|known| known.key.0).collect();
+    let distinct: BTreeSet<_> = keys.iter().map(|known| known.key.to_bytes()).collect();
     ensure!(distinct.len() == keys.len(), invalid, "a key is listed twice");
     Ok(keys)
 }

@@ -64,13 +64,6 @@ impl TrustedKey {
     fn revoke(&mut self, at: Time) {
         self.revoked_at = Some(self.revoked_at.map_or(at, |earlier| earlier.min(at)));
     }
-
-    fn check_new(&self, sender: &str, on_file: bool) -> Result<()> {
-        text::party("sender", sender, Code::InvalidTrustRecord)?;
-        ensure!(self.key.is_sound(), Code::InvalidTrustRecord, "that is no usable Ed25519 key");
-        ensure!(!on_file, Code::DuplicateTrustKey, "{sender:?} already has this key");
-        Ok(())
-    }
 }
 
 impl From<PublicKey> for TrustedKey {
@@ -136,6 +129,12 @@ impl Trust for TrustStore {
             Self::Database(db) => db.owner(),
         }
     }
+}
+
+fn check_new(sender: &str, on_file: bool) -> Result<()> {
+    text::party("sender", sender, Code::InvalidTrustRecord)?;
+    ensure!(!on_file, Code::DuplicateTrustKey, "{sender:?} already has this key");
+    Ok(())
 }
 
 pub(crate) fn unknown_key(sender: &str, key_id: &str) -> Error {

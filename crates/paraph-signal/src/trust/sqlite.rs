@@ -1,11 +1,12 @@
 //! Trust in SQLite, in the reference implementation's schema, so that both can share one file.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::path::Path;
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
-use super::{Senders, Trust, TrustedKey, unknown_key};
+use super::{Senders, Trust, TrustedKey, check_new, unknown_key};
 use crate::database::{self, Missing, Role};
 use crate::error::{Code, Result, ensure};
 use crate::key::PublicKey;
@@ -27,7 +28,11 @@ const SCHEMA: &str = "
 pub struct TrustDatabase {
     pub(crate) db: Mutex<Connection>,
     pub(crate) recipient: String,
+    decoded: Decoded,
 }
+
+/// Keys by their id and text. Decoding one costs more than the query, and never changes.
+type Decoded = Mutex<HashMap<(String, String), PublicKey>>;
 
 impl TrustDatabase {
     pub fn open(path: &Path, recipient: &str, missing: Missing) -> Result<Self> {
@@ -44,7 +49,7 @@ impl TrustDatabase {
             "{} belongs to {owner:?}, not to {recipient:?}",
             path.display()
         );
-        Ok(Self { db: Mutex::new(db), recipient: owner })
+        Ok(Self { db: Mutex::new(db), recipient: owner, decoded: Decoded::default() })
     }
 
     pub fn add(&self, sender: &str, key: TrustedKey) -> Result<()> {
@@ -57,8 +62,8 @@ impl TrustDatabase {
     pub fn revoke(&self, sender: &str, key_id: &str, at: Time) -> Result<()> {
         let mut db = self.db.lock();
         let change = database::write(&mut db)?;
-        let mut key =
-            find_key(&change, sender, key_id)?.ok_or_else(|| unknown_key(sender, key_id))?;
+        let mut key = find_key(&change, sender, key_id, &self.decoded)?
+            .ok_or_else(|| unknown_key(sender, key_id))?;
         key.revoke(at);
         change.execute(
             "UPDATE trusted_keys SET revoked_at = ? WHERE sender = ? AND key_id = ?",
@@ -72,7 +77,7 @@ impl TrustDatabase {
         let mut query = db.prepare("SELECT * FROM trusted_keys ORDER BY rowid")?;
         let (mut rows, mut senders) = (query.query([])?, Senders::new());
         while let Some(row) = rows.next()? {
-            senders.entry(row.get("sender")?).or_default().push(read_key(row)?);
+            senders.entry(row.get("sender")?).or_default().push(read_key(row, &self.decoded)?);
         }
         Ok(senders)
     }
@@ -80,7 +85,7 @@ impl TrustDatabase {
 
 impl Trust for TrustDatabase {
     fn key(&self, sender: &str, key_id: &str) -> Result<Option<TrustedKey>> {
-        find_key(&self.db.lock(), sender, key_id)
+        find_key(&self.db.lock(), sender, key_id, &self.decoded)
     }
 
     fn owner(&self) -> Option<&str> {
@@ -88,33 +93,44 @@ impl Trust for TrustDatabase {
     }
 }
 
-fn find_key(db: &Connection, sender: &str, key_id: &str) -> Result<Option<TrustedKey>> {
+fn find_key(
+    db: &Connection,
+    sender: &str,
+    key_id: &str,
+    decoded: &Decoded,
+) -> Result<Option<TrustedKey>> {
     let mut query =
         db.prepare_cached("SELECT * FROM trusted_keys WHERE sender = ? AND key_id = ?")?;
-    query.query([sender, key_id])?.next()?.map(read_key).transpose()
+    query.query([sender, key_id])?.next()?.map(|row| read_key(row, decoded)).transpose()
 }
 
 pub(crate) fn add_key(change: &Connection, sender: &str, new: TrustedKey) -> Result<()> {
     let key_id = new.key.id();
-    new.check_new(sender, find_key(change, sender, &key_id)?.is_some())?;
+    check_new(sender, find_key(change, sender, &key_id, &Decoded::default())?.is_some())?;
     let [not_before, not_after, revoked_at] =
         [new.not_before, new.not_after, new.revoked_at].map(spell);
     change.execute(
         "INSERT INTO trusted_keys (sender, key_id, public_key, not_before, not_after, revoked_at)
          VALUES (?, ?, ?, ?, ?, ?)",
-        params![sender, key_id, text::b64u(new.key.0), not_before, not_after, revoked_at],
+        params![sender, key_id, text::b64u(new.key.to_bytes()), not_before, not_after, revoked_at],
     )?;
     Ok(())
 }
 
-fn read_key(row: &Row) -> Result<TrustedKey> {
+fn read_key(row: &Row, decoded: &Decoded) -> Result<TrustedKey> {
     let time = |column| {
         let parsed = row.get::<_, Option<String>>(column)?.map(|text| text.parse::<Time>());
         parsed.transpose().map_err(|error| error.recode(Code::InvalidTrustRecord))
     };
-    let (key_id, public_key): (String, String) = (row.get("key_id")?, row.get("public_key")?);
+    let key = match decoded.lock().entry((row.get("key_id")?, row.get("public_key")?)) {
+        Entry::Occupied(known) => *known.get(),
+        Entry::Vacant(new) => {
+            let key = PublicKey::from_record(&new.key().0, &new.key().1)?;
+            *new.insert(key)
+        }
+    };
     Ok(TrustedKey {
-        key: PublicKey::from_record(&key_id, &public_key)?,
+        key,
         not_before: time("not_before")?,
         not_after: time("not_after")?,
         revoked_at: time("revoked_at")?,
