@@ -211,3 +211,35 @@ impl FromStr for Seen {
 }
 
 serde_as_text!(Seen);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Json;
+
+    #[test]
+    fn the_vectors_on_the_protocol_page() {
+        let page = include_str!("../../../docs/protocol.md");
+        let vectors: Json =
+            page.rsplit("```json").next().unwrap().split("```").next().unwrap().parse().unwrap();
+        let vector = |name| vectors.get(name).and_then(Json::as_str).unwrap();
+        let [owner, log, key] = [1, 2, 3].map(|seed| SecretKey::from_seed([seed; 32]));
+        let agent = Signer {
+            origin: Origin::new(&owner.public(), &log.public()),
+            identity: Name::AGENT,
+            key,
+        };
+        let request = agent.sign_bytes(
+            Op::Act,
+            vector("body").into(),
+            Time(1_800_000_000_000),
+            Salt([4; 16]),
+            None,
+        );
+        assert_eq!(request.header.message(&agent.origin), vector("signed"));
+        assert_eq!(request.header.authorization(), vector("authorization"));
+        let enrolment = agent.origin.enrolment(&agent.identity, &agent.key.public());
+        assert_eq!(agent.key.sign(enrolment.as_bytes()).to_string(), vector("proof"));
+        assert!(Body::parse(Op::Act, &request.body).is_ok());
+    }
+}

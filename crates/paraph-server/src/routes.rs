@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::{Body, to_bytes};
+use axum::body::{Body, HttpBody, to_bytes};
 use axum::extract::State;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{HeaderName, HeaderValue, Request as HttpRequest, Response, StatusCode};
@@ -57,11 +57,17 @@ async fn read(request: HttpRequest<Body>) -> Result<Request, Fault> {
         .get(AUTHORIZATION)
         .and_then(|value| value.to_str().ok())
         .ok_or(Fault::Unauthenticated)?;
-    let body =
-        timeout(BODY_TIMEOUT, to_bytes(body, limits::BODY_BYTES)).await.ok().and_then(Result::ok);
-    let body = body.ok_or_else(|| {
+    let too_large = || {
         Fault::Malformed("the body is larger than the limit of 1 MiB, or was cut short".to_owned())
-    })?;
+    };
+    if body.size_hint().lower() > limits::BODY_BYTES as u64 {
+        return Err(too_large());
+    }
+    let body = timeout(BODY_TIMEOUT, to_bytes(body, limits::BODY_BYTES))
+        .await
+        .ok()
+        .and_then(Result::ok)
+        .ok_or_else(too_large)?;
     Request::from_http(op, authorization, body.into()).ok_or(Fault::Unauthenticated)
 }
 

@@ -1,0 +1,177 @@
+//! Times the real daemon through its socket, and audits the log that this leaves.
+//!
+//! It runs the `paraph` that lies beside it, in a scratch home. docs/performance.md has the method.
+
+mod floor;
+mod load;
+mod site;
+mod workload;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use paraph_kernel::SqliteStore;
+use paraph_tlog::{Tree, leaf_hash};
+use rand::prelude::*;
+
+use crate::floor::Floor;
+use crate::load::Load;
+use crate::site::Site;
+use crate::workload::Workload;
+
+const ROUNDS: usize = 5;
+
+/// Each group of figures, and the names that it reports.
+const GROUPS: [(fn(&Report) -> Result<()>, &[&str]); 3] = [
+    (latency, &["latency", "floor", "latency_over_floor"]),
+    (throughput, &["throughput", "throughput_p99", "throughput_16_clients"]),
+    (large_log, &["start", "idle_rss_mib", "bytes_per_action", "audit_rate", "proof"]),
+];
+
+struct Report {
+    json: bool,
+    /// Empty for all.
+    wanted: Vec<String>,
+}
+
+fn main() -> Result<()> {
+    let (flags, wanted): (Vec<_>, Vec<_>) =
+        std::env::args().skip(1).partition(|word| word == "--json");
+    let report = Report { json: !flags.is_empty(), wanted };
+    GROUPS
+        .iter()
+        .filter(|(_, names)| names.iter().any(|name| report.wants(name)))
+        .try_for_each(|(run, _)| run(&report))
+}
+
+/// The floor and the daemon take turns, so that both see the same machine.
+fn latency(report: &Report) -> Result<()> {
+    let site = Site::new()?;
+    let (mut workload, floor) = (Workload::new(&site)?, Floor::new(site.folder())?);
+    let (mut ours, mut floors) = (vec![], vec![]);
+    for round in 0..=20 {
+        let (times, load) = (floor.time(500)?, Load::run(&site, workload.sign(500)?, 1)?);
+        // The first round lets both write-ahead logs reach their size.
+        if round > 0 {
+            floors.extend(times);
+            ours.extend(load.times);
+        }
+    }
+    site.audit()?;
+    let (ours, floor) = (micros(quantile(&mut ours, 0.5)), micros(quantile(&mut floors, 0.5)));
+    report.figure("latency", ours, "µs", None);
+    report.figure("floor", floor, "µs", None);
+    report.figure("latency_over_floor", ours / floor, "x", Some(1.5));
+    Ok(())
+}
+
+fn throughput(report: &Report) -> Result<()> {
+    let site = Site::new()?;
+    let mut workload = Workload::new(&site)?;
+    let mut median_round = |clients| {
+        let mut rounds = (0..ROUNDS)
+            .map(|_| Load::run(&site, workload.sign(50_000)?, clients))
+            .collect::<Result<Vec<_>>>()?;
+        rounds.sort_by_key(|load| load.elapsed);
+        anyhow::Ok(rounds.swap_remove(ROUNDS / 2))
+    };
+    let (mut many, few) = (median_round(256)?, median_round(16)?);
+    site.audit()?;
+    report.figure("throughput", many.rate(), "/s", Some(25_000.0));
+    report.figure(
+        "throughput_p99",
+        micros(quantile(&mut many.times, 0.99)) / 1000.0,
+        "ms",
+        Some(25.0),
+    );
+    report.figure("throughput_16_clients", few.rate(), "/s", None);
+    Ok(())
+}
+
+/// A million entries, as fast as they can be written.
+fn large_log(report: &Report) -> Result<()> {
+    let site = Site::new()?;
+    let mut workload = Workload::new(&site)?;
+    for _ in 0..20 {
+        Load::run(&site, workload.sign(50_000)?, 256)?;
+    }
+    site.stop()?;
+    let started = Instant::now();
+    let (status, _) = site.owner.status()?;
+    report.figure("start", started.elapsed().as_secs_f64(), "s", Some(2.0));
+    report.figure(
+        "bytes_per_action",
+        site.home.database().metadata()?.len() as f64 / status.size as f64,
+        "bytes",
+        Some(900.0),
+    );
+
+    let started = Instant::now();
+    let audited = site.audit()?;
+    report.figure(
+        "audit_rate",
+        audited as f64 / started.elapsed().as_secs_f64(),
+        "/s",
+        Some(80_000.0),
+    );
+    report.figure("proof", micros(proof_time(&site, status.size)?), "µs", Some(100.0));
+
+    if report.wants("idle_rss_mib") {
+        // At rest means once the nonces of the last requests have left their window.
+        std::thread::sleep(Duration::from_secs(72).saturating_sub(started.elapsed()));
+        let memory = std::fs::read_to_string(format!("/proc/{}/status", status.pid))?;
+        let kib = memory.lines().find_map(|line| {
+            line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok()
+        });
+        report.figure("idle_rss_mib", kib.unwrap_or(f64::NAN) / 1024.0, "MiB", Some(64.0));
+    }
+    Ok(())
+}
+
+/// The median for an entry picked at random, with its neighbours read from the database.
+fn proof_time(site: &Site, size: u64) -> Result<Duration> {
+    let (store, mut tree) = (SqliteStore::open_to_read(&site.home.database())?, Tree::default());
+    let hashes = |chunk: Vec<paraph::Stored>| {
+        chunk.iter().map(|stored| leaf_hash(stored.leaf.as_bytes())).collect()
+    };
+    paraph_audit::read_in_order(&store, size, hashes, |_, hash| anyhow::Ok(tree.push(hash)))?;
+    let (mut random, mut times) = (StdRng::seed_from_u64(1), vec![]);
+    for _ in 0..2000 {
+        let started = Instant::now();
+        let proof = tree.prove_inclusion(random.random_range(0..size), &|range| {
+            paraph_audit::leaf_hashes(&store, range)
+        })?;
+        times.push(started.elapsed());
+        ensure!(!proof.is_empty());
+    }
+    Ok(quantile(&mut times, 0.5))
+}
+
+impl Report {
+    fn wants(&self, name: &str) -> bool {
+        self.wanted.is_empty() || self.wanted.iter().any(|wanted| wanted == name)
+    }
+
+    fn figure(&self, name: &str, value: f64, unit: &str, target: Option<f64>) {
+        if self.json && self.wants(name) {
+            println!(
+                "{}",
+                serde_json::json!({"name": name, "value": value, "unit": unit, "target": target})
+            );
+        } else if !self.json {
+            println!(
+                "{name:<28} {value:>10.2} {unit:<6}{}",
+                paraph::describe::clause(" target ", target)
+            );
+        }
+    }
+}
+
+fn quantile(times: &mut [Duration], fraction: f64) -> Duration {
+    times.sort_unstable();
+    times.get((times.len() as f64 * fraction) as usize).copied().unwrap_or_default()
+}
+
+fn micros(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e6
+}
