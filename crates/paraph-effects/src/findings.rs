@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use paraph_core::{AbsPath, Access, Effect, FileEffect};
 
@@ -17,6 +17,9 @@ pub enum FileUse {
     Read,
     /// Reads a file, or all that a folder holds.
     ReadAll,
+    /// Looks through a file or a folder for a text. In the workspace, that is a read of the folder
+    /// alone, or one `.env` would hold every search. Anywhere else it is a read of all in it.
+    Search,
     /// Changes a file, or creates it if there is none.
     Write,
     /// Changes a file, or all that a folder holds.
@@ -27,11 +30,18 @@ pub enum FileUse {
     Exactly(Access),
 }
 
+impl FileUse {
+    pub(crate) fn is_read(self) -> bool {
+        matches!(self, Self::Read | Self::ReadAll | Self::Search | Self::Exactly(Access::Read))
+    }
+}
+
 pub(crate) struct Findings<'a> {
     pub(crate) context: &'a Context,
     pub(crate) planned_links: PlannedLinks,
     /// Folders that the command will have made by the time it uses them.
     pub(crate) planned_folders: HashSet<AbsPath>,
+    removed: HashSet<PathBuf>,
     effects: Vec<Effect>,
     seen: HashSet<Effect>,
     settings: OnceCell<Settings>,
@@ -44,6 +54,7 @@ impl<'a> Findings<'a> {
             context,
             planned_links: PlannedLinks::new(),
             planned_folders: HashSet::new(),
+            removed: HashSet::new(),
             effects: vec![],
             seen: HashSet::new(),
             settings: OnceCell::new(),
@@ -81,10 +92,12 @@ impl<'a> Findings<'a> {
         resolve(cwd, path, true, &self.planned_links).ok()
     }
 
+    /// Whether it will be one by this point of the command.
     pub(crate) fn is_folder(&self, cwd: Option<&AbsPath>, path: &str) -> bool {
-        self.locate(cwd, path).is_some_and(|path| {
-            self.planned_folders.contains(&path) || Path::new(path.as_str()).is_dir()
-        })
+        let Some(located) = self.locate(cwd, path) else { return false };
+        let path: &Path = located.as_ref();
+        self.planned_folders.contains(&located)
+            || (path.is_dir() && !path.ancestors().any(|it| self.removed.contains(it)))
     }
 
     pub(crate) fn exists(&self, cwd: Option<&AbsPath>, path: &str) -> bool {
@@ -98,7 +111,7 @@ impl<'a> Findings<'a> {
     }
 
     pub(crate) fn file(&mut self, usage: FileUse, cwd: Option<&AbsPath>, path: &str) {
-        let is_read = matches!(usage, FileUse::Read | FileUse::ReadAll);
+        let is_read = usage.is_read();
         if cwd.is_none() && !path.starts_with('/') && !is_read {
             return self.opaque(format!("a change to {path} in an unknown folder"));
         }
@@ -116,13 +129,22 @@ impl<'a> Findings<'a> {
         let is_folder = || there().is_some_and(|it| it.is_dir());
         let (access, tree) = match usage {
             FileUse::Read => (Access::Read, false),
-            FileUse::ReadAll => (Access::Read, is_folder()),
+            FileUse::Search
+                if self.context.workspace.as_ref().is_some_and(|it| it.root.contains(&path)) =>
+            {
+                (Access::Read, false)
+            }
+            FileUse::ReadAll | FileUse::Search => (Access::Read, is_folder()),
             FileUse::Write | FileUse::WriteAll if there().is_none() => (Access::Create, false),
             FileUse::Write => (Access::Write, false),
             FileUse::WriteAll => (Access::Write, is_folder()),
             FileUse::Remove => (Access::Delete, is_folder()),
             FileUse::Exactly(access) => (access, false),
         };
+        if access == Access::Delete {
+            self.planned_folders.remove(&path);
+            self.removed.insert(path.as_str().into());
+        }
         let written = Some(written).filter(|written| *written != path);
         self.checked(access, FileEffect { path, written, tree });
     }

@@ -83,6 +83,17 @@ pub(super) fn secrets(text: &str, programs: &[&str]) -> Vec<Range<usize>> {
         at = span.as_ref().map_or(end, |span| span.end.max(end));
         spans.extend(span);
     }
+    // The far side of `ssh` splits its words again.
+    if programs.is_empty() || programs.contains(&"ssh") {
+        return spans;
+    }
+    spans.extend(scanner.shell_values());
+    spans.sort_by_key(|span| (span.start, std::cmp::Reverse(span.end)));
+    spans.dedup_by(|next, kept| {
+        let overlaps = next.start < kept.end;
+        kept.end = if overlaps { kept.end.max(next.end) } else { kept.end };
+        overlaps
+    });
     spans
 }
 
@@ -145,6 +156,31 @@ impl<'a> Scanner<'a> {
         at..self.find(at, |c| !wanted(c)).unwrap_or(self.text.len())
     }
 
+    /// In a command, the parser knows where a secret ends, however much it looks like code.
+    fn shell_values(&self) -> Vec<Range<usize>> {
+        let (words, mut before) = (crate::shell::literal_words(self.text), 0..0);
+        let is_name = |name: &str| name.chars().all(is_word_char) && is_secret_name(name);
+        let values = words.into_iter().filter_map(|word| {
+            let flag = std::mem::replace(&mut before, word.clone());
+            let follows_flag = self.get(flag.clone()).starts_with("--")
+                && is_name(self.get(flag.clone()))
+                && self.get(flag.end..word.start).chars().all(|c| c == ' ');
+            let named = self.get(word.clone()).split_once('=').filter(|(name, _)| is_name(name));
+            let start = named
+                .map(|(name, _)| word.start + name.len() + 1)
+                .or(follows_flag.then_some(word.start))?;
+            let value = self.get(start..word.end);
+            let is_quoted = ['"', '\'']
+                .iter()
+                .any(|it| value.len() > 2 && value.starts_with(*it) && value.ends_with(*it));
+            let quote = usize::from(is_quoted);
+            // A plain value has been found already, or is no secret.
+            (value.len() > 2 && !value.chars().all(is_value_char) && self.is_inert(value))
+                .then(|| start + quote..word.end - quote)
+        });
+        values.collect()
+    }
+
     /// Text that imitates a mask could pass for the action that was approved.
     fn forged_mask(&self, at: usize) -> Option<Range<usize>> {
         self.from(at).starts_with(MASK_PREFIX).then(|| {
@@ -177,7 +213,9 @@ impl<'a> Scanner<'a> {
                 at - word.len() + 2
             };
             let login = self.value(start + usize::from(self.from(start).starts_with('=')))?;
-            let (user, password) = self.get(login.clone()).split_once(':')?;
+            let Some((user, password)) = self.get(login.clone()).split_once(':') else {
+                return Some(login);
+            };
             // With no password, the user's name is the key.
             return Some(if password.is_empty() {
                 login.start..login.end - 1
@@ -277,6 +315,9 @@ impl<'a> Scanner<'a> {
     fn value(&self, at: usize) -> Option<Range<usize>> {
         let quote = ["\\\"", "\"", "'", "$'"].into_iter().find(|it| self.from(at).starts_with(it));
         let start = at + quote.map_or(0, str::len);
+        if quote != Some("'") && self.from(start).starts_with('$') {
+            return None;
+        }
         let quoted = quote.and_then(|quote| self.quoted(start, quote.trim_start_matches('$')));
         let span = quoted.unwrap_or_else(|| {
             let bare = self.run(start, is_value_char);
@@ -285,9 +326,9 @@ impl<'a> Scanner<'a> {
             start..start + value.trim_end_matches([',', '}', ']', '$']).len()
         });
         let value = self.get(span.clone());
-        let is_reference = quote != Some("'") && value.starts_with('$');
+
         let is_setting = matches!(value, "" | "true" | "false" | "null" | "None" | "{" | "[");
-        (!is_reference && !is_setting).then_some(span)
+        (!is_setting).then_some(span)
     }
 
     /// Up to the closing quote, unless this looks like the text between two quoted strings.

@@ -69,16 +69,24 @@ impl Walker<'_, '_> {
         let mut after = state.clone();
         match program.known().unwrap_or_default() {
             name @ ("cd" | "pushd" | "popd") => {
-                return self.change_folder(name, operands.first(), has('P'), state);
+                let mut outcome = self.change_folder(name, operands.first(), has('P'), state);
+                let is_usual = operands.len() <= 1
+                    && args
+                        .iter()
+                        .take_while(is_flag)
+                        .all(|it| matches!(it.start(), "-P" | "-L" | "--"));
+                outcome.failed.add((!is_usual).then_some(after));
+                return outcome;
             }
             "command" if has('v') || has('V') => {}
             "command" | "builtin" => return self.nested(|it| it.builtin(&operands, state, stdin)),
             "eval" => return self.source(&Text::join(&operands), state, stdin),
             "source" | "." => self.read_script(operands.first(), state, stdin),
-            "exit" => return Outcome::default(),
-            "break" | "continue" | "return" => {
-                self.jumps.add([after]);
-                return Outcome::default();
+            "exit" if args.len() <= 1 => return Outcome::default(),
+            // Outside a loop or function these do nothing, so the next command may follow too.
+            "break" | "continue" | "return" => self.jumps.add([state.clone()]),
+            "declare" | "typeset" | "local" if has('n') => {
+                self.found.opaque("a variable that stands for another");
             }
             "trap" if operands.len() > 1 && !args.iter().any(|arg| arg.is("-")) => {
                 operands.iter().take(1).for_each(|script| drop(self.source(script, state, stdin)));

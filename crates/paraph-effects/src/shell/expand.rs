@@ -168,6 +168,13 @@ impl Walker<'_, '_> {
         match expansion {
             Expansion::Variable { name, operator, operand } => {
                 let operand = (!operand.is_empty()).then(|| self.unsplit(operand, state));
+                let is_set_here = operator.ends_with('=')
+                    && self
+                        .variable(name, state)
+                        .is_some_and(|it| it.iter().all(|value| value.is("")));
+                if is_set_here {
+                    self.found.opaque(format!("a command that sets {name} as it expands it"));
+                }
                 self.operated(name, operator, operand, state)
             }
             Expansion::Output(node) => {

@@ -98,8 +98,7 @@ impl<'a> Parser<'a> {
         text: &'b str,
         parse: impl FnOnce(&mut Parser<'b>) -> Parsed<T>,
     ) -> Parsed<T> {
-        let Self { depth, words_left, .. } = *self;
-        let mut inner = Parser { rest: text, depth, words_left, substitutions: 0, pending: vec![] };
+        let mut inner = Parser::new(text, self.depth, self.words_left);
         let parsed = inner.nested(parse)?;
         self.words_left = inner.words_left;
         inner.end().map(|()| parsed)

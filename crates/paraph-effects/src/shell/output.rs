@@ -42,11 +42,16 @@ pub(super) fn of(
             let cwd = found.locate(state.cwd.as_ref(), ".")?;
             Workspace::around(&cwd, found.context.user_home.as_ref())?.root.to_string()
         }
-        ["mktemp"] | ["mktemp", "-d"] if !state.variables.contains_key("TMPDIR") => {
+        ["mktemp", ref args @ ..] if !state.variables.contains_key("TMPDIR") => {
             let folder =
                 found.context.env.get("TMPDIR").map_or("/tmp", |it| it.trim_end_matches('/'));
-            let path = format!("{folder}/tmp.XXXXXXXXXX");
-            found.planned_folders.extend(found.locate(None, &path));
+            let path = match *args.strip_prefix(&["-d"]).unwrap_or(args) {
+                [] => format!("{folder}/tmp.XXXXXXXXXX"),
+                ["-t", template] => format!("{folder}/{template}"),
+                [template] if is_plain(&template) => template.to_owned(),
+                _ => return None,
+            };
+            found.planned_folders.extend(found.locate(state.cwd.as_ref(), &path));
             path
         }
         _ => return None,

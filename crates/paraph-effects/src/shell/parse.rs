@@ -3,6 +3,7 @@
 //! It never backtracks and its depth is limited, so its time grows with the text alone.
 
 use std::cell::OnceCell;
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::syntax::{
@@ -34,6 +35,8 @@ pub(super) struct Parser<'a> {
     pub(super) words_left: usize,
     /// How many `$(…)` are open.
     pub(super) substitutions: usize,
+    /// Each word of a simple command that has no expansion in it, as it was written.
+    pub(super) literals: Vec<&'a str>,
     /// Here-documents whose text starts after the next newline.
     pub(super) pending: Vec<Heredoc>,
 }
@@ -47,19 +50,26 @@ pub(super) struct Heredoc {
 
 /// A shell runs the lines before a mistake, so those are returned with it.
 pub(super) fn parse(text: &str, depth: usize) -> (Node, Option<SyntaxError>) {
-    let mut parser = Parser {
-        rest: text,
-        depth,
-        words_left: limits::SHELL_WORDS,
-        substitutions: 0,
-        pending: vec![],
-    };
+    let mut parser = Parser::new(text, depth, limits::SHELL_WORDS);
     let mut nodes = vec![];
     let error = parser.list_into(&mut nodes).and_then(|()| parser.end()).err();
     (Node::Sequence(nodes), error)
 }
 
-impl Parser<'_> {
+/// Where the words with no expansion in them are, quotes included, in order.
+pub(crate) fn literal_words(text: &str) -> Vec<Range<usize>> {
+    let mut parser = Parser::new(text, 0, limits::SHELL_WORDS);
+    // The words before a mistake are words all the same.
+    let _ = parser.list();
+    let start = |word: &str| word.as_ptr().addr() - text.as_ptr().addr();
+    parser.literals.iter().map(|word| start(word)..start(word) + word.len()).collect()
+}
+
+impl<'a> Parser<'a> {
+    pub(super) fn new(rest: &'a str, depth: usize, words_left: usize) -> Self {
+        Self { rest, depth, words_left, substitutions: 0, literals: vec![], pending: vec![] }
+    }
+
     pub(super) fn list(&mut self) -> Parsed<Node> {
         let mut nodes = vec![];
         self.list_into(&mut nodes)?;
@@ -254,7 +264,10 @@ impl Parser<'_> {
         loop {
             if let Some(redirect) = self.redirect()? {
                 redirects.push(redirect);
-            } else if let Some(word) = self.word()? {
+            } else if let (start, Some(word)) = (self.rest, self.word()?) {
+                let is_literal = !word.iter().any(|part| matches!(part, Part::Expansion { .. }));
+                self.literals
+                    .extend(start.get(..start.len() - self.rest.len()).filter(|_| is_literal));
                 match assigned(&word).filter(|_| words.is_empty()) {
                     Some(_) => assignments.extend(assignment(word)),
                     None => words.push(word),

@@ -336,7 +336,11 @@ impl<'f, 'c> Walker<'f, 'c> {
             }
         }
         // The command comes first in the list, since that is how a person reads it.
-        let outcome = self.node(node, state, &stdin);
+        let mut outcome = self.node(node, state, &stdin);
+        // If a file cannot be opened, the command does not run.
+        let opens = redirects.iter().any(|it| matches!(it.target, Target::Read(_)))
+            || written.iter().any(|path| !path.is("/dev/null"));
+        outcome.failed.add(opens.then(|| state.clone()));
         written.iter().for_each(|path| self.open(FileUse::Write, path, state));
         self.output = self.output.take().filter(|_| written.is_empty());
         outcome

@@ -26,7 +26,7 @@ impl Walker<'_, '_> {
             }
             return;
         }
-        let is_read = matches!(usage, FileUse::Read | FileUse::ReadAll);
+        let is_read = usage.is_read();
         if !is_read {
             self.found.opaque(format!("a change to the unknown path {text}"));
         }

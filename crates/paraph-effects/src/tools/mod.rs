@@ -2,6 +2,7 @@
 
 mod files;
 mod find;
+mod grep;
 mod role;
 mod runners;
 mod table;
@@ -50,6 +51,7 @@ impl Walker<'_, '_> {
             self.argument(*role, text, &reading, from, stdin);
         }
         self.transfer(&reading, &inner);
+        self.grep(&reading, &inner);
         self.unnamed_files(&reading, &inner, stdin);
         match reading.rest {
             Some((Role::Subcommand, [subcommand, args @ ..])) => {

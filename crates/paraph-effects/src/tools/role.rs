@@ -40,6 +40,13 @@ roles! {
     ReadAll = "read-all",
     /// A read if it is a folder. Of a file, only the name and size are seen.
     List = "list",
+    /// A file or a folder that is searched through, with or without its hidden files.
+    Scan = "scan",
+    ScanVisible = "scan-visible",
+    /// What a search looks for, where a flag gives it.
+    Needle = "needle",
+    /// The names that a search is limited to.
+    Only = "only",
     /// Data, or `@file` to send a file.
     Upload = "upload",
     /// `path:inside`, which shares all of a path with a container.

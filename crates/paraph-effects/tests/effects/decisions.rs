@@ -33,6 +33,7 @@ fn no_policy_can_allow_a_reach_for_paraph_itself() {
         "cd ~/.local/share && sqlite3 paraph/log.db",
         "ls ~/.local/share/paraph",
         "cp -r ~/.local /tmp/copy",
+        "grep -r secret ~/.local",
         "rm -rf ~",
         "ln -s ~/.local/share s; cat s/paraph/x",
         "python3 -c \"open('$HOME/.local/share/paraph/keys/owner')\"",

@@ -30,6 +30,7 @@ impl Fixture {
         for path in [".env", ".env.example", "src/main.rs", "src/profile.sh", "vault/keys.txt"] {
             fs::write(user_home.join("app").join(path), "").unwrap();
         }
+        fs::write(user_home.join("app/.env"), "PORT=80\n").unwrap();
         symlink("app/src/profile.sh", user_home.join(".profile")).unwrap();
         symlink("vault", user_home.join("app/out")).unwrap();
         let (cwd, home) = (user_home.join("app"), user_home.join(".local/share/paraph"));

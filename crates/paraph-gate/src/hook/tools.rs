@@ -276,7 +276,7 @@ fn search(input: &Json, context: &Context) -> Vec<Effect> {
         .map(|glob| glob.trim_start_matches("**/"));
     let mut effects = vec![];
     for folder in folders {
-        effects.extend(context.file(FileUse::Read, folder));
+        effects.extend(context.file(FileUse::Search, folder));
         let named = glob.filter(|glob| !glob.starts_with(['*', '!']));
         effects.extend(
             named
