@@ -127,11 +127,13 @@ def mcp_client(user: User, words: Words, pause: float) -> Iterator[Timer]:
 
 
 def compare(title: str, timers: Mapping[str, Timer], rounds: int = ROUNDS) -> None:
-    """Takes turns, so that a drift of the machine falls on all alike. The first is the yardstick."""
-    samples = zip(*[[timer() * 1000 for timer in timers.values()] for _ in range(rounds)])
+    """Takes turns, so that any drift falls on all alike. The first is the yardstick."""
+    samples = zip(
+        *[[timer() * 1000 for timer in timers.values()] for _ in range(rounds)], strict=True
+    )
     print(f"\n{title}")
     yardstick = 0.0
-    for name, times in zip(timers, samples):
+    for name, times in zip(timers, samples, strict=True):
         median, p99 = statistics.median(times), sorted(times)[len(times) * 99 // 100]
         yardstick = yardstick or median
         print(f"  {name:<24} {median:6.2f} ms  p99 {p99:6.2f} ms  {median / yardstick:5.2f}x")

@@ -74,5 +74,5 @@ if len(sys.argv) == 1:
 else:
     port, form, *tls = sys.argv[1:]
     app = server.streamable_http_app(json_response=form == "json")
-    files = dict(zip(["ssl_certfile", "ssl_keyfile"], tls))
+    files = dict(zip(["ssl_certfile", "ssl_keyfile"], tls, strict=False))
     uvicorn.run(guarded(app), host="127.0.0.1", port=int(port), log_level="error", **files)

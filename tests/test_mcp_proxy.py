@@ -1,7 +1,6 @@
 """`paraph mcp` between the official SDK's client and server, in both eras of the protocol."""
 
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -27,30 +26,11 @@ both_transports = pytest.mark.parametrize("transport", ["stdio", "sse"])
 
 
 class Desk:
-    def __init__(self, folder):
-        self.folder = folder
-        self.program = os.path.abspath(os.environ["PARAPH_BIN"])
-        self.env = {
-            "PATH": os.environ["PATH"],
-            "HOME": str(folder),
-            "PARAPH_HOME": str(folder / "home"),
-            "DESK_AUTH": "Authorization: Bearer open",
-        }
+    def __init__(self, world):
+        world.env["DESK_AUTH"] = "Authorization: Bearer open"
+        self.paraph, self.env, self.folder = world.run, world.env, world.app
+        self.program = world.program
         self.servers = []
-
-    def paraph(self, *words, stdin=""):
-        line = [self.program, *map(str, words)]
-        ran = subprocess.run(
-            line,
-            input=stdin,
-            env=self.env,
-            cwd=self.folder,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        assert ran.returncode == 0, ran.stderr
-        return ran.stdout
 
     def lines(self, *words):
         return [json.loads(line) for line in self.paraph(*words, "--json").splitlines()]
@@ -103,15 +83,14 @@ def anyio_backend():
 
 
 @pytest.fixture
-def desk(tmp_path):
-    desk = Desk(tmp_path)
+def desk(world):
+    desk = Desk(world)
     desk.paraph("policy", "apply", "-", stdin=POLICY)
     yield desk
     for server in desk.servers:
         server.kill()
         server.wait()
     desk.paraph("audit")
-    desk.paraph("stop")
 
 
 @both_eras
