@@ -189,6 +189,25 @@ impl Credential {
         write_private(path, self.reveal().as_bytes(), false)
     }
 
+    /// Saves a new key before `enrol` sends it, so that it cannot be lost, and removes it again
+    /// only if the kernel has surely not taken it.
+    pub fn save_while<T>(
+        &self,
+        path: &Path,
+        enrol: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        if path.exists() {
+            return Err(Error::KeyExists(path.to_owned()));
+        }
+        self.save(path)?;
+        enrol().or_else(|error| {
+            if !error.may_have_been_logged() {
+                std::fs::remove_file(path).map_err(Error::file(path))?;
+            }
+            Err(error)
+        })
+    }
+
     /// The verifier key of its log.
     pub fn log(&self) -> &VerifierKey {
         &self.log

@@ -2,8 +2,8 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::os::unix::net::UnixStream;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -62,6 +62,18 @@ impl Home {
         self.has_kernel()
             .then(|| fs::read_to_string(self.kernel_lock_path()).ok()?.trim().parse().ok())
             .flatten()
+    }
+
+    /// For whoever holds the kernel's lock: any socket that is there was left by a crash.
+    pub fn listen(&self) -> Result<UnixListener, Error> {
+        let listener = self.with_socket(|socket| {
+            if socket.symlink_metadata().is_ok() {
+                fs::remove_file(socket)?;
+            }
+            let listener = UnixListener::bind(socket)?;
+            fs::set_permissions(socket, fs::Permissions::from_mode(0o600)).map(|()| listener)
+        });
+        listener.map_err(Error::file(&self.socket()))
     }
 
     pub(crate) fn connect(&self) -> std::io::Result<UnixStream> {

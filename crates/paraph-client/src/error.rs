@@ -27,6 +27,14 @@ pub enum Error {
     Unreachable { address: String, cause: io::Error },
     #[error("the kernel's reply cannot be trusted: {}", Printable(.0))]
     BadReply(String),
+    #[error("this kernel has been closed; open it again")]
+    Closed,
+    #[error(
+        "a forked process shares its parent's kernel only through a home, and only while the parent has that open"
+    )]
+    Forked,
+    #[error("there is a key at {} already; choose another name", Printable(.0.display()))]
+    KeyExists(PathBuf),
     #[error("the kernel did not start: {0}")]
     NotStarted(String),
     #[error("`{}` is not a kernel's address; write http://HOST:PORT", Printable(.0))]

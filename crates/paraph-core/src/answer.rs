@@ -96,6 +96,19 @@ impl Answer {
     }
 }
 
+impl Fault {
+    /// Its status in HTTP.
+    pub fn status(&self) -> u16 {
+        match self {
+            Self::Malformed(_) => 400,
+            Self::Unauthenticated => 401,
+            Self::Denied(_) => 403,
+            Self::NotFound(_) => 404,
+            Self::Unavailable(_) => 503,
+        }
+    }
+}
+
 impl From<Refusal> for Fault {
     fn from(refusal: Refusal) -> Self {
         match refusal {

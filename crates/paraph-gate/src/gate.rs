@@ -3,20 +3,17 @@
 use std::fmt::Display;
 use std::time::Instant;
 
-use paraph_client::Client;
+use paraph_client::{Client, denied_for_model, held_for_model};
 use paraph_core::{
-    Act, Action, Answer, AnswerKind, Body, Content, Effect, EntryId, Event, Outcome, Printable,
-    Stage, Story, Under, describe,
+    Act, Answer, AnswerKind, Body, Content, EntryId, Event, Outcome, Printable, Stage, Story,
+    describe,
 };
-use paraph_effects::limits::LISTED_EFFECTS;
-use paraph_effects::{Masker, needs_rules, refine};
+use paraph_effects::Masker;
 
 use crate::{Error, notify};
 
 /// Bytes in one hook's input, and in one message from an MCP client.
 pub(crate) const INPUT_BYTES: usize = 64 << 20;
-/// Characters of a tool's error that are recorded.
-const ERROR_CHARS: usize = 500;
 
 pub(crate) struct Gate {
     pub(crate) client: Client,
@@ -40,7 +37,7 @@ pub(crate) enum Passage {
 
 impl Gate {
     pub(crate) fn new(client: Client) -> Self {
-        Self { masker: Masker::new(*client.credential().mask_key()), client }
+        Self { masker: client.masker(), client }
     }
 
     /// Asks once. A new hold is announced on the desktop.
@@ -105,34 +102,9 @@ impl Gate {
 
     /// What is recorded of a tool's result: its digest, and the start of its error, masked.
     pub(crate) fn outcome(&self, exit: Option<i32>, error: Option<&str>, output: &[u8]) -> Outcome {
-        let error = error.map(|error| {
-            // Cut well after the part that is kept, so that no secret is halved before it is masked.
-            let start = error.get(..error.floor_char_boundary(64 << 10)).unwrap_or_default();
-            self.masker.text(start).chars().take(ERROR_CHARS).collect()
-        });
+        let error = error.map(|error| self.client.error_text(error));
         Outcome { exit, error, output: Some(Content::of(output)), ..Outcome::default() }
     }
-}
-
-/// The action as it is signed: with what the rules find inside its folders, and masked.
-pub fn prepare(
-    client: &Client,
-    mut action: Action,
-    under: &Under,
-) -> Result<Action, paraph_client::Error> {
-    if needs_rules(&action) {
-        match client.rules(under.clone()) {
-            Ok(rules) => refine(&mut action, &rules),
-            // It will be denied for the same cause, on the record. It must not pass unrefined,
-            // should the chain hold again an instant later.
-            Err(error) if error.is_denial() => {
-                action.effects.truncate(LISTED_EFFECTS);
-                action.effects.push(Effect::Opaque("what the folders hold".to_owned()));
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(Masker::new(*client.credential().mask_key()).action(action))
 }
 
 impl Passage {
@@ -140,16 +112,8 @@ impl Passage {
     pub(crate) fn refusal(&self) -> Option<String> {
         match self {
             Self::Open(_) => None,
-            Self::Held { entry, reason } => Some(format!(
-                "paraph: this call is pending and has not run (entry {entry}): {reason}. A person \
-                 has been asked. Go on with other work and make exactly the same call again later. \
-                 Do not try another way to the same end."
-            )),
-            Self::Closed { entry, reason } => Some(format!(
-                "paraph denied this call{}: {reason}. Do not try another way to the same end; if \
-                 the work needs it, tell the user.",
-                entry.map(|entry| format!(" (entry {entry})")).unwrap_or_default()
-            )),
+            Self::Held { entry, reason } => Some(held_for_model(*entry, reason)),
+            Self::Closed { entry, reason } => Some(denied_for_model(*entry, reason)),
         }
     }
 }

@@ -13,5 +13,4 @@ pub mod review;
 pub mod setup;
 
 pub use error::Error;
-pub use gate::prepare;
 pub use host::Host;

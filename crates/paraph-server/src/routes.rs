@@ -107,11 +107,7 @@ impl Api {
     fn respond(&self, result: Result<Vec<u8>, Fault>) -> Response<Body> {
         let status = match &result {
             Ok(_) => StatusCode::OK,
-            Err(Fault::Malformed(_)) => StatusCode::BAD_REQUEST,
-            Err(Fault::Unauthenticated) => StatusCode::UNAUTHORIZED,
-            Err(Fault::Denied(_)) => StatusCode::FORBIDDEN,
-            Err(Fault::NotFound(_)) => StatusCode::NOT_FOUND,
-            Err(Fault::Unavailable(_)) => StatusCode::SERVICE_UNAVAILABLE,
+            Err(fault) => StatusCode::from_u16(fault.status()).unwrap_or(StatusCode::BAD_REQUEST),
         };
         let mut response = Response::new(Body::from(
             result.unwrap_or_else(|fault| serde_json::to_vec(&fault).unwrap_or_default()),

@@ -1,13 +1,32 @@
-//! What can go wrong in opening, setting up or auditing a home.
+//! What can go wrong in opening, using or auditing a home.
 
 use std::path::PathBuf;
 
 use paraph_audit::AuditError;
-use paraph_core::{PolicyError, Printable};
+use paraph_core::{EntryId, Invalid, Name, PolicyError, Printable};
 use paraph_kernel::{OpenError, StoreError};
+
+use crate::{CallError, Stopped};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The kernel has answered, and the tool may not run.
+    #[error(transparent)]
+    Stopped(#[from] Stopped),
+    #[error(transparent)]
+    Call(#[from] CallError),
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error("entry {0} is not a hold; `paraph holds` lists them")]
+    NotAHold(EntryId),
+    #[error("{0} owns its scope, and rests on no delegation")]
+    NoDelegation(Name),
+    #[error("this needs a kernel that was opened on a home, not one in memory")]
+    NeedsHome,
+    #[error("there are no keys in {}; `paraph id join` gets one for a remote kernel", Printable(.0.display()))]
+    NoKeys(PathBuf),
+    #[error("the exported identity cannot be used: {}", Printable(.0))]
+    Token(String),
     #[error(transparent)]
     Client(#[from] paraph_client::Error),
     #[error("{cause}\nNothing is decided until it is sound. Put back the home from a backup, or move {} aside to start a new log.", Printable(.home.display()))]

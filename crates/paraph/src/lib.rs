@@ -1,35 +1,59 @@
-//! paraph for Rust programs: open a home or an in-memory log, and act as one of its identities.
+//! paraph for Rust programs: open a home or an in-memory log, and guard tools as its identities.
 //!
-//! This crate puts the others together. It holds no rule of its own.
+//! This crate puts the others together. It holds no rule of its own. Depend on it with
+//! `default-features = false` to leave out the program, with its server, console and hub.
 //!
 //! ```
-//! use paraph::{Act, Action, AnswerKind, Effect, Name, Outcome, Paraph};
+//! use paraph::{Error, Paraph, Stopped};
+//! use serde_json::json;
 //!
 //! let paraph = Paraph::in_memory()?;
-//! paraph.apply_policy("[[rule]]\nallow = ['call:billing/refund']")?;
-//! let agent = paraph.identity(&Name::AGENT)?;
+//! paraph.apply_policy(
+//!     "[[rule]]
+//!      allow = ['call:billing/refund']
+//!      when = { amount = { max = 100 } }",
+//! )?;
+//! let agent = paraph.identity("agent")?;
+//! let refund = |amount: u32| {
+//!     agent.guard("call:billing/refund", json!({"amount": amount}), |_| Ok::<_, String>("sent"))
+//! };
 //!
-//! let refund = Action::new("refund", vec![Effect::Call("billing/refund".into())]);
-//! let answer = agent.act(&Act::new(refund))?;
-//! assert_eq!(answer.result, AnswerKind::Allow);
-//!
-//! let entry = answer.entry.ok_or("an allow has an entry")?;
-//! agent.report(entry, Outcome { exit: Some(0), ..Outcome::default() })?;
+//! assert_eq!(refund(40)?, Ok("sent"));
+//! let Err(Error::Stopped(Stopped::Denied { entry: Some(entry), .. })) = refund(400) else {
+//!     panic!("400 is over the limit")
+//! };
 //! let (receipt, _) = agent.receipt(entry)?;
 //! receipt.verify(paraph.key())?;
+//! assert_eq!(paraph.audit(&[])?.denied, 1);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod embedded;
+mod approval;
+mod call;
+mod delegation;
 mod error;
+mod guard;
 mod handle;
+mod host;
+mod identity;
 mod intent;
+mod link;
+mod mission;
 mod setup;
+mod socket;
 mod stored;
+pub mod view;
 
+pub use approval::{WaiverError, open_holds, waiver};
+pub use call::{Call, CallError};
+pub use delegation::Terms;
 pub use error::Error;
+pub use guard::{Grant, Stopped, arguments};
 pub use handle::Paraph;
+pub use host::inherited_descriptors;
+pub use identity::Identity;
 pub use intent::{Intent, Mismatch};
+pub use mission::Mission;
 pub use paraph_audit::{AuditError, AuditReport, Receipt, ReceiptError, Verified};
 pub use paraph_client::{Client, Credential, Error as ClientError, Home, Http, Offer, Passphrase};
 pub use paraph_core::*;

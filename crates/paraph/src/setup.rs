@@ -4,9 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::sync::Arc;
 
-use paraph_client::{
-    Client, Credential, Error as ClientError, Home, Passphrase, Transport, write_private,
-};
+use paraph_client::{Client, Credential, Error as ClientError, Home, Passphrase, write_private};
 use paraph_core::{
     AbsPath, Amount, ApplyPolicy, Body, Delegate, Genesis, Kind, Limit, Name, Period, Policy,
     Renewal, STARTER_POLICY, SecretKey, SetScope,
@@ -14,7 +12,7 @@ use paraph_core::{
 use paraph_kernel::{Kernel, LogKey, Parts, SqliteStore};
 
 use crate::Error;
-use crate::embedded::Embedded;
+use crate::link::Link;
 use crate::stored::write_log_key;
 
 /// 40,000 commands at once, then two a second for each core: a day's work never meets it, and a
@@ -114,12 +112,12 @@ pub(crate) fn found(
     parts: Parts,
     owner_key: SecretKey,
     passphrase: Option<&Passphrase>,
-) -> Result<(Arc<dyn Transport>, Vec<Credential>), Error> {
+) -> Result<(Arc<Link>, Vec<Credential>), Error> {
     let log_key = parts.key.secret.public();
     let kernel = Kernel::open(parts).map_err(|cause| ClientError::Fault(cause.into()))?;
     let credential =
         Credential::new(Name::OWNER, Kind::Human, kernel.key().clone(), owner_key, passphrase)?;
-    let transport: Arc<dyn Transport> = Arc::new(Embedded { kernel, _lock: None });
+    let transport = Link::memory(kernel);
     let owner = Client::new(credential.clone(), transport.clone());
     owner.carry_out(&Body::Genesis(Genesis { log_key, reader: credential.reader() }))?;
 

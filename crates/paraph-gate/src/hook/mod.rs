@@ -162,7 +162,7 @@ impl Visit<'_> {
             context.workspace = pin.workspace();
         }
         let under = Under { mission: pin.as_ref().map(|pin| pin.mission), ..Under::default() };
-        let action = gate::prepare(&self.gate.client, tools::action(self.call, &context)?, &under)?;
+        let action = self.gate.client.prepare(tools::action(self.call, &context)?, &under)?;
         if self.is_echo(&action) {
             return Ok(None);
         }
@@ -180,11 +180,10 @@ impl Visit<'_> {
     }
 
     fn rehearse(&self) -> Result<Option<String>, Error> {
-        let action = gate::prepare(
-            &self.gate.client,
-            tools::action(self.call, &self.context()?)?,
-            &Under::default(),
-        )?;
+        let action = self
+            .gate
+            .client
+            .prepare(tools::action(self.call, &self.context()?)?, &Under::default())?;
         let answer = self.gate.client.check(action, Under::default())?;
         // A hold is left to the real call, where there is something to approve.
         let closed = Passage::Closed { entry: None, reason: answer.reason };

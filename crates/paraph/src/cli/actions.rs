@@ -10,7 +10,6 @@ use paraph::{
     Printable, RuleRef,
 };
 use paraph_effects::Context;
-pub use paraph_gate::prepare;
 use serde::Serialize;
 
 use super::session::{Format, Session, UnderArgs, masker};
@@ -114,7 +113,7 @@ pub fn act(args: ActArgs) -> Outcome {
         key: args.key,
         cause: args.cause,
         under: under.clone(),
-        ..Act::new(prepare(&client, action, &under)?)
+        ..Act::new(client.prepare(action, &under)?)
     };
     let announce = |held: &Answer| {
         note!("{}; waiting up to {} for approval", headline(Decision::Hold, held), args.wait)
@@ -153,7 +152,7 @@ pub fn check(args: CheckArgs) -> Outcome {
     let client = args.session.client(&Name::AGENT)?;
     let under = args.under.resolve(&client)?;
     let action =
-        prepare(&client, context.action("check", args.args.unwrap_or_default(), effects), &under)?;
+        client.prepare(context.action("check", args.args.unwrap_or_default(), effects), &under)?;
     let status = print(args.session.format, &client.check(action.clone(), under)?, &action)?;
     if !args.session.format.json {
         action.effects.iter().try_for_each(|effect| say!("  {}", Printable(effect)))?;

@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::Args;
 use paraph::describe::{self, clause};
 use paraph::{
-    Body, BudgetView, Client, Delegate, DelegationView, Digest, Duration, Home, Kind, Limit, Name,
-    Printable, Query, Revoke, SecretKey, Time, Under, WaiverText,
+    Body, Client, DelegationView, Digest, Duration, Home, Identity, Kind, Limit, Name, Printable,
+    Query, Revoke, Terms, Time, Under, WaiverText,
 };
 use serde_json::json;
 
@@ -82,37 +82,19 @@ pub struct RevokeArgs {
 
 pub fn delegate(args: DelegateArgs) -> Outcome {
     let policy = args.policy.as_deref().map(policy::read).transpose()?;
-    let client = args.session.client(&Name::OWNER)?;
-    let Under { scope, delegation: parent, mission } = if args.offline {
+    let client = Identity::from(args.session.client(&Name::OWNER)?);
+    let parent = if args.offline {
         offline_parent(&client, &args.under)?
     } else {
-        parent(&client, &args.under)?
+        client.under(args.under.resolve(&client)?).footing()?
     };
-    let until = args.ttl.map(|ttl| args.from.unwrap_or(client.now()) + ttl);
-    let mut delegate = Delegate {
-        parent,
-        scope,
-        mission,
-        policy,
-        budget: args.budget,
-        from: args.from,
-        until,
-        depth: args.depth,
-        ..Delegate::to(args.to.clone())
-    };
+    let terms =
+        Terms { policy, budget: args.budget, from: args.from, ttl: args.ttl, depth: args.depth };
+    let mut delegate = terms.to(args.to.clone(), &client, parent);
 
     let (origin, path) = (client.credential().origin(), Home::locate()?.key(&args.to));
-    let mut fresh = None;
-    if args.fresh {
-        let key = SecretKey::random();
-        (delegate.to, delegate.key) = (
-            key.public()
-                .fresh_name(args.to.as_str())
-                .map_err(|invalid| Usage(invalid.to_string()))?,
-            Some(key.public()),
-        );
-        fresh = Some(client.credential().peer(delegate.to.clone(), Kind::Agent, key, None)?);
-    }
+    let fresh = args.fresh.then(|| client.fresh_key(&mut delegate)).transpose();
+    let fresh = fresh.map_err(|invalid| Usage(invalid.to_string()))?;
     let to = delegate.to.clone();
     let (id, entry) = match (args.offline, fresh) {
         (false, None) => client.delegate(delegate).map(|(id, entry)| (id, Some(entry)))?,
@@ -141,21 +123,6 @@ pub fn delegate(args: DelegateArgs) -> Outcome {
         clause("\nkey: ", key.as_ref().map(Printable))
     );
     args.session.format.done(&json!({"id": id, "entry": entry, "to": to, "key_file": key}), words)
-}
-
-/// The issuer names its own delegation, so that what it signs cannot come to rest on a wider one.
-fn parent(client: &Client, args: &UnderArgs) -> Result<Under> {
-    let under = args.resolve(client)?;
-    match client.query::<BudgetView>(Query::Budget(under.clone())) {
-        Ok(own) => Ok(Under {
-            scope: Some(own.scope),
-            delegation: own.delegation.map(|(id, _)| id),
-            ..under
-        }),
-        // The kernel will deny it for the same cause, on the record.
-        Err(error) if error.is_denial() => Ok(under),
-        Err(error) => Err(error.into()),
-    }
 }
 
 fn offline_parent(client: &Client, args: &UnderArgs) -> Result<Under> {

@@ -3,14 +3,12 @@
 use anyhow::{Result, bail};
 use clap::Args;
 use paraph::describe::{self, clip};
-use paraph::{
-    Action, Client, Duration, Entry, EntryId, Event, Filter, Name, Pattern, PendingView, Places,
-    Printable, Query, Stage, Story, Waive, escape_glob,
-};
+pub use paraph::open_holds;
+use paraph::{Action, Client, Duration, EntryId, Event, Name, Printable, Stage, Story, Waive};
 use serde::Serialize;
 use serde_json::json;
 
-use super::card::{self, EntryView};
+use super::card;
 use super::session::{Session, masker};
 use super::{FAILED, Outcome, Usage, input};
 
@@ -65,10 +63,7 @@ struct AnswerArgs {
 #[derive(Serialize)]
 struct HoldView<'a> {
     #[serde(flatten)]
-    view: EntryView<'a>,
-    expires: String,
-    approvers: Vec<String>,
-    approved_by: &'a [Name],
+    view: paraph::view::HoldView<'a>,
     #[serde(skip)]
     row: [String; 4],
 }
@@ -81,10 +76,7 @@ pub fn list(args: HoldsArgs) -> Outcome {
         return Ok(0);
     }
     let views = holds.iter().map(|(pending, entry)| HoldView {
-        view: entry.into(),
-        expires: pending.until.to_string(),
-        approvers: entry.leaf.needs().iter().map(describe::approvers).collect(),
-        approved_by: &pending.approved_by,
+        view: paraph::view::HoldView::new(pending, entry),
         row: [
             entry.id().to_string(),
             pending.requester.to_string(),
@@ -95,20 +87,6 @@ pub fn list(args: HoldsArgs) -> Outcome {
     args.session
         .format
         .list(&views.collect::<Vec<_>>(), ["ID", "WHO", "LEFT", "WHAT"], |view| view.row.clone())
-}
-
-/// Oldest first.
-pub fn open_holds(client: &Client) -> Result<Vec<(PendingView, Entry)>> {
-    let mut pending: Vec<PendingView> = client.query(Query::Pending {})?;
-    pending.retain(|pending| !pending.granted);
-    let mut entries = vec![];
-    for some in pending.chunks(1000) {
-        entries.extend(client.log(Filter {
-            entries: some.iter().map(|pending| pending.entry).collect(),
-            ..Filter::default()
-        }));
-    }
-    pending.into_iter().zip(entries).map(|(pending, entry)| Ok((pending, entry?))).collect()
 }
 
 pub fn approve(args: ApproveArgs) -> Outcome {
@@ -144,15 +122,7 @@ pub fn approved(hold: EntryId, reason: &str, waiver: Option<EntryId>) -> String 
 }
 
 pub fn waiver(client: &Client, typed: &str, ttl: Duration, action: &Action) -> Result<Waive> {
-    let pattern = waiver_pattern(typed, action)?;
-    let masked = masker(client).text(&pattern);
-    if masked != pattern {
-        bail!(
-            "`{}` seems to hold a secret, and a waiver is logged as it is; use `*` in its place",
-            Printable(masked)
-        );
-    }
-    Ok(Waive { pattern, ttl })
+    Ok(paraph::waiver(client, typed, ttl, action).map_err(|why| Usage(why.to_string()))?)
 }
 
 pub fn reject(RejectArgs { answer: args }: RejectArgs) -> Outcome {
@@ -195,33 +165,4 @@ impl AnswerArgs {
         }
         Ok(is_confirmed)
     }
-}
-
-/// Pins `./` to the hold's workspace and `~` to this user, and checks that the pattern fits the hold.
-pub fn waiver_pattern(typed: &str, action: &Action) -> Result<String, Usage> {
-    let (kind, target) = typed.split_once(':').unwrap_or((typed, ""));
-    let (start, rest) = target.split_at(target.find('/').unwrap_or(target.len()));
-    let folder = match (kind, start) {
-        ("exec" | "net" | "call", _) => None,
-        (_, ".") => action.workspace.clone(),
-        (_, "~") => paraph::user_home(),
-        _ => None,
-    };
-    let pattern = folder.map_or_else(
-        || typed.to_owned(),
-        |folder| format!("{kind}:{}{rest}", escape_glob(folder.as_str())),
-    );
-    let spellings = Pattern::parse(&pattern, &Places::default())
-        .map_err(|why| Usage(format!("bad pattern: {}", Printable(why))))?;
-    if !spellings
-        .iter()
-        .any(|spelling| action.effects.iter().any(|effect| spelling.covers(effect, action)))
-    {
-        return Err(Usage(format!(
-            "`{}` matches no effect of this hold: {}",
-            Printable(typed),
-            clip(describe::list(&action.effects), 500)
-        )));
-    }
-    Ok(pattern)
 }

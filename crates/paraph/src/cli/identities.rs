@@ -132,20 +132,14 @@ pub fn with_key_saved<T>(
     path: &Path,
     enrol: impl FnOnce() -> Result<T, ClientError>,
 ) -> Result<T> {
-    if path.exists() {
-        bail!("there is a key at {} already; choose another name", Printable(path.display()));
-    }
-    credential.save(path)?;
-    enrol().or_else(|error| {
+    credential.save_while(path, enrol).map_err(|error| {
         if error.may_have_been_logged() {
             note!(
                 "the new key stays at {}, in case the kernel has taken it",
                 Printable(path.display())
             );
-        } else {
-            fs::remove_file(path)?;
         }
-        Err(error.into())
+        error.into()
     })
 }
 

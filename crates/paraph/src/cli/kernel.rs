@@ -1,10 +1,9 @@
 //! `init`, `status`, `serve` and `stop`.
 
 use std::net::{SocketAddr, TcpListener};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::os::unix::net::UnixListener;
+use std::os::unix::fs::MetadataExt;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 use clap::Args;
 use paraph::{Home, Name, Printable};
 use paraph_server::Listeners;
@@ -122,7 +121,7 @@ pub fn serve(args: ServeArgs) -> Outcome {
         .map(TcpListener::local_addr)
         .transpose()?
         .map(|address| format!("http://{address}"));
-    let listeners = Listeners { unix: bind(&home)?, tcp };
+    let listeners = Listeners { unix: home.listen()?, tcp };
     let (key, socket) = (kernel.key().to_string(), home.socket().display().to_string());
     let words =
         format!("Serving on {}{}", Printable(&socket), paraph::describe::clause(" and ", &url));
@@ -149,18 +148,6 @@ pub fn stop(args: StopArgs) -> Outcome {
         format!("Stopped the kernel, pid {pid}.")
     });
     args.format.done(&json!({"stopped": pid.is_some(), "pid": pid}), words)
-}
-
-/// The kernel's lock is held, so any socket that is there was left by a crash.
-fn bind(home: &Home) -> Result<UnixListener> {
-    let listener = home.with_socket(|socket| {
-        if socket.symlink_metadata().is_ok() {
-            std::fs::remove_file(socket)?;
-        }
-        let listener = UnixListener::bind(socket)?;
-        std::fs::set_permissions(socket, std::fs::Permissions::from_mode(0o600)).map(|()| listener)
-    });
-    listener.with_context(|| format!("cannot listen on {}", Printable(home.socket().display())))
 }
 
 /// Each waiting agent holds a connection, and the usual soft limit is 256 or 1024.

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use paraph::describe::clip;
 use paraph::{
-    Body, CreateMission, EntryId, Json, MissionStage, MissionView, MoveMission, Name, Query,
-    Record, RecordKind, Under,
+    Body, CreateMission, EntryId, Identity, Json, MissionStage, MissionView, Name, Query, Record,
+    RecordKind, Under,
 };
 use serde_json::json;
 
-use super::session::{Session, UnderArgs, masker};
+use super::session::{Session, UnderArgs};
 use super::{Outcome, input};
 
 /// Create missions, and take them to their end
@@ -95,16 +95,9 @@ pub struct RecordArgs {
 }
 
 pub fn run(MissionArgs { command, session }: MissionArgs) -> Outcome {
-    let client = session.client(&Name::OWNER)?;
-    let mask = |text: String| masker(&client).text(&text);
+    let client = Identity::from(session.client(&Name::OWNER)?);
     let step = |to, End { mission, note }, evidence| {
-        let entry = client.carry_out(&Body::MoveMission(MoveMission {
-            mission,
-            to,
-            delegation: None,
-            evidence,
-            note: note.map(mask),
-        }));
+        let entry = client.join_mission(mission).move_to(to, evidence, note.as_deref());
         entry.map(|entry| (mission, to, entry))
     };
     let (mission, stage, entry) = match command {
@@ -123,7 +116,7 @@ pub fn run(MissionArgs { command, session }: MissionArgs) -> Outcome {
         }
         MissionCommand::Create { goal, start, scope } => {
             let create = CreateMission {
-                goal: mask(goal),
+                goal: client.masker().text(&goal),
                 under: Under { scope, ..Under::default() },
                 name: None,
                 workspace: None,
@@ -147,17 +140,14 @@ pub fn run(MissionArgs { command, session }: MissionArgs) -> Outcome {
 
 pub fn record(args: RecordArgs) -> Outcome {
     let content = args.file.as_deref().map(input::content).transpose()?;
-    let client = args.session.client(&Name::OWNER)?;
-    let masker = masker(&client);
-    let record = Record {
-        under: args.under.resolve(&client)?,
-        source: args.source.map(|source| masker.text(&source)),
+    let client = Identity::from(args.session.client(&Name::OWNER)?);
+    let entry = client.under(args.under.resolve(&client)?).record(Record {
+        source: args.source,
         from: args.from,
         content,
-        data: masker.json(&args.data.unwrap_or_default()),
-        ..Record::new(args.kind, &masker.text(&args.text))
-    };
-    let entry = client.carry_out(&Body::Record(record))?;
+        data: args.data.unwrap_or_default(),
+        ..Record::new(args.kind, &args.text)
+    })?;
     args.session
         .format
         .done(&json!({"entry": entry}), format!("Recorded the {} as entry {entry}.", args.kind))

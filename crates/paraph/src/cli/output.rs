@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use paraph::{Amount, Cost, Json, Printable, Time};
+pub use paraph::view::{cost, number};
+use paraph::{Printable, Time};
 use serde::Serialize;
 
 /// A line on stdout. Unlike `println!`, it fails rather than panics when the reader has gone.
@@ -49,15 +50,6 @@ pub fn write_json(out: &mut impl Write, text: &str) -> io::Result<()> {
         }
     }
     out.write_all((safe + "\n").as_bytes())
-}
-
-/// As a JSON number, with every digit.
-pub fn number(amount: Amount) -> Json {
-    Json::Number(amount.to_string())
-}
-
-pub fn cost(cost: &Cost) -> Json {
-    Json::object(cost.iter().map(|(unit, amount)| (unit.as_str(), number(*amount))))
 }
 
 /// On this machine's clock, for a table.

@@ -146,7 +146,7 @@ pub fn set_up(home: &Home) -> Result<bool> {
 
 /// Masks secrets under the caller's own key.
 pub fn masker(client: &Client) -> Masker {
-    Masker::new(*client.credential().mask_key())
+    client.masker()
 }
 
 impl UnderArgs {

@@ -138,16 +138,12 @@ fn an_invited_agent_joins_over_tcp_with_a_key_of_its_own() {
 #[test]
 fn an_embedded_kernel_and_a_daemon_never_share_a_home() {
     let world = World::new();
-    let size = |paraph: &paraph::Paraph| {
-        paraph.identity(&paraph::Name::AGENT).unwrap().status().unwrap().0
-    };
+    let size = |paraph: &paraph::Paraph| paraph.identity("agent").unwrap().status().unwrap().0;
     world.run("init").ok();
     let embedded = paraph::Paraph::open(&world.home).unwrap();
     assert_eq!(size(&embedded).pid, std::process::id());
-    world
-        .run("id add builder --kind agent")
-        .exits(1)
-        .says("another program has the home's log open");
+    world.run("id add tester --kind agent").ok();
+    assert_eq!(pid(&world), u64::from(std::process::id()));
     world.run("stop").exits(1).says("embedded");
     drop(embedded);
 
