@@ -21,8 +21,10 @@ use crate::workload::Workload;
 
 const ROUNDS: usize = 5;
 
-/// Each group of figures, and the names that it reports.
-const GROUPS: [(fn(&Report) -> Result<()>, &[&str]); 3] = [
+/// What measures some figures, and their names.
+type Group = (fn(&Report) -> Result<()>, &'static [&'static str]);
+
+const GROUPS: [Group; 3] = [
     (latency, &["latency", "floor", "latency_over_floor"]),
     (throughput, &["throughput", "throughput_p99", "throughput_16_clients"]),
     (large_log, &["start", "idle_rss_mib", "bytes_per_action", "audit_rate", "proof"]),
@@ -134,7 +136,7 @@ fn proof_time(site: &Site, size: u64) -> Result<Duration> {
     let hashes = |chunk: Vec<paraph::Stored>| {
         chunk.iter().map(|stored| leaf_hash(stored.leaf.as_bytes())).collect()
     };
-    paraph_audit::read_in_order(&store, size, hashes, |_, hash| anyhow::Ok(tree.push(hash)))?;
+    paraph_audit::read_in_order(&store, size, hashes, |_, hash| { tree.push(hash); anyhow::Ok(()) })?;
     let (mut random, mut times) = (StdRng::seed_from_u64(1), vec![]);
     for _ in 0..2000 {
         let started = Instant::now();
