@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use paraph_core::{
-    Body, Delegate, Entry, EntryId, Event, Header, Kind, Leaf, Name, Op, Origin, PublicKey, Story,
-    limits,
+    Body, Delegate, Entry, EntryId, Event, Grade, Header, Kind, Leaf, Name, Op, Origin, PublicKey,
+    Story, limits,
 };
 
 use crate::Flaw;
@@ -14,6 +14,7 @@ use crate::Flaw;
 struct Known<'a> {
     origin: &'a Origin,
     identities: BTreeMap<&'a Name, (Kind, PublicKey)>,
+    passkeys: Vec<(&'a Name, PublicKey)>,
     /// Each scope's owner and parent.
     scopes: BTreeMap<&'a Name, (&'a Name, Option<&'a Name>)>,
     delegations: BTreeMap<EntryId, (&'a Leaf, &'a Header, &'a Delegate)>,
@@ -37,6 +38,7 @@ pub(crate) fn check(
     let mut known = Known {
         origin,
         identities: BTreeMap::new(),
+        passkeys: vec![],
         scopes: BTreeMap::new(),
         delegations: BTreeMap::new(),
         waivers: BTreeSet::new(),
@@ -51,7 +53,7 @@ pub(crate) fn check(
         (Event::Allow(_), Some(signer)) => Turn::RedeemedBy(signer),
         _ => Turn::Over,
     };
-    let mut approvers = BTreeSet::new();
+    let mut approvers = vec![];
     for entry in story.rest.iter().filter(|entry| !entry.leaf.is_denial()) {
         turn =
             known.follow(first, entry, turn, &mut approvers).map_err(|flaw| (entry.id(), flaw))?;
@@ -77,7 +79,12 @@ impl<'a> Known<'a> {
         let kind = self
             .identities
             .get(signer)
-            .filter(|(_, key)| *key == header.key)
+            .filter(|(_, key)| match header.passkey {
+                Some(_) => {
+                    header.op.takes_passkey() && self.passkeys.contains(&(signer, header.key))
+                }
+                None => *key == header.key,
+            })
             .ok_or_else(|| Flaw::OtherKey(signer.clone()))?
             .0;
         let skew = leaf.time.since(header.time).max(header.time.since(leaf.time));
@@ -103,6 +110,11 @@ impl<'a> Known<'a> {
                     || Flaw::Signature,
                 )?;
                 self.identities.insert(signer, (kind, rotate.key));
+                self.passkeys.retain(|(holder, _)| !rotate.compromised || *holder != signer);
+            }
+            (Event::Done, Body::AddPasskey(add)) => {
+                require(kind == Kind::Human, no_right)?;
+                self.passkeys.push((signer, add.key()));
             }
             (Event::Done, Body::AddScope(add)) => {
                 require(
@@ -221,7 +233,7 @@ impl<'a> Known<'a> {
         first: &'s Entry,
         entry: &'s Entry,
         turn: Turn<'s>,
-        approvers: &mut BTreeSet<&'s Name>,
+        approvers: &mut Vec<(&'s Name, Option<Grade>)>,
     ) -> Result<Turn<'s>, Flaw> {
         let (leaf, needs) = (&entry.leaf, first.leaf.needs());
         let misfit = || Flaw::Link(first.id());
@@ -242,9 +254,8 @@ impl<'a> Known<'a> {
         match (turn, &leaf.event, body) {
             (Turn::Held, Event::Approve { released }, Body::Approve(approve)) => {
                 may_answer(approve.hold, approve.action)?;
-                approvers.insert(signer);
-                let is_met =
-                    needs.iter().all(|need| need.is_met(|approver| approvers.contains(approver)));
+                approvers.push((signer, leaf.request.as_ref().and_then(Header::grade)));
+                let is_met = needs.iter().all(|need| need.is_met(approvers));
                 require(is_met || !released, || Flaw::OutOfTurn)?;
                 Ok(if *released { Turn::Granted } else { Turn::Held })
             }

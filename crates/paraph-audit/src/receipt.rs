@@ -2,7 +2,7 @@
 
 use paraph_core::{
     Digest, Entry, EntryError, EntryId, Name, Origin, Printable, PublicKey, SecretKey, Signature,
-    Stored, Story, describe, verify_all,
+    Stored, Story, describe, verify_headers,
 };
 use paraph_tlog::{Checkpoint, Hash, NoteError, VerifierKey, check_inclusion, leaf_hash};
 use serde::{Deserialize, Serialize};
@@ -145,13 +145,8 @@ impl Receipt {
             .iter()
             .filter_map(|entry| Some((entry, entry.leaf.request.as_ref()?)))
             .collect();
-        let signatures: Vec<_> = signed
-            .iter()
-            .map(|(_, header)| (header.key, header.message(&origin), header.signature))
-            .collect();
-        if let Some(((entry, _), _)) =
-            signed.iter().zip(verify_all(&signatures)).find(|(_, valid)| !valid)
-        {
+        let valid = verify_headers(&origin, signed.iter().map(|(_, header)| *header));
+        if let Some(((entry, _), _)) = signed.iter().zip(valid).find(|(_, valid)| !valid) {
             return Err(fails(entry, Flaw::Signature));
         }
 

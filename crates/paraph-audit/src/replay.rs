@@ -22,6 +22,7 @@ pub struct AuditReport {
     /// Denials past a scope's limit. The kernel's word is all there is for these.
     pub denials_only_counted: u64,
     pub approvals: u64,
+    pub approvals_by_passkey: u64,
     pub waivers: u64,
     pub outcomes_by_hub: u64,
     pub outcomes_self_reported: u64,
@@ -208,6 +209,8 @@ impl AuditReport {
             }
             Event::Approve { .. } => {
                 self.approvals += 1;
+                self.approvals_by_passkey +=
+                    u64::from(leaf.request.as_ref().is_some_and(|header| header.passkey.is_some()));
                 self.waivers += u64::from(
                     matches!(body, Some(Body::Approve(approve)) if approve.waive.is_some()),
                 );

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::members::objects;
 use crate::{
-    AbsPath, Action, Content, Digest, Duration, EntryId, Json, Kind, Limit, MissionStage, Name,
-    Policy, PublicKey, Query, Salt, Signature, Time, words,
+    AbsPath, Action, AddPasskey, Content, Digest, Duration, EntryId, Json, Kind, Limit,
+    MissionStage, Name, Policy, PublicKey, Query, Salt, Signature, Time, words,
 };
 
 macro_rules! operations {
@@ -52,6 +52,7 @@ operations! {
     Invite(Invite) = "invite",
     Join(Rotate) = "join",
     Rotate(Rotate) = "rotate",
+    AddPasskey(AddPasskey) = "add_passkey",
     Freeze(Named) = "freeze",
     Unfreeze(Named) = "unfreeze",
     Retire(Named) = "retire",
@@ -104,7 +105,8 @@ objects! {
         pub proof: Signature,
         ?
         pub reader: Option<PublicKey>,
-        /// Voids every delegation, waiver and unspent approval that the identity has given.
+        /// Voids every delegation, waiver and unspent approval that the identity has given,
+        /// and its passkeys.
         pub compromised: bool,
     }
 
@@ -259,7 +261,7 @@ objects! {
     }
 }
 
-/// A delegation by its id, or a delegation or waiver by its entry.
+/// A delegation by its id, or a delegation, waiver or passkey by its entry.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Revoke {

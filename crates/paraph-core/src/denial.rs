@@ -57,7 +57,7 @@ pub enum Denial {
     )]
     NoDelegation { identity: Name },
     #[error(
-        "the log has no such delegation or waiver; a delegation signed offline must be presented first"
+        "the log has no such delegation, waiver or passkey; a delegation signed offline must be presented first"
     )]
     UnknownDelegation,
     #[error("the delegation in entry {delegation} was given to {holder}")]
@@ -116,6 +116,10 @@ pub enum Denial {
         "hold {hold} cannot be waived, since it rests on something that could not be worked out"
     )]
     NotWaivable { hold: EntryId },
+    #[error("hold {hold} must be approved with {}; `paraph console` opens it, and `paraph passkey add` makes one", .grade.in_words())]
+    NeedsPasskey { hold: EntryId, grade: crate::Grade },
+    #[error("this identity has added {} passkeys, which is the limit", limits::PASSKEYS)]
+    TooManyPasskeys,
     #[error("the idempotency key was used for another action, in entry {entry}; use a new key")]
     KeyReused { entry: EntryId },
     #[error(

@@ -65,8 +65,10 @@ impl Entry {
     /// What was asked for, or what the kernel did, on one line and in full.
     pub fn summary(&self) -> String {
         let about = list(self.leaf.about);
+        let grade = self.leaf.request.as_ref().and_then(crate::Header::grade);
+        let signed = grade.map(|grade| format!(" (signed with {})", grade.in_words()));
         let text = match (&self.body, &self.leaf.event) {
-            (Some(body), _) => request(body),
+            (Some(body), _) => request(body) + signed.as_deref().unwrap_or_default(),
             (None, Event::Denials { identity, count }) => {
                 format!("{count} more denials of {identity}")
             }
@@ -89,6 +91,7 @@ fn request(body: &Body) -> String {
         Body::Join(_) => "join with a key of its own".to_owned(),
         Body::Rotate(rotate) if rotate.compromised => "replace a compromised key".to_owned(),
         Body::Rotate(_) => "replace its key".to_owned(),
+        Body::AddPasskey(add) => format!("add the passkey \"{}\", for {}", add.label, add.site),
         Body::Freeze(named) | Body::Unfreeze(named) | Body::Retire(named) => {
             format!("{} {}", body.op(), named.name)
         }
@@ -191,9 +194,10 @@ pub fn cost(cost: &Cost) -> String {
 
 /// As in "owner" or "2 of ada, ben, cy".
 pub fn approvers(need: &Need) -> String {
+    let with = clause(", with ", need.passkey.map(crate::Grade::in_words));
     match need.approvers.as_slice() {
-        [only] => only.to_string(),
-        all => format!("{} of {}", need.quorum, list(all)),
+        [only] => format!("{only}{with}"),
+        all => format!("{} of {}{with}", need.quorum, list(all)),
     }
 }
 

@@ -22,6 +22,8 @@ pub const PATTERNS: usize = 100_000;
 pub const PATTERN_BYTES: usize = 1024;
 /// Approvers that one rule names.
 pub const APPROVERS: usize = 32;
+/// Passkeys that one person adds, revoked ones included.
+pub const PASSKEYS: usize = 256;
 /// Bytes in a rule's `why`, and in an approver's note.
 pub const NOTE_BYTES: usize = 1000;
 /// Bytes in a mission's goal.

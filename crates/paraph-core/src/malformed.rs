@@ -82,6 +82,7 @@ impl Body {
                 })?;
                 short("the note", note.as_ref(), limits::NOTE_BYTES)
             }
+            Self::AddPasskey(add) => short("the label", Some(&add.label), limits::NOTE_BYTES),
             Self::Reject(reject) => short("the note", reject.note.as_ref(), limits::NOTE_BYTES),
             Self::Report(Report { outcome, .. }) => {
                 require(outcome.enforced.to_string().len() <= limits::OUTCOME_BYTES, || {

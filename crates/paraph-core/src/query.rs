@@ -28,6 +28,8 @@ pub enum Query {
     Budget(Under),
     /// Gives a list of [`IdentityView`].
     Identities {},
+    /// Gives a list of [`PasskeyView`](crate::PasskeyView).
+    Passkeys {},
     /// Gives a list of [`ScopeView`].
     Scopes {},
     /// Gives [`PolicyView`].
@@ -57,6 +59,8 @@ pub enum Query {
     Deliver(crate::Deliver),
     /// Gives [`Collected`](crate::Collected).
     Collect(crate::Collect),
+    /// For the console, where the kernel is served with one.
+    Console(crate::ConsoleAsk),
 }
 
 objects! {

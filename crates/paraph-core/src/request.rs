@@ -6,8 +6,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Body, Digest, Invalid, Malformed, Name, Op, PublicKey, Salt, SecretKey, Signature, Time,
-    serde_as_text, verify_all,
+    Assertion, Body, Digest, Grade, Invalid, Malformed, Name, Op, PublicKey, Salt, SecretKey,
+    Signature, Time, serde_as_text, verify_all,
 };
 
 /// The name of a log. It is derived from the owner's first key and the log key, so it pins both.
@@ -29,6 +29,9 @@ pub struct Header {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seen: Option<Seen>,
     pub signature: Signature,
+    /// With this, `key` is a passkey's fingerprint, and the message is the assertion's challenge.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passkey: Option<Box<Assertion>>,
 }
 
 /// A tree's size and root, written `SIZE:ROOT`.
@@ -79,7 +82,22 @@ impl Origin {
 impl Header {
     /// The bytes that the signature covers.
     pub fn message(&self, origin: &Origin) -> String {
-        let Self { identity, key, op, time, nonce, body, .. } = self;
+        // A person picks a passkey only once the challenge is fixed.
+        self.message_by(origin, if self.passkey.is_some() { &"passkey" } else { &self.key })
+    }
+
+    /// What any of the identity's passkeys is asked to sign. Its SHA-256 is WebAuthn's challenge.
+    pub fn passkey_message(&self, origin: &Origin) -> String {
+        self.message_by(origin, &"passkey")
+    }
+
+    /// `None` if a key in a file signed it.
+    pub fn grade(&self) -> Option<Grade> {
+        self.passkey.as_deref().map(Assertion::grade)
+    }
+
+    fn message_by(&self, origin: &Origin, key: &dyn fmt::Display) -> String {
+        let Self { identity, op, time, nonce, body, .. } = self;
         let mut message = String::with_capacity(352);
         // Writing to a `String` cannot fail.
         let _ = write!(
@@ -117,6 +135,7 @@ impl Request {
             body: Digest::of(&body),
             signature: fields.next()?.parse().ok()?,
             seen: fields.next().map(str::parse).transpose().ok()?,
+            passkey: None,
         };
         fields.next().is_none().then_some(Self { header, body })
     }
@@ -145,6 +164,7 @@ impl Signer {
             body: Digest::of(&body),
             seen,
             signature: Signature([0; 64]),
+            passkey: None,
         };
         header.signature = self.key.sign(header.message(&self.origin).as_bytes());
         Request { header, body }
@@ -153,14 +173,30 @@ impl Signer {
 
 /// Checks each request's signature for this log, and only then reads its body.
 pub fn authenticate(origin: &Origin, requests: Vec<Request>) -> Vec<Option<Authenticated>> {
-    let signed =
-        |Request { header, .. }: &Request| (header.key, header.message(origin), header.signature);
-    let verified = verify_all(&requests.iter().map(signed).collect::<Vec<_>>());
+    let verified = verify_headers(origin, requests.iter().map(|request| &request.header));
     let admit = |(request, verified): (Request, bool)| {
         (verified && Digest::of(&request.body) == request.header.body)
             .then(|| Authenticated { body: Body::parse(request.header.op, &request.body), request })
     };
     requests.into_iter().zip(verified).map(admit).collect()
+}
+
+/// Whether each header's signature fits its key, of whichever kind that is.
+pub fn verify_headers<'a>(
+    origin: &Origin,
+    headers: impl Iterator<Item = &'a Header> + Clone,
+) -> Vec<bool> {
+    let plain = headers.clone().filter(|header| header.passkey.is_none());
+    let plain: Vec<_> =
+        plain.map(|header| (header.key, header.message(origin), header.signature)).collect();
+    let mut plain = verify_all(&plain).into_iter();
+    let verify = |header: &Header| match &header.passkey {
+        Some(assertion) => {
+            assertion.verifies(&header.key, header.message(origin).as_bytes(), &header.signature)
+        }
+        None => plain.next() == Some(true),
+    };
+    headers.map(verify).collect()
 }
 
 impl Authenticated {

@@ -28,6 +28,14 @@ pub struct Inquiry {
 }
 
 impl Inquiry {
+    pub fn caller(&self) -> &Name {
+        &self.caller
+    }
+
+    pub fn query(&self) -> &Query {
+        &self.query
+    }
+
     pub fn deadline(&self) -> Instant {
         self.deadline
     }
@@ -104,6 +112,8 @@ impl Kernel {
                 json(&self.view(caller, |_, reader| Ok(reader.budget(under)?))?)
             }
             Query::Identities {} => json(&self.view(caller, |_, reader| Ok(reader.identities()))?),
+            Query::Passkeys {} => json(&self.view(caller, |_, reader| Ok(reader.passkeys()))?),
+            Query::Console(_) => Err(Fault::NotFound("this kernel has no console".to_owned())),
             Query::Scopes {} => json(&self.view(caller, |_, reader| Ok(reader.scopes()))?),
             Query::Policy { scope } => json(&self.view(caller, |_, reader| {
                 let policy =

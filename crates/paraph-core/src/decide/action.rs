@@ -218,7 +218,7 @@ impl<'a> Case<'a> {
             waivers: waivers
                 .iter()
                 .copied()
-                .filter(|waiver| pending.approvals.iter().all(|(_, approval)| approval != waiver))
+                .filter(|waiver| pending.approvals.iter().all(|given| given.entry != *waiver))
                 .collect(),
         };
         require(fits_in_a_leaf(&event), || Denial::TooManyNeeds)?;

@@ -125,6 +125,9 @@ impl Case<'_> {
             })?;
             return delegation.revoked_by.map_or(Ok(()), |by| Err(Denial::AlreadyRevoked { by }));
         }
+        if let Some(passkey) = state.passkeys.get(&target) {
+            return self.revoke_passkey(caller, passkey);
+        }
         let scoped = state
             .waivers
             .get(&target)

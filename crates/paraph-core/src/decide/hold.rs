@@ -2,18 +2,28 @@
 
 use super::{Caller, Case, require, require_kind};
 use crate::state::Pending;
-use crate::{Amount, Approve, Denial, Digest, EntryId, Event, Kind, Name, Reject};
+use crate::{Amount, Approve, Denial, Digest, EntryId, Event, Header, Kind, Name, Reject};
 
 impl<'a> Case<'a> {
-    pub(super) fn approve(&mut self, caller: Caller, approve: &Approve) -> Result<Event, Denial> {
+    pub(super) fn approve(
+        &mut self,
+        caller: Caller,
+        header: &Header,
+        approve: &Approve,
+    ) -> Result<Event, Denial> {
         let hold = approve.hold;
         let pending = self.answerable(caller, hold, approve.action)?;
         require(!pending.granted, || Denial::NotHeld { entry: hold })?;
         let has_approved = pending
             .approvals
             .iter()
-            .any(|(name, entry)| name == caller.name && self.state.stands(name, *entry));
+            .any(|given| given.by == *caller.name && self.state.stands(&given.by, given.entry));
         require(!has_approved, || Denial::AlreadyApproved { identity: caller.name.clone(), hold })?;
+        // A person approves once, so that once must do for every rule that names them.
+        let named = pending.needs.iter().filter(|need| need.approvers.contains(caller.name));
+        if let Some(grade) = named.filter_map(|need| need.passkey).max() {
+            require(header.grade() >= Some(grade), || Denial::NeedsPasskey { hold, grade })?;
+        }
         self.state.footing(hold, pending, self.now)?;
         if approve.waive.is_some() {
             require_kind(caller.name, caller.identity, &[Kind::Human])?;
@@ -22,9 +32,7 @@ impl<'a> Case<'a> {
                 || Denial::NotWaivable { hold },
             )?;
         }
-        Ok(Event::Approve {
-            released: self.state.meets(&pending.needs, pending, Some(caller.name)),
-        })
+        Ok(Event::Approve { released: self.state.meets(&pending.needs, pending, Some(header)) })
     }
 
     /// One approver's no is final, and comes in time for as long as the grant is unspent.

@@ -1,7 +1,10 @@
 //! Enrolling identities, and changing their keys and status.
 
-use super::{Caller, Case, require};
-use crate::{Denial, Enrol, Invite, Name, PublicKey, Rotate, Signature, Status};
+use super::{Caller, Case, require, require_kind};
+use crate::{
+    AddPasskey, Denial, Enrol, Invite, Kind, Name, PasskeyView, PublicKey, Rotate, Signature,
+    Status, limits,
+};
 
 impl Case<'_> {
     pub(super) fn enrol(&self, caller: Caller, enrol: &Enrol) -> Result<(), Denial> {
@@ -46,6 +49,20 @@ impl Case<'_> {
         require(key.verifies(self.state.origin.enrolment(name, key).as_bytes(), proof), || {
             Denial::NoPossession
         })
+    }
+
+    pub(super) fn add_passkey(&self, caller: Caller, add: &AddPasskey) -> Result<(), Denial> {
+        require_kind(caller.name, caller.identity, &[Kind::Human])?;
+        let own = self.state.passkeys.values().filter(|known| known.holder == *caller.name);
+        require(own.count() < limits::PASSKEYS, || Denial::TooManyPasskeys)?;
+        require(add.is_strong() && !self.state.keys.contains(&add.key()), || Denial::BadKey)
+    }
+
+    pub(super) fn revoke_passkey(&self, caller: Caller, known: &PasskeyView) -> Result<(), Denial> {
+        if known.holder != *caller.name {
+            self.require_owner(caller)?;
+        }
+        known.revoked_by.map_or(Ok(()), |by| Err(Denial::AlreadyRevoked { by }))
     }
 
     /// Whoever gave a fresh key its delegation may stop it, but only the owner lifts a freeze.

@@ -200,7 +200,7 @@ impl<'a> Case<'a> {
         match body {
             Body::Act(act) => return self.act(caller, act, size),
             Body::Redeem(redeem) => return Ok(self.redeem(caller, redeem)?),
-            Body::Approve(approve) => return Ok(self.approve(caller, approve)?),
+            Body::Approve(approve) => return Ok(self.approve(caller, header, approve)?),
             Body::Reject(reject) => return Ok(self.reject(caller, reject)?),
             Body::Record(record) => return Ok(self.record(caller, record, size)?),
             Body::Report(report) => self.report(caller, report)?,
@@ -210,6 +210,7 @@ impl<'a> Case<'a> {
             Body::Rotate(rotate) => {
                 self.take_key(caller.name, &rotate.key, &rotate.proof, rotate.reader)?
             }
+            Body::AddPasskey(add) => self.add_passkey(caller, add)?,
             Body::Freeze(named) => self.set_status(caller, &named.name, Status::Frozen)?,
             Body::Unfreeze(named) => self.set_status(caller, &named.name, Status::Active)?,
             Body::Retire(named) => self.set_status(caller, &named.name, Status::Retired)?,

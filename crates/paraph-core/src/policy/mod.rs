@@ -80,6 +80,7 @@ pub struct Rule {
     /// Empty for the scope's owner.
     approvers: Vec<Name>,
     quorum: usize,
+    passkey: Option<crate::Grade>,
     timeout: Duration,
     /// Of what it matches, so that a waiver outlives an edit elsewhere in the file.
     digest: Salt,

@@ -14,12 +14,12 @@ use super::index::Index;
 use super::when::{Condition, Scalar, Test};
 use super::{Charge, Decision, FilePattern, Pattern, Policy, PolicyText, Price, Rule, nearest};
 use crate::amount::exact_decimal;
-use crate::{Amount, Digest, Duration, Name, Printable, limits};
+use crate::{Amount, Digest, Duration, Grade, Name, Printable, limits};
 
 const VERDICTS: [(&str, Decision); 3] =
     [("allow", Decision::Allow), ("hold", Decision::Hold), ("deny", Decision::Deny)];
-const RULE_KEYS: [&str; 9] =
-    ["allow", "hold", "deny", "except", "when", "why", "approvers", "quorum", "timeout"];
+const RULE_KEYS: [&str; 10] =
+    ["allow", "hold", "deny", "except", "when", "why", "approvers", "quorum", "passkey", "timeout"];
 
 /// What is wrong with a policy file, and where.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -139,11 +139,13 @@ impl Reader<'_> {
             ));
         }
         if let Some(stray) =
-            ["approvers", "quorum", "timeout"].iter().find_map(|key| table.get(*key))
+            ["approvers", "quorum", "passkey", "timeout"].iter().find_map(|key| table.get(*key))
             && decision != Decision::Hold
         {
-            return Err(self
-                .error(stray.span(), "only a `hold` rule has approvers, a quorum and a timeout"));
+            return Err(self.error(
+                stray.span(),
+                "only a `hold` rule has approvers, a quorum, a passkey and a timeout",
+            ));
         }
         let patterns = self.patterns(patterns)?;
         let except = table.get("except").map_or(Ok(vec![]), |value| self.patterns(value))?;
@@ -168,6 +170,7 @@ impl Reader<'_> {
                 .get("quorum")
                 .map_or(Ok(1), |value| self.quorum(value, approvers.len().max(1)))?,
             approvers,
+            passkey: table.get("passkey").map_or(Ok(None), |value| self.passkey(value))?,
             timeout: table
                 .get("timeout")
                 .map_or(Ok(limits::HOLD_TIMEOUT), |value| self.timeout(value))?,
@@ -217,6 +220,14 @@ impl Reader<'_> {
                 format!("the quorum must be from 1 to the number of approvers, {approvers}"),
             )
         })
+    }
+
+    fn passkey(&self, value: &Value) -> Parsed<Option<Grade>> {
+        match value.get_ref() {
+            DeValue::Boolean(wanted) => Ok(wanted.then_some(Grade::Passkey)),
+            DeValue::String(word) if word == "device-bound" => Ok(Some(Grade::DeviceBound)),
+            _ => Err(self.error(value.span(), "`passkey` is true, false or \"device-bound\"")),
+        }
     }
 
     fn timeout(&self, value: &Value) -> Parsed<Duration> {

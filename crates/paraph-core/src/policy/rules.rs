@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::pattern::Subject;
 use super::{Charge, Decision, Hit, Match, Pattern, Places, Policy, Price, Reading, when};
 use crate::{
-    Action, Amount, Cost, Denial, Duration, Effect, EntryId, Invalid, Json, Name, Printable, Salt,
-    Time, limits,
+    Action, Amount, Cost, Denial, Duration, Effect, EntryId, Grade, Invalid, Json, Name, Printable,
+    Salt, Time, limits,
 };
 
 /// The policies of a chain, from the first scope down to the caller's own delegation.
@@ -77,6 +77,9 @@ pub struct Need {
     pub waivable: Option<Salt>,
     pub approvers: Vec<Name>,
     pub quorum: usize,
+    /// The least that each of them must sign with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passkey: Option<Grade>,
 }
 
 /// One approver's exception to the rules that held an action.
@@ -96,6 +99,9 @@ pub struct WaiverText {
     pub pattern: String,
     pub rules: Vec<(Link, Salt)>,
     pub until: Time,
+    /// What it was signed with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passkey: Option<Grade>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -164,7 +170,14 @@ impl Rules {
             ) {
                 let approvers = vec![self.owner.clone()];
                 tally.hold(
-                    Need { effect: place, rule: None, waivable: None, approvers, quorum: 1 },
+                    Need {
+                        effect: place,
+                        rule: None,
+                        waivable: None,
+                        approvers,
+                        quorum: 1,
+                        passkey: None,
+                    },
                     limits::HOLD_TIMEOUT,
                 );
             }
@@ -229,6 +242,7 @@ impl Rules {
         let waiver_of = |approver: &Name| {
             self.waivers.iter().find(|waiver| {
                 waiver.text.by == *approver
+                    && waiver.text.passkey >= need.passkey
                     && waiver.text.rules.contains(&rule)
                     && waiver
                         .patterns
@@ -317,6 +331,7 @@ impl Case<'_> {
             waivable: hit.map_or(Some(Salt([0; 16])), |hit| hit.certain.then_some(hit.rule.digest)),
             approvers: named.cloned().unwrap_or_else(|| vec![self.bound.owner.clone()]),
             quorum: hit.map_or(1, |hit| hit.rule.quorum),
+            passkey: hit.and_then(|hit| hit.rule.passkey),
         }
     }
 }
@@ -337,8 +352,12 @@ impl Tally {
 }
 
 impl Need {
-    pub fn is_met(&self, has_approved: impl Fn(&Name) -> bool) -> bool {
-        self.approvers.iter().filter(|approver| has_approved(approver)).count() >= self.quorum
+    /// `approvals` are who has approved, and with what.
+    pub fn is_met(&self, approvals: &[(&Name, Option<Grade>)]) -> bool {
+        let has_approved = |approver: &&Name| {
+            approvals.iter().any(|(by, grade)| by == approver && *grade >= self.passkey)
+        };
+        self.approvers.iter().filter(has_approved).count() >= self.quorum
     }
 
     /// The rule as a waiver names it, if `approver` may waive it.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use roaring::RoaringTreemap;
 
 use super::{
-    Basis, Delegation, Denials, Identity, Mission, Pending, Running, Scope, ScopedWaiver, State,
+    Approval, Basis, Delegation, Denials, Identity, Mission, Pending, Running, Scope, ScopedWaiver,
+    State,
 };
 use crate::budget::Ledger;
 use crate::{
@@ -43,6 +44,9 @@ impl State {
             self.presented.insert(header.id(&self.origin), entry);
         } else {
             self.nonces.insert(header, entry, now);
+        }
+        if header.passkey.is_some() {
+            self.note_use(header);
         }
         if let Some(once) = leaf.once {
             self.identities.get_mut(signer)?.idempotency.insert(once, leaf);
@@ -85,13 +89,14 @@ impl State {
             (Event::Hold(held), _) => self.open(entry, pending(&held.cost, held.until)?)?,
             (Event::Approve { released }, Some(Body::Approve(approve))) => {
                 let pending = self.pending.get_mut(&approve.hold)?;
-                pending.approvals.push((signer.clone(), entry));
+                let (by, key, grade) = (signer.clone(), header.key, header.grade());
+                pending.approvals.push(Approval { by, entry, key, grade });
                 pending.granted = *released;
                 if *released {
                     self.reschedule(approve.hold, now + limits::GRANT_LIFE)?;
                 }
                 if let Some(waive) = &approve.waive {
-                    self.waive(entry, signer, approve.hold, waive)?;
+                    self.waive(entry, header, approve.hold, waive)?;
                 }
             }
             (Event::Reject { fee }, _) => self.abandon(leaf.about?, *fee)?,
@@ -152,9 +157,11 @@ impl State {
                 let identity = self.enrol(signer, kind, rotate.key, rotate.reader, leaf)?;
                 if rotate.compromised {
                     identity.trusted_from = entry;
+                    self.revoke_passkeys(entry, |known| known.holder == *signer);
                     self.withdraw_unfounded();
                 }
             }
+            Body::AddPasskey(add) => self.add_passkey(entry, signer, add),
             Body::Freeze(named) => self.set_status(&named.name, Status::Frozen)?,
             Body::Unfreeze(named) => self.set_status(&named.name, Status::Active)?,
             Body::Retire(named) => self.set_status(&named.name, Status::Retired)?,
@@ -309,14 +316,23 @@ impl State {
         };
         match self.delegations.get_mut(&target) {
             Some(delegation) => delegation.revoked_by = Some(by),
+            None if self.passkeys.contains_key(&target) => {
+                self.revoke_passkeys(by, |known| known.entry == target)
+            }
             None => drop(self.waivers.remove(&target)?),
         }
         self.withdraw_unfounded();
         Some(())
     }
 
-    fn waive(&mut self, entry: EntryId, by: &Name, hold: EntryId, waive: &Waive) -> Option<()> {
-        let pending = self.pending.get(&hold)?;
+    fn waive(
+        &mut self,
+        entry: EntryId,
+        header: &Header,
+        hold: EntryId,
+        waive: &Waive,
+    ) -> Option<()> {
+        let (by, pending) = (&header.identity, self.pending.get(&hold)?);
         let rules = pending.needs.iter().filter_map(|need| need.waivable_by(by)).collect();
         let text = WaiverText {
             entry,
@@ -324,9 +340,13 @@ impl State {
             pattern: waive.pattern.clone(),
             rules,
             until: self.time + waive.ttl,
+            passkey: header.grade(),
         };
         let waiver = Arc::new(text.try_into().ok()?);
-        self.waivers.insert(entry, ScopedWaiver { scope: pending.basis.scope.clone(), waiver });
+        self.waivers.insert(
+            entry,
+            ScopedWaiver { scope: pending.basis.scope.clone(), waiver, key: header.key },
+        );
         Some(())
     }
 

@@ -2,6 +2,7 @@
 
 mod apply;
 mod chain;
+mod passkeys;
 mod recent;
 mod view;
 
@@ -17,8 +18,8 @@ pub(crate) use self::recent::{Keys, Running, Runs};
 pub use self::view::Reader;
 use crate::budget::Ledger;
 use crate::{
-    AbsPath, Cost, Denial, Digest, EntryId, Header, Kind, MissionStage, Name, Need, Op, Origin,
-    Policy, PublicKey, Status, Time, Waiver, limits,
+    AbsPath, Cost, Denial, Digest, EntryId, Grade, Header, Kind, MissionStage, Name, Need, Op,
+    Origin, PasskeyView, Policy, PublicKey, Status, Time, Waiver, limits,
 };
 
 #[derive(Debug)]
@@ -31,6 +32,7 @@ pub struct State {
     pub(crate) identities: HashMap<Name, Identity>,
     /// Every key ever enrolled. None is enrolled twice.
     pub(crate) keys: HashSet<PublicKey>,
+    pub(crate) passkeys: BTreeMap<EntryId, PasskeyView>,
     pub(crate) scopes: HashMap<Name, Scope>,
     pub(crate) delegations: BTreeMap<EntryId, Delegation>,
     /// The entry of every delegation that was presented, denied ones too.
@@ -125,6 +127,16 @@ pub(crate) struct Mission {
 pub(crate) struct ScopedWaiver {
     pub(crate) scope: Name,
     pub(crate) waiver: Arc<Waiver>,
+    /// The key that signed it.
+    pub(crate) key: PublicKey,
+}
+
+#[derive(Debug)]
+pub(crate) struct Approval {
+    pub(crate) by: Name,
+    pub(crate) entry: EntryId,
+    pub(crate) key: PublicKey,
+    pub(crate) grade: Option<Grade>,
 }
 
 /// What a request rests on, once its defaults are worked out.
@@ -142,7 +154,7 @@ pub(crate) struct Pending {
     pub(crate) basis: Basis,
     pub(crate) cost: Cost,
     pub(crate) needs: Vec<Need>,
-    pub(crate) approvals: Vec<(Name, EntryId)>,
+    pub(crate) approvals: Vec<Approval>,
     pub(crate) granted: bool,
     pub(crate) until: Time,
     pub(crate) body: Digest,
@@ -162,6 +174,7 @@ impl State {
             nonces: Nonces::default(),
             identities: HashMap::new(),
             keys: HashSet::new(),
+            passkeys: BTreeMap::new(),
             scopes: HashMap::new(),
             delegations: BTreeMap::new(),
             presented: HashMap::new(),
@@ -196,6 +209,10 @@ impl State {
     /// Whether the header's key speaks for its identity at kernel time `now`.
     pub fn recognises(&self, header: &Header, now: Time) -> bool {
         let has_key = |identity: &Identity| {
+            if header.passkey.is_some() {
+                return header.op.takes_passkey()
+                    && self.passkeys_of(&header.identity).any(|known| known.key == header.key);
+            }
             identity.key == header.key
                 || (header.op == Op::Query && identity.reader == Some(header.key))
         };
@@ -237,15 +254,13 @@ impl State {
     }
 
     /// Whether the approvals that still stand, and `also` one more, meet every need.
-    pub(crate) fn meets(&self, needs: &[Need], pending: &Pending, also: Option<&Name>) -> bool {
-        let has_approved = |approver: &Name| {
-            also == Some(approver)
-                || pending
-                    .approvals
-                    .iter()
-                    .any(|(name, entry)| name == approver && self.stands(name, *entry))
-        };
-        needs.iter().all(|need| need.is_met(has_approved))
+    pub(crate) fn meets(&self, needs: &[Need], pending: &Pending, also: Option<&Header>) -> bool {
+        let standing = pending.approvals.iter().filter(|given| self.stands(&given.by, given.entry));
+        let approvals: Vec<_> = standing
+            .map(|given| (&given.by, given.grade))
+            .chain(also.map(|header| (&header.identity, header.grade())))
+            .collect();
+        needs.iter().all(|need| need.is_met(&approvals))
     }
 }
 

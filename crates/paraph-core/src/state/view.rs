@@ -10,8 +10,8 @@ use crate::{
 
 /// An active identity, with the scopes that it governs or holds a delegation in.
 pub struct Reader<'a> {
-    state: &'a State,
-    now: Time,
+    pub(super) state: &'a State,
+    pub(super) now: Time,
     pub name: Name,
     /// The log's owner sees everything.
     pub is_owner: bool,
@@ -56,6 +56,7 @@ impl State {
             .get(name)
             .into_iter()
             .flat_map(|identity| [identity.key].into_iter().chain(identity.reader))
+            .chain(self.passkeys_of(name).map(|known| known.key))
     }
 
     /// Whether that entry is a grant that is yet to be redeemed.
@@ -75,7 +76,9 @@ impl State {
         let keys = signer.into_iter().flat_map(|identity| identity.history.iter().copied());
         let scopes =
             leaf.scope.iter().flat_map(|scope| self.scopes_from(scope)).map(|scope| scope.entry);
+        let passkey = leaf.request.as_ref().and_then(|header| self.passkey(&header.key));
         keys.chain(scopes)
+            .chain(passkey.map(|known| known.entry))
             .chain(leaf.delegation)
             .chain(leaf.mission)
             .filter(|entry| *entry < leaf.entry)
@@ -263,7 +266,7 @@ impl Reader<'_> {
                 entry: *entry,
                 requester: pending.requester.clone(),
                 executor: pending.executor.clone(),
-                approved_by: pending.approvals.iter().map(|(name, _)| name.clone()).collect(),
+                approved_by: pending.approvals.iter().map(|given| given.by.clone()).collect(),
                 granted: pending.granted,
                 until: pending.until,
             },

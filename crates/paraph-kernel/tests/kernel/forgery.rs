@@ -5,6 +5,7 @@ use paraph_audit::{AuditError, Finding, Flaw, Proven, Receipt, ReceiptError, aud
 use paraph_core::*;
 use paraph_tlog::{Checkpoint, Tree, leaf_hash};
 
+use crate::passkeys::Authenticator;
 use crate::rig::*;
 
 /// A log whose hashes and checkpoint are all sound, whatever its entries say.
@@ -152,6 +153,27 @@ fn an_approval_or_an_outcome_cannot_be_made_up() {
     ] {
         let forged = Forged::copy(&rig).add(request, hold, event);
         assert_eq!((forged.audit().0, forged.receipt(hold)), (other.next(), flaw));
+    }
+}
+
+#[test]
+fn a_passkeys_approval_cannot_be_made_up() {
+    let rig = Rig::new();
+    rig.apply_policy("[[rule]]\nhold = [\"exec:*\"]\npasskey = \"device-bound\"");
+    let passkey = Authenticator::enrol(&rig, &rig.owner, true, 0x1d);
+    let unverified = Authenticator::enrol(&rig, &rig.owner, true, 0x01);
+    let hold = rig.hold(command("deploy"));
+    let approve = Body::Approve(rig.approval(hold));
+    let mut relabelled = passkey.sign(&rig, &approve);
+    relabelled.header.passkey.as_mut().unwrap().authenticator_data.0[32] = 0x05;
+    for (request, flaw) in [
+        (rig.sign(&rig.owner, &approve), Flaw::OutOfTurn),
+        (passkey.sign(&rig, &approve), Flaw::OutOfTurn),
+        (unverified.sign(&rig, &approve), Flaw::Signature),
+        (relabelled, Flaw::Signature),
+    ] {
+        let forged = Forged::copy(&rig).add(request, hold, Event::Approve { released: true });
+        assert_eq!((forged.audit().0, forged.receipt(hold)), (hold.next(), flaw));
     }
 }
 

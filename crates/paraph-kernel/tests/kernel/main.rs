@@ -4,6 +4,7 @@
 mod forgery;
 mod guarantees;
 mod holds;
+mod passkeys;
 mod queries;
 mod requests;
 mod rig;

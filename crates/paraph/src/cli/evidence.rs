@@ -135,13 +135,23 @@ pub fn audit(args: AuditArgs) -> Outcome {
     let kept =
         args.checkpoint.iter().map(|path| checkpoint(path, &key)).collect::<Result<Vec<_>>>()?;
     let report = paraph::audit_home(&Home::locate()?, &key, &kept, progress())?;
-    let AuditReport { entries, first, last, allowed, held, denied, approvals, waivers, .. } =
-        report;
+    let AuditReport {
+        entries,
+        first,
+        last,
+        allowed,
+        held,
+        denied,
+        approvals,
+        approvals_by_passkey,
+        waivers,
+        ..
+    } = report;
     let words = format!(
         "The audit passed: all {entries} entries were decided again, with the same result.\n  \
          period     {first} to {last}\n  \
          decisions  {allowed} allowed, {held} held, {denied} denied{}\n  \
-         approvals  {approvals}, of which {waivers} gave a waiver\n  \
+         approvals  {approvals}, of which {approvals_by_passkey} by passkey; {waivers} gave a waiver\n  \
          outcomes   {} signed by a hub, {} self-reported, {} unknown",
         paraph::describe::clause(
             ", and more denials that were only counted: ",
