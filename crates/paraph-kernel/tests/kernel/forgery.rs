@@ -140,7 +140,12 @@ fn an_approval_or_an_outcome_cannot_be_made_up() {
     let approval = |signer: &Signer, of| rig.sign(signer, &Body::Approve(rig.approval(of)));
     let redeem = rig.sign(
         &rig.hub,
-        &Body::Redeem(Redeem { salt: Salt::random(), grant: hold, action: on_hub("git push") }),
+        &Body::Redeem(Redeem {
+            salt: Salt::random(),
+            refusal: None,
+            grant: hold,
+            action: on_hub("git push"),
+        }),
     );
     let report =
         rig.sign(&rig.hub, &Body::Report(Report { entry: hold, outcome: Outcome::default() }));

@@ -291,7 +291,10 @@ impl Rig {
     }
 
     pub fn redeem(&self, signer: &Signer, grant: EntryId, action: Action) -> Answer {
-        self.send(signer, Body::Redeem(Redeem { salt: Salt::random(), grant, action }))
+        self.send(
+            signer,
+            Body::Redeem(Redeem { salt: Salt::random(), refusal: None, grant, action }),
+        )
     }
 
     pub fn report(&self, signer: &Signer, entry: EntryId) -> Answer {

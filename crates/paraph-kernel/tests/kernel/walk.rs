@@ -86,9 +86,10 @@ fn step(
         (8, Some((hold, ..))) => {
             (human, Body::Reject(Reject { hold, action: rig.approval(hold).action, note: None }))
         }
-        (9..13, Some((grant, _, action))) => {
-            (rig.hub.clone(), Body::Redeem(Redeem { salt: Salt::random(), grant, action }))
-        }
+        (9..13, Some((grant, _, action))) => (
+            rig.hub.clone(),
+            Body::Redeem(Redeem { salt: Salt::random(), refusal: None, grant, action }),
+        ),
         (13..17, Some((_, signer, action))) => (signer, Body::Act(Act::new(action))),
         (17..20, Some((entry, signer, action))) => (
             if action.executor.is_some() { rig.hub.clone() } else { signer },
