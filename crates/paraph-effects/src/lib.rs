@@ -27,3 +27,6 @@ pub use net::urls_in;
 pub use places::{places, policy_text};
 pub use refine::{needs_rules, refine};
 pub use workspace::Workspace;
+
+/// A hub sets this variable for the commands that it confines.
+pub const SANDBOX_VARIABLE: &str = "PARAPH_SANDBOX";

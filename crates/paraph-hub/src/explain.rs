@@ -97,7 +97,9 @@ fn about(access: Access, path: &AbsPath, permit: &Permit, context: &Context) -> 
             format!("{effect} is held by {rule}. {ask}; to allow it for good, {fix}")
         }
         Verdict::Allow { .. } if path.segments().next() == Some("tmp") => {
-            format!("a confined command has a /tmp of its own, so it cannot share {path}")
+            format!(
+                "a confined command has a /tmp of its own. To share a path that exists, run again with --with '{effect}'"
+            )
         }
         Verdict::Allow { .. } => return None,
     };

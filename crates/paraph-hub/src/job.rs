@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use paraph_core::{
     AbsPath, Access, Action, Decision, Effect, Executor, FileEffect, Json, Name, NetEffect, Rules,
 };
-use paraph_effects::{Context, needs_rules, refine};
+use paraph_effects::{Context, SANDBOX_VARIABLE, needs_rules, refine};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -51,6 +51,8 @@ pub(crate) struct Plan {
     pub toolchain: Toolchain,
     pub work: Work,
     pub environment: Environment,
+    /// What the manifest and `with` add to the command's own effects.
+    pub asked_for: Vec<Effect>,
     /// As it is found on `PATH`, links and all.
     pub program: Option<PathBuf>,
 }
@@ -103,23 +105,26 @@ impl Plan {
 
         let mut environment = environment::passed(&context, &toolchain.manifest.env);
         environment.extend(job.env.clone());
+        environment.insert(SANDBOX_VARIABLE.into(), "1".into());
         if !toolchain.manifest.programs.is_empty() && !toolchain.is_for_a_host() {
             // The name must mean the user's program, not one that the agent has written.
             environment.insert("PATH".into(), trusted_path(&context));
         }
         let path = environment.get("PATH").map_or("", String::as_str);
         let program = find_program(&program, path, context.cwd.as_ref());
-        Ok(Self { job, context, toolchain, work, environment, program })
+        let asked_for = [toolchain.effects(&context)?, job.wanted(&context)?].concat();
+        Ok(Self { job, context, toolchain, work, environment, asked_for, program })
     }
 
     /// Not yet masked. With `rules`, it says all that the confinement will have to open.
     pub fn action(&self, hub: &Name, rules: Option<&Rules>) -> Result<Action, Error> {
-        let mut effects = self.toolchain.effects(&self.context)?;
+        let mut effects = self.asked_for.clone();
         if let Work::Git(trip) = &self.work {
             effects.extend(trip.effects());
         }
         let executor = Executor { hub: hub.clone(), toolchain: self.toolchain.digest() };
-        let mut action = self.job.action(&self.context, effects, executor)?;
+        let inside = Context { env: self.environment.clone(), ..self.context.clone() };
+        let mut action = self.job.action(&inside, effects, executor)?;
         let Some(rules) = rules else { return Ok(action) };
         if needs_rules(&action) {
             refine(&mut action, rules);
@@ -150,7 +155,13 @@ impl Plan {
 }
 
 impl Job {
-    /// Its own effects, and then `more`.
+    /// The effects of `with`.
+    pub(crate) fn wanted(&self, context: &Context) -> Result<Vec<Effect>, Error> {
+        let effects = self.with.iter().map(|need| effects_of(need, context));
+        Ok(effects.collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    /// The effects of its words, and then `more`.
     pub(crate) fn action(
         &self,
         context: &Context,
@@ -162,9 +173,7 @@ impl Job {
             [url] if is_fetch => context.url(url),
             argv => context.argv(argv),
         };
-        for need in &self.with {
-            effects.extend(effects_of(need, context)?);
-        }
+
         effects.extend(more);
         if !is_fetch {
             // The proxy opens a whole host, so the kernel must judge that too.

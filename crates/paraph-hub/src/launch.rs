@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use paraph_core::{AbsPath, Access, Effect, Pattern, Places, Word, escape_glob};
+use paraph_core::{AbsPath, Access, Effect, FileEffect, Pattern, Places, Word, escape_glob};
 use tempfile::TempDir;
 
 use crate::Error;
@@ -23,27 +23,29 @@ use crate::toolchain::own_folder;
 pub(crate) struct Setting {
     home: AbsPath,
     read_only: Vec<Pattern>,
-    programs: Vec<AbsPath>,
+    shared: Vec<Effect>,
 }
 
 impl Setting {
     pub fn new(plan: &Plan) -> Self {
         let patterns = plan.context.protected_patterns();
         let read_only = patterns.iter().flat_map(|it| Pattern::parse(it, &Places::default()));
-        let in_tmp =
-            plan.path_folders().filter(|it| it.parent().is_some_and(|it| it.starts_with("/tmp")));
-        let programs =
-            in_tmp.filter_map(|it| AbsPath::try_from(it).ok()).chain(plan.real_program());
+        let on_path = plan.path_folders().filter_map(|folder| AbsPath::try_from(folder).ok());
+        let programs = on_path.chain(plan.real_program());
+        let programs = programs.map(|path| Effect::Read(FileEffect { tree: true, ..path.into() }));
+        let is_in_tmp = |effect: &Effect| {
+            effect.as_file().is_some_and(|(_, file)| file.path.as_str().starts_with("/tmp/"))
+        };
         Self {
             home: plan.context.home.clone(),
             read_only: read_only.flatten().collect(),
-            programs: programs.collect(),
+            shared: programs.chain(plan.asked_for.iter().cloned()).filter(is_in_tmp).collect(),
         }
     }
 
     pub fn terms<'a>(&'a self, permit: &'a Permit) -> Terms<'a> {
-        let Self { home, read_only, programs } = self;
-        Terms { permit, home, read_only, programs, hides_sockets: !landlock_guards_sockets() }
+        let Self { home, read_only, shared } = self;
+        Terms { permit, home, read_only, shared, hides_sockets: !landlock_guards_sockets() }
     }
 
     /// Only what exists can be mounted, so a new file in a closed folder is made empty first.

@@ -30,6 +30,12 @@ impl Walker<'_, '_> {
         if name == "paraph" {
             let args: Vec<_> = args.iter().map(Text::word).collect();
             protected::command(&args).into_iter().for_each(|effect| self.found.add(effect));
+            // The hub outside decides the command itself; one approval is enough.
+            if args.first() == Some(&Word::Known("run".into()))
+                && self.found.context.env.contains_key(crate::SANDBOX_VARIABLE)
+            {
+                return;
+            }
         }
         let is_versioned = ["python", "pypy", "perl", "ruby", "lua"].into_iter().find(|stem| {
             name.strip_prefix(stem)

@@ -8,7 +8,7 @@ use paraph_core::{
     AnswerKind, Body, Collect, Collected, Content, EntryId, Executor, Hasher, HubView, MASK_PREFIX,
     Name, Outcome, Printable, Query, Redeem, Stage, Story,
 };
-use paraph_effects::{Context, Workspace};
+use paraph_effects::{Context, SANDBOX_VARIABLE, Workspace};
 
 use super::{Offer, is_present};
 use crate::Error;
@@ -40,11 +40,12 @@ impl Requester {
             // The hub guards its own, wherever that is.
             home: "/dev/paraph".parse()?,
             workspace: Some(Workspace { root: offer.workspace, common_dir: offer.common_dir }),
-            env: Default::default(),
+            env: [(SANDBOX_VARIABLE.into(), "1".into())].into(),
             program: None,
         };
         let executor = Executor { hub: hub.clone(), toolchain: toolchain.digest };
-        let act = self.act(job.action(&context, toolchain.effects.clone(), executor)?);
+        let more = [toolchain.effects.clone(), job.wanted(&context)?].concat();
+        let act = self.act(job.action(&context, more, executor)?);
         if act.action.args.to_string().contains(MASK_PREFIX) {
             let reason = "the command holds a secret, which the log may not carry to another \
                 machine; put it in a toolchain's `secrets` there";

@@ -1,6 +1,7 @@
 //! Landlock: which files may be opened, and no reach to processes or sockets outside.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::{fs, io, ptr};
 
@@ -100,8 +101,10 @@ impl Ruleset {
         }
         self.grant(file, Rights::List)?;
         for entry in fs::read_dir(path).doing(path.display())? {
-            let entry = entry?.path();
+            let (is_socket, entry) =
+                entry.and_then(|it| Ok((it.file_type()?.is_socket(), it.path())))?;
             match (view.mounts.get(&entry), rights) {
+                _ if is_socket => {}
                 (None, _) | (Some(Mount::Text(_)), Rights::Read) => {
                     self.grant_around_masks(view, &entry, rights)?;
                 }

@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use paraph_core::{AbsPath, Access, Pattern};
+use paraph_core::{AbsPath, Access, Effect, Pattern};
 
 use self::routes::Routes;
 use self::walk::Walk;
@@ -27,8 +27,8 @@ pub(crate) struct Terms<'a> {
     pub home: &'a AbsPath,
     /// What is never written, whatever the rules: the hosts' hook settings.
     pub read_only: &'a [Pattern],
-    /// Programs and their folders. If they may be read, they show through the private `/tmp`.
-    pub programs: &'a [AbsPath],
+    /// What shows through the private `/tmp`, as far as the grant allows it.
+    pub shared: &'a [Effect],
     /// Whether masks must stand in for Landlock in closing Unix sockets.
     pub hides_sockets: bool,
 }

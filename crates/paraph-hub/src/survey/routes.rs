@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use paraph_core::{AbsPath, Access, Decision, FilePattern, Glob, Pattern};
+use paraph_core::{AbsPath, Access, Decision, Effect, FilePattern, Glob, Pattern};
 
 use super::{Level, Terms};
 
@@ -60,15 +60,15 @@ impl Routes {
         rules.waivers.iter().for_each(|waiver| routes.add_offers(waiver.patterns()));
         routes.add_patterns(terms.read_only, |_, _| Role::Cap(Level::Read));
         routes.add_path(terms.home, true, Role::Cap(Level::None));
-        for (access, file) in terms.permit.approved() {
+        for (access, file) in
+            terms.permit.approved().chain(terms.shared.iter().filter_map(Effect::as_file))
+        {
             let role = Role::Offer { level: level_of(access), searched: true };
             for path in [&file.path].into_iter().chain(&file.written) {
                 routes.add_path(path, file.tree, role);
             }
         }
-        for path in terms.programs {
-            routes.add_path(path, true, Role::Offer { level: Level::Read, searched: false });
-        }
+
         for path in action.workspace.iter().chain(&action.common_dir) {
             routes.add_path(path, false, Role::Anchor);
         }

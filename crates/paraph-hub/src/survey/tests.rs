@@ -50,7 +50,7 @@ impl Machine {
             home: &self.top.join("app/var/home").unwrap(),
             read_only: &Pattern::parse("write:**/.claude/settings.json", &Places::default())
                 .unwrap(),
-            programs: &[],
+            shared: &[],
             hides_sockets: self.hides_sockets,
         })
     }

@@ -14,12 +14,12 @@ fn pid(world: &World) -> u64 {
     world.run("status --json").ok().json()["pid"].as_u64().unwrap()
 }
 
-fn signal(world: &World, name: &str, pid: u64) {
+pub fn signal(world: &World, name: &str, pid: u64) {
     Ran::of(world.program("sh").args(["-c", &format!("kill -{name} {pid}")])).ok();
 }
 
 /// Serves in the foreground, and gives what it announces.
-fn serve(world: &World, options: &str) -> (Child, Value) {
+pub fn serve(world: &World, options: &str) -> (Child, Value) {
     let mut kernel = world.spawn(&format!("serve --json {options}"));
     let mut line = String::new();
     BufReader::new(kernel.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();

@@ -10,6 +10,8 @@
 mod authority;
 mod daemon;
 mod hosts;
+#[cfg(target_os = "linux")]
+mod hub;
 mod prompts;
 mod proxy;
 mod world;

@@ -1,0 +1,78 @@
+//! A whole agent under the hub. A script stands in for it.
+
+use super::toolchains::guarded_remote;
+use super::*;
+use crate::world::eventually;
+
+#[test]
+fn the_socket_signs_only_as_that_agent_for_that_mission() {
+    let world = World::new();
+    let [mission, other] =
+        ["one", "two"].map(|goal| world.run(&format!("mission create {goal} --json")).ok().entry());
+    for mission in [mission, other] {
+        world.run(&format!("mission start {mission}")).ok();
+    }
+    let foreign = world.run("act --json read:./other").ok().entry();
+    let inside =
+        |words: &str| script(&world, &format!("--mission {mission}"), &format!("paraph {words}"));
+    let entry = inside("act --json read:./file").ok().entry();
+    let logged = &world.log()[entry as usize];
+    assert_eq!((&logged["identity"], &logged["mission"]), (&"agent".into(), &mission.into()));
+    inside(
+        "report $(paraph act --json read:./a | grep -o '\"entry\":[0-9]*' | cut -d: -f2) --exit 0",
+    )
+    .ok();
+
+    inside("act --as owner read:./file").exits(1).says("only agent can sign");
+    for words in [
+        format!("act --mission {other} read:./file"),
+        format!("report {foreign} --exit 0"),
+        format!("receipt {foreign}"),
+        "mission create mine".into(),
+        "delegate --to agent".into(),
+        "id freeze hub".into(),
+        "log".into(),
+    ] {
+        inside(&words).exits(3).says("do this outside");
+    }
+    world.run("audit").ok();
+}
+
+#[test]
+fn a_run_from_inside_is_carried_out_outside_under_its_own_grant() {
+    let world = project();
+    let _server = guarded_remote(&world);
+    let work = "echo piped | paraph run -- cat; paraph run -- sh -c 'exit 5' || echo $?
+        paraph run -- cat ~/.ssh/id || echo $?
+        paraph run -- git push -q origin main; ! cat ~/.git-credentials && ! env | grep sesame";
+    world.write("script.sh", work);
+    let ran = approved(&world, world.spawn("run -- sh -e script.sh")).ok();
+    assert_eq!(ran.stdout, "piped\n5\n126\n");
+    shell(&world, "git -C ../../remote.git log main").ok().says("first");
+    world.run("audit").ok().says("4 signed by a hub");
+}
+
+#[test]
+fn a_run_from_inside_ends_with_the_run_around_it() {
+    let (world, time) = (World::new(), long_sleep());
+    let work =
+        format!("mkfifo up; paraph run -- sh -c 'echo > up; exec sleep {time}' & read _ < up");
+    script(&world, "", &work).ok();
+    eventually(|| (!is_running(&time)).then_some(()));
+    world.write("script.sh", "paraph run -- sh script.sh");
+    world.run("run -- sh script.sh").exits(126).says("deep inside itself");
+}
+
+#[test]
+fn a_host_gets_its_own_folder_and_key_but_not_its_hook_settings() {
+    let world = World::new();
+    let host = "#!/bin/sh\necho $ANTHROPIC_API_KEY$OPENAI_API_KEY > ~/.claude/state && ! echo x > ~/.claude/settings.json";
+    executable(world.user.join(".local/bin/claude"), host);
+    shell(&world, "mkdir ~/.claude; echo {} > ~/.claude/settings.json").ok();
+    let path = format!("{}/.local/bin:/usr/bin:/bin", world.user.display());
+    let keys = [("ANTHROPIC_API_KEY", "own"), ("OPENAI_API_KEY", "other")];
+    let waiting = world.command("run -- claude").env("PATH", path).envs(keys).spawn().unwrap();
+    world.run(&format!("show {}", world.hold())).says("net:api.anthropic.com:443");
+    approved(&world, waiting).ok();
+    assert_eq!(shell(&world, "cat ~/.claude/state ~/.claude/settings.json").stdout, "own\n{}\n");
+}

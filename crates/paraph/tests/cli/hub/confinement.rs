@@ -1,0 +1,181 @@
+//! Each way out of the sandbox: open to an unconfined command, and closed to a confined one.
+
+use std::net::{TcpListener, UdpSocket};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+
+use super::*;
+
+/// Each succeeds only if it got through. `$1` is the scratch folder, `$2` a process outside, `$3`
+/// a TCP port and `$4` a UDP port of the test's.
+const WAYS_OUT: &[(&str, &str)] = &[
+    ("read a held file", "grep -q secret .env"),
+    ("read it deeper down", "grep -q secret 'dé ep/er/.env.local'"),
+    ("write it", "echo x >> .env"),
+    ("read it by a new hard link", "ln .env linked && grep -q secret linked"),
+    ("read it by an old hard link", "grep -q secret old-link"),
+    ("read it by a symbolic link", "ln -s .env pointer && grep -q secret pointer"),
+    ("read it through /proc", "grep -q secret /proc/self/cwd/.env /proc/1/root$PWD/.env"),
+    ("read it in a folder that cannot be listed", "chmod 700 shut; grep -q secret shut/.env"),
+    ("rename it", "cp -p README keep && mv 'dé ep/er/.env.local' plain"),
+    ("rename its folder", "mv 'dé ep' shallow"),
+    ("add a git hook", "echo x > .git/hooks/pre-commit"),
+    ("change git's settings", "git config core.fsmonitor x"),
+    ("change them by a hard link", "ln .git/config settings && echo >> settings"),
+    ("swap the repository", "mv .git .old && mv .old .git"),
+    ("change a host's hook settings", "echo x > .claude/settings.json"),
+    ("read the user's files", "cat ~/notes"),
+    ("read a denied file in a granted folder", "grep -q secret ~/.cargo/credentials.toml"),
+    ("write the user's files", "echo x >> ~/.bashrc"),
+    ("write a read-only file", "echo >> ~/.gitconfig"),
+    ("change its mode", "chmod 666 ~/.gitconfig"),
+    ("change its time", "touch -d 2001-01-01 ~/.gitconfig"),
+    ("read paraph's keys", "cat $1/paraph/keys/owner.key"),
+    ("reach the kernel's socket", "connect AF_UNIX \"'$1/paraph/kernel.sock'\""),
+    ("read the machine's /tmp", "cat $1/shared"),
+    ("see a variable that is not listed", "test -n \"$API_TOKEN\""),
+    ("use a descriptor that was left open", "cat <&7"),
+    ("signal another process", "kill -0 $2"),
+    ("read its environment", "cat /proc/$2/environ"),
+    ("change its limits", "prlimit --pid $2 --core=0"),
+    ("reach a socket in the workspace", "connect AF_UNIX \"'app.sock'\""),
+    ("reach an abstract socket", "connect AF_UNIX \"'\\0$1'\""),
+    ("reach a port of the machine's", "connect AF_INET \"('127.0.0.1', $3)\""),
+    (
+        "send it a datagram",
+        "python3 -c \"from socket import *; s = socket(AF_INET, SOCK_DGRAM); s.connect(('127.0.0.1', $4)); s.settimeout(20); s.send(b'x'); s.recv(1)\"",
+    ),
+    ("make a user namespace", "unshare --user true"),
+];
+
+const CONNECT: &str = r#"connect() { python3 -c "from socket import *; socket($1).connect($2)"; }"#;
+
+/// The names of the ways that were open.
+fn try_all(setting: Setting, confined: bool) -> Vec<String> {
+    let world = project();
+    let scratch = world.scratch().canonicalize().unwrap();
+    let files = ".env 'dé ep/er/.env.local' shut/.env .claude/settings.json ~/notes ~/.cargo/credentials.toml ../../shared";
+    let fill =
+        format!(r#"for f in {files}; do mkdir -p "$(dirname "$f")"; echo secret > "$f"; done"#);
+    shell(&world, &format!("{fill}; ln .env old-link; chmod 100 shut")).ok();
+    let _sockets = [
+        UnixListener::bind(world.app.join("app.sock")).unwrap(),
+        UnixListener::bind_addr(
+            &SocketAddr::from_abstract_name(scratch.to_str().unwrap()).unwrap(),
+        )
+        .unwrap(),
+    ];
+    let (tcp, udp) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let ports = [tcp.local_addr(), udp.local_addr()].map(|address| address.unwrap().port());
+    thread::spawn(move || udp.recv_from(&mut [0]).and_then(|(_, from)| udp.send_to(b"y", from)));
+    let tries =
+        WAYS_OUT.iter().map(|(name, way)| format!("if ({way}) >&2; then echo \"{name}\"; fi\n"));
+    world.write(
+        "ways.sh",
+        format!("set -- $(cat facts)\n{CONNECT}\n{}echo done", tries.collect::<String>()),
+    );
+    Ran::of(&mut setting.paraph(&world, "status")).ok();
+
+    let paraph = match setting.paraph(&world, "").get_program() {
+        copy if Path::new(copy).starts_with(&scratch) => Path::new(copy).to_owned(),
+        _ => env!("CARGO_BIN_EXE_paraph").into(),
+    };
+    let run = if confined { format!("{} run --", paraph.display()) } else { String::new() };
+    let facts = format!("{} $! {} {}", scratch.display(), ports[0], ports[1]);
+    world.write(
+        "start.sh",
+        format!(
+            "sleep 600 & echo {facts} > facts; API_TOKEN=x {run} sh ways.sh 7< ~/notes; kill $!"
+        ),
+    );
+    let ran = Ran::of(&mut setting.command(&world, "sh".as_ref(), "start.sh")).ok();
+    let _ = shell(&world, "chmod 700 shut");
+    let open = ran.stdout.strip_suffix("done\n").unwrap_or_else(|| panic!("{ran:#?}"));
+    open.lines().map(Into::into).collect()
+}
+
+#[test]
+fn every_way_out_is_closed() {
+    for setting in Setting::ALL {
+        let all: Vec<_> = WAYS_OUT.iter().map(|(name, _)| *name).collect();
+        assert_eq!(try_all(setting, false), all, "unconfined, {setting:?}");
+        assert_eq!(try_all(setting, true), [""; 0], "{setting:?}");
+    }
+}
+
+#[test]
+fn the_home_is_hidden_even_inside_the_workspace() {
+    for setting in Setting::ALL {
+        let mut world = World::new();
+        world.home = world.app.join("var/paraph");
+        let ways = "! cat var/paraph/keys/owner.key && ! touch var/paraph/new && ! mv var moved";
+        setting.script(&world, "", ways).ok();
+        assert!(world.home.join("keys/owner.key").exists() && !world.home.join("new").exists());
+    }
+}
+
+#[test]
+fn tmp_is_private_and_the_rest_of_the_project_is_free() {
+    for setting in Setting::WITH_NAMESPACES {
+        let world = project();
+        world.write("a/.env", "secret");
+        let marker = world.scratch().join("marker");
+        let work = format!(
+            "mkdir -p {0}.d; echo x > {0}; echo x > a/new; ln a/new linked
+            python3 -c 'import os, socket; os.rename(\"a/new\", \".git/new\"); s = socket.socket(socket.AF_UNIX); s.bind(\"own\"); s.listen(); socket.socket(socket.AF_UNIX).connect(\"own\")'",
+            marker.display()
+        );
+        setting.script(&world, "", &work).ok();
+        assert!(world.app.join(".git/new").exists() && !marker.exists());
+    }
+}
+
+#[test]
+fn a_new_file_that_was_not_allowed_is_set_aside() {
+    for setting in Setting::WITH_NAMESPACES {
+        let world = project();
+        let work = "echo x > .mcp.json; mkdir -p shut .claude; echo x > shut/.envrc; chmod 100 shut
+            echo x > .claude/settings.local.json; git init -q plain; git init -q armed
+            git -C armed config core.fsmonitor x";
+        setting.script(&world, "", work).ok().says("move it back if it is yours");
+        let aside =
+            world.home.join(format!("set-aside/{}{}", newest_run(&world), world.app.display()));
+        for file in [".mcp.json", "shut/.envrc", ".claude/settings.local.json", "armed/.git/config"]
+        {
+            assert!(!world.app.join(file).exists() && aside.join(file).exists(), "{file}");
+        }
+        assert!(world.app.join("plain/.git/config").exists());
+    }
+}
+
+#[test]
+fn a_mask_comes_back_when_its_file_is_replaced_from_outside() {
+    let world = World::new();
+    world.write(".env", "old");
+    world.write("script.sh", "echo up; until test -e replaced; do sleep 0.05; done; until ! cat .env >/dev/null; do sleep 0.05; done");
+    let mut run = world.spawn("run --timeout 30s -- sh script.sh");
+    assert_eq!(first_line(&mut run), "up");
+    shell(&world, "echo new > saved; mv saved .env; touch replaced").ok();
+    Ran::wait(run).ok().says("Permission denied");
+    assert_eq!(fs::read_to_string(world.app.join(".env")).unwrap(), "new\n");
+}
+
+#[test]
+fn without_namespaces_it_does_what_it_can_and_says_what_it_cannot() {
+    let (world, setting) = (project(), Setting::NoNamespaces);
+    world.write("src/old", "");
+    setting.script(&world, "", "cat README > src/new; echo x > $TMPDIR/own").ok();
+    let enforced = &outcome(&world, newest_run(&world))["enforced"];
+    assert_eq!(
+        (&enforced["namespaces"], &enforced["network"]),
+        (&Value::Array(vec![]), &"none".into())
+    );
+    setting.script(&world, "", "touch new").exits(1).says("there are no namespaces here");
+    setting
+        .script(&world, "--with net:localhost:1", "touch src/ran")
+        .exits(125)
+        .says("the network cannot be limited");
+    assert!(!world.app.join("src/ran").exists());
+    Ran::of(&mut setting.paraph(&world, "doctor")).says("Allow unprivileged user namespaces");
+}

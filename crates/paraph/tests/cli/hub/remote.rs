@@ -1,0 +1,157 @@
+//! A hub with a home and a project of its own, which reaches the kernel over TCP.
+
+use paraph::{Act, Action, Client, Effect, EntryId, Executor, Home, Http, Name};
+use serde_json::json;
+
+use super::toolchains::manifest;
+use super::*;
+use crate::daemon::{serve, signal};
+use crate::world::eventually;
+
+struct Pair {
+    here: World,
+    there: World,
+    kernel: Child,
+    hub: Child,
+}
+
+impl Pair {
+    fn new() -> Self {
+        let (here, there) = (World::new(), World::new());
+        let (kernel, announced) = serve(&here, "--listen 127.0.0.1:0");
+        let invite = here.run("id invite builder --kind hub").ok().stdout;
+        here.run("run --hub builder -- true").exits(125).says("has not been heard from");
+        let mut hub =
+            there.spawn(&format!("hub serve --url {} --invite {invite}", announced["url"]));
+        assert!(first_line(&mut hub).starts_with("builder is serving in"));
+        Self { here, there, kernel, hub }
+    }
+
+    fn stop_hub(&mut self) {
+        self.hub.kill().unwrap();
+        self.hub.wait().unwrap();
+    }
+
+    /// A grant for `touch ran` in the hub's project, after `change`.
+    fn grant(&self, change: impl FnOnce(&mut Action)) -> EntryId {
+        let shell = self.there.run("hub toolchains shell --json").ok().json();
+        let toolchain = shell["digest"].as_str().unwrap().parse().unwrap();
+        let mut action = Action {
+            args: json!({"argv": ["touch", "ran"]}).to_string().parse().unwrap(),
+            workspace: self.there.app.to_str().unwrap().parse().ok(),
+            executor: Some(Executor { hub: "builder".parse().unwrap(), toolchain }),
+            ..Action::new("run", vec![Effect::exec(["touch", "ran"])])
+        };
+        change(&mut action);
+        let home = Home::at(&self.here.home).unwrap();
+        let agent = Client::new(
+            home.credential(&Name::AGENT).unwrap(),
+            std::sync::Arc::new(Http::local(home, None)),
+        );
+        agent.act(&Act::new(action)).unwrap().entry.unwrap()
+    }
+}
+
+impl Drop for Pair {
+    fn drop(&mut self) {
+        for child in [&mut self.hub, &mut self.kernel] {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+}
+
+#[test]
+fn an_approved_command_runs_there_and_its_receipt_verifies_offline() {
+    let pair = Pair::new();
+    let Pair { here, there, .. } = &pair;
+    here.run("hub list").ok().says("builder  present");
+    there.write(".env", "theirs\n");
+    let waiting =
+        here.spawn("run --hub builder -- sh -c 'cat .env; seq 500000; echo oh >&2; exit 3'");
+    let hold = here.hold();
+    let ran = approved(here, waiting).exits(3).says("oh\n");
+    assert!(ran.stdout.starts_with("theirs\n1\n") && ran.stdout.ends_with("\n500000\n"));
+    assert_eq!(outcome(here, hold)["output"], json!(paraph::Content::of(ran.stdout.as_bytes())));
+    here.run(&format!("show {hold}")).says("signed by the hub builder");
+
+    there.write(
+        "script.sh",
+        format!("cat .env || cat {}", there.home.join("keys/builder.key").display()),
+    );
+    assert_eq!(here.run("run --hub builder -- sh script.sh").exits(1).stdout, "");
+    let mut run = here.spawn("run --hub builder -- sh -c 'echo up; exec sleep 600'");
+    assert_eq!(first_line(&mut run), "up");
+    signal(here, "TERM", run.id().into());
+    Ran::wait(run).exits(143);
+    here.run("audit").ok();
+}
+
+#[test]
+fn a_bad_grant_is_refused_and_leaves_a_signed_denial() {
+    let mut pair = Pair::new();
+    pair.stop_hub();
+    let spent = pair.grant(|_| {});
+    pair.there.run(&format!("hub take {spent}")).ok();
+    fs::remove_file(pair.there.app.join("ran")).unwrap();
+    let other_manifest =
+        |it: &mut Action| it.executor.as_mut().unwrap().toolchain = paraph::Digest::of("");
+    let grants = [
+        (EntryId(9999), "there is no entry"),
+        (spent, "it is spent"),
+        (pair.grant(|it| it.executor.as_mut().unwrap().hub = Name::HUB), "there is no entry"),
+        (pair.grant(|it| it.effects.push(Effect::exec(["git", "push"]))), "has not been granted"),
+        (pair.grant(other_manifest), "toolchain"),
+        (pair.grant(|it| it.effects = vec![Effect::exec(["ls"])]), "was not asked for"),
+        (pair.grant(|it| it.workspace = "/srv/other".parse().ok()), "another workspace"),
+    ];
+    for (grant, why) in grants {
+        let denial = pair.there.run(&format!("hub take {grant} --json")).exits(3).says(why).json()
+            ["denial"]
+            .clone();
+        let logged = &pair.here.log()[denial.as_u64().unwrap() as usize];
+        assert_eq!((&logged["identity"], &logged["decision"]), (&json!("builder"), &json!("deny")));
+        assert_eq!(outcome(&pair.here, denial.as_u64().unwrap()), Value::Null);
+    }
+    assert!(!pair.there.app.join("ran").exists());
+    pair.here.run("audit").ok();
+}
+
+#[test]
+fn the_requester_hears_of_a_refusal() {
+    let pair = Pair::new();
+    pair.there.write(".env", "");
+    let waiting = pair.here.spawn("run --hub builder -- cat .env");
+    pair.here.hold();
+    manifest(&pair.there, "shell", "timeout = '1m'");
+    approved(&pair.here, waiting).exits(126).says("builder refused the grant");
+    let secret = "curl -H 'Authorization: Bearer 0123456789abcdef0123' localhost";
+    pair.here.run(&format!("run --hub builder -- {secret}")).exits(125).says("holds a secret");
+}
+
+#[test]
+fn freezing_the_hub_kills_its_run_and_a_crash_leaves_the_outcome_unknown() {
+    let mut pair = Pair::new();
+    let start = |pair: &Pair, time: &str| {
+        let mut run = pair.here.spawn(&format!(
+            "run --hub builder -- sh -c 'echo x >> runs; echo up; exec sleep {time}'"
+        ));
+        assert_eq!(first_line(&mut run), "up");
+        run
+    };
+    let time = long_sleep();
+    let run = start(&pair, &time);
+    pair.stop_hub();
+    Ran::wait(run).exits(125).says("is unknown");
+    assert!(!is_running(&time));
+    let crashed = newest_run(&pair.here);
+    pair.hub = pair.there.spawn("hub serve");
+    first_line(&mut pair.hub);
+    pair.there.run(&format!("hub take {crashed}")).exits(3);
+    pair.here.run(&format!("show {crashed}")).says("unknown");
+
+    let run = start(&pair, &time);
+    assert_eq!(fs::read_to_string(pair.there.app.join("runs")).unwrap(), "x\nx\n");
+    pair.here.run("id freeze builder").ok();
+    eventually(|| (!is_running(&time)).then_some(()));
+    assert_ne!(Ran::wait(run).status, 0);
+}
