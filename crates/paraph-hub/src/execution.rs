@@ -14,7 +14,7 @@ use crate::explain::hints;
 use crate::grant::Permit;
 use crate::hub::{Finished, Hub, Requester};
 use crate::job::{Plan, Work, to_json};
-use crate::launch::{Setting, launch};
+use crate::launch::{Setting, launch, make_approved_files};
 use crate::net::Publish;
 use crate::run::Run;
 use crate::sandbox::{Sandbox, Starting};
@@ -83,8 +83,11 @@ impl Execution {
         }
         let started = SystemTime::now();
         let setting = Setting::new(&self.plan);
-        let made = setting.make_approved_files(&permit);
         let mut survey = Survey::of(&setting.terms(&permit));
+        let made = make_approved_files(&permit, &survey.view);
+        if !made.is_empty() {
+            survey = Survey::of(&setting.terms(&permit));
+        }
         let sandbox = sandbox.ready()?;
         sandbox.require(grant.action().effects.iter().any(|it| matches!(it, Effect::Net(_))))?;
         let listeners = self.plan.job.publish.iter().copied().map(Publish::listen);

@@ -47,22 +47,17 @@ impl Setting {
         let Self { home, read_only, shared } = self;
         Terms { permit, home, read_only, shared, hides_sockets: !landlock_guards_sockets() }
     }
+}
 
-    /// Only what exists can be mounted, so a new file in a closed folder is made empty first.
-    pub fn make_approved_files(&self, permit: &Permit) -> Vec<PathBuf> {
-        let makes_folders = permit.action.effects.iter().any(|effect| {
-            matches!(effect, Effect::Exec(words) if words.first() == Some(&Word::Known("mkdir".into())))
-        });
-        let is_closed = |path: &AbsPath| {
-            path.join("../\u{1}").is_ok_and(|sibling| !permit.allows(Access::Create, &sibling))
-        };
-        let is_needed =
-            |path: &&AbsPath| !makes_folders && is_closed(path) && !self.home.contains(path);
-        let created =
-            permit.approved().filter(|(access, file)| *access == Access::Create && !file.tree);
-        let paths = created.map(|(_, file)| &file.path).filter(is_needed);
-        paths.filter(|path| File::create_new(path).is_ok()).map(|it| it.as_str().into()).collect()
-    }
+/// Only what exists can be mounted, so an approved file in a closed folder is made empty first.
+pub(crate) fn make_approved_files(permit: &Permit, view: &View) -> Vec<PathBuf> {
+    let is_mkdir = |effect: &Effect| matches!(effect, Effect::Exec(words) if words.first() == Some(&Word::Known("mkdir".into())));
+    let may_be_folders = permit.action.effects.iter().any(is_mkdir);
+    let created =
+        permit.approved().filter(|(access, _)| *access == Access::Create && !may_be_folders);
+    let paths = created.map(|(_, file)| PathBuf::from(file.path.as_str()));
+    let closed = paths.filter(|path| !matches!(view.at(path), Some((_, Mount::Write))));
+    closed.filter(|path| File::create_new(path).is_ok()).collect()
 }
 
 /// Completes the survey's view. The folder, if there is one, stands in for a private `/tmp`.

@@ -60,6 +60,10 @@ pub fn run(args: HookArgs) -> ! {
 impl HookArgs {
     /// As the host that is asking, else the one whose settings hold the hook, else `agent`.
     fn connect(&self, asking: Host) -> Result<(Home, Client)> {
+        if let Some(client) = super::run::client_inside(&self.session)? {
+            // The real home is out of sight. What hooks remember stays in the sandbox's own memory.
+            return Ok((Home::at("/dev/shm/paraph")?, client));
+        }
         let home = self.home.as_ref().map_or_else(Home::locate, Home::at)?;
         let name =
             [asking, self.host].map(Host::identity).into_iter().find(|it| home.key(it).exists());

@@ -39,6 +39,34 @@ fn the_socket_signs_only_as_that_agent_for_that_mission() {
 }
 
 #[test]
+fn hooks_work_inside_with_no_key_and_leave_a_run_to_the_hub() {
+    let world = World::new();
+    let mission = world.run("mission create work --json").ok().entry();
+    world.run(&format!("mission start {mission}")).ok();
+    let hook = |event: &str, command: &str| {
+        let call = serde_json::json!({
+            "hook_event_name": event, "session_id": "s", "tool_use_id": command, "cwd": world.app,
+            "tool_name": "Bash", "tool_input": {"command": command}, "tool_response": {"stdout": "hi"},
+        });
+        format!(
+            "echo '{call}' | paraph hook claude-code --home {} --wait 0s\n",
+            world.home.display()
+        )
+    };
+    for options in [String::new(), format!("--mission {mission}")] {
+        let calls = hook("PreToolUse", "echo hi")
+            + &hook("PostToolUse", "echo hi")
+            + &hook("PreToolUse", "paraph run -- git push");
+        let ran = script(&world, &options, &calls).ok();
+        assert!(!ran.stdout.contains("deny") && ran.stderr.is_empty(), "{ran:#?}");
+        script(&world, &options, &hook("PreToolUse", "git push")).says("is pending");
+    }
+    let calls: Vec<_> = world.log().into_iter().filter(|entry| entry["tool"] == "Bash").collect();
+    assert_eq!(calls.last().unwrap()["mission"], mission);
+    assert_eq!(outcome(&world, calls[0]["entry"].as_u64().unwrap())["exit"], 0);
+}
+
+#[test]
 fn a_run_from_inside_is_carried_out_outside_under_its_own_grant() {
     let world = project();
     let _server = guarded_remote(&world);
