@@ -117,6 +117,8 @@ impl Conversation {
     pub(super) fn start(&self, name: Salt, running: &Running) -> Result<(), Error> {
         let path = self.folder.join(name.to_string());
         let append = || {
+            // With no mission of its own, the conversation has saved nothing yet.
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
             let mut file = File::options().append(true).create(true).open(&path)?;
             file.lock()?;
             file.write_all(&[serde_json::to_vec(running)?, b"\n".to_vec()].concat())
