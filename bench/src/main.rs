@@ -136,7 +136,10 @@ fn proof_time(site: &Site, size: u64) -> Result<Duration> {
     let hashes = |chunk: Vec<paraph::Stored>| {
         chunk.iter().map(|stored| leaf_hash(stored.leaf.as_bytes())).collect()
     };
-    paraph_audit::read_in_order(&store, size, hashes, |_, hash| { tree.push(hash); anyhow::Ok(()) })?;
+    paraph_audit::read_in_order(&store, size, hashes, |_, hash| {
+        tree.push(hash);
+        anyhow::Ok(())
+    })?;
     let (mut random, mut times) = (StdRng::seed_from_u64(1), vec![]);
     for _ in 0..2000 {
         let started = Instant::now();

@@ -31,8 +31,10 @@ pub(crate) struct Execution {
     /// A remote hub has no key of the requester's, so it cannot ask in its name.
     pub requester: Option<Requester>,
     pub plan: Plan,
-    /// If they were fetched just before the grant.
+    pub setting: Setting,
+    /// These two, if they are from just before the grant.
     pub rules: Option<Rules>,
+    pub survey: Option<Survey>,
     pub depth: usize,
 }
 
@@ -82,8 +84,8 @@ impl Execution {
             return Ok((self.fetch(fetch, &run, caller)?, run));
         }
         let started = SystemTime::now();
-        let setting = Setting::new(&self.plan);
-        let mut survey = Survey::of(&setting.terms(&permit));
+        let setting = &self.setting;
+        let mut survey = self.survey.take().unwrap_or_else(|| Survey::of(&setting.terms(&permit)));
         let made = make_approved_files(&permit, &survey.view);
         if !made.is_empty() {
             survey = Survey::of(&setting.terms(&permit));
@@ -145,7 +147,7 @@ impl Execution {
     }
 
     fn fetch(&self, fetch: &Fetch, run: &Arc<Run>, caller: &Caller) -> Result<Outcome, Error> {
-        let _serving = run.serve(vec![], &[], Setting::new(&self.plan))?;
+        let _serving = run.serve(vec![], &[], self.setting.clone())?;
         let [_, output, _] = &caller.streams;
         let (content, fetched) =
             fetch.run(&self.plan.context, &run.egress, &mut |bytes| match run.killed.get() {

@@ -39,8 +39,9 @@ impl<'a> Permit<'a> {
         self.approved.iter().map(|approved| (approved.access, approved.file))
     }
 
-    pub fn needed_approval(&self) -> bool {
-        self.rules.judge(self.action).decision() == Decision::Hold
+    /// What the rules alone say of the whole action.
+    pub fn decision(&self) -> Decision {
+        self.rules.judge(self.action).decision()
     }
 
     /// Approving a folder sets aside only the rules that the approver was shown: `~/app` may be

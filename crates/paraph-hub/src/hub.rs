@@ -1,19 +1,24 @@
 //! A hub, and the way from a job to a redeemed grant.
 
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
-use paraph_client::Client;
+use paraph_client::{Client, Redeemed};
 use paraph_core::{
-    Act, Answer, AnswerKind, Denial, Effect, EntryId, Event, Name, Printable, Stage, Under,
+    Act, Answer, AnswerKind, Decision, Denial, Effect, EntryId, Event, Name, Printable, Stage,
+    Under,
 };
 use paraph_effects::{Context, Masker};
 
 use crate::Error;
 use crate::execution::Execution;
-use crate::job::{Job, Plan};
+use crate::grant::Permit;
+use crate::job::{Job, Plan, Work};
+use crate::launch::Setting;
 use crate::sandbox::Starting;
-use crate::session::Caller;
+use crate::session::{Caller, Line};
+use crate::survey::Survey;
 
 /// How long a wait goes on before it looks whether anyone still wants the answer.
 const GLANCE: Duration = Duration::from_millis(500);
@@ -77,19 +82,36 @@ impl Hub {
         // If the rules cannot be had, the action is asked for all the same, so that it is denied.
         let rules = requester.client.rules(requester.under.clone()).ok();
         let act = requester.act(plan.action(self.name(), rules.as_ref())?);
+        let setting = Setting::new(&plan);
+        let permit = rules.as_ref().map(|rules| Permit::new(rules, &act.action));
+        let is_command = !matches!(plan.work, Work::Fetch(_));
+        let permit = permit.filter(|it| is_command && it.decision() == Decision::Allow);
+        // The disk is surveyed while the kernel decides.
+        let (granted, survey) = thread::scope(|scope| {
+            let survey = scope.spawn(|| Survey::in_advance(&setting.terms(permit.as_ref()?)));
+            (self.obtain(&act, requester, caller), survey.join().ok().flatten())
+        });
+        let (grant, line, waited) = granted?;
+        let (rules, survey) = if waited { (None, None) } else { (rules, survey) };
+        let (hub, requester) = (self.clone(), Some(requester.clone()));
+        let execution = Execution { hub, requester, plan, setting, rules, survey, depth };
+        execution.carry_out(grant, Ok(sandbox), caller, &line, || {})
+    }
+
+    /// Also says whether it had to wait for an approver.
+    fn obtain<'a>(
+        &self,
+        act: &Act,
+        requester: &Requester,
+        caller: &'a Caller,
+    ) -> Result<(Redeemed, Line<'a>, bool), Error> {
         let started = Instant::now();
         loop {
             let tell = |message: String| caller.tell(message);
-            let (answer, waited) = requester.ask(&act, started, &tell, &|| caller.has_left())?;
-            let entry = answer.entry.unwrap_or_default();
+            let (answer, waited) = requester.ask(act, started, &tell, &|| caller.has_left())?;
             let line = caller.line()?;
-            match self.client.redeem(entry, act.action.clone()) {
-                Ok(grant) => {
-                    let (hub, requester) = (self.clone(), Some(requester.clone()));
-                    let rules = rules.filter(|_| !waited);
-                    let execution = Execution { hub, requester, plan, rules, depth };
-                    return execution.carry_out(grant, Ok(sandbox), caller, &line, || {});
-                }
+            match self.client.redeem(answer.entry.unwrap_or_default(), act.action.clone()) {
+                Ok(grant) => return Ok((grant, line, waited)),
                 // Identical commands share a hold, and another of them has spent its approval.
                 Err(paraph_client::Error::Denied(denial))
                     if waited

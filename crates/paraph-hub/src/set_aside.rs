@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use paraph_core::{Access, Digest, EntryId, FileEffect, Printable};
 use paraph_effects::Context;
@@ -15,10 +15,8 @@ use rustix::fs::CWD;
 
 use crate::environment::trusted_path;
 use crate::sandbox::open_without_links;
+use crate::survey::FINE_GRAIN;
 use crate::toolchain::is_harmless_repository_file;
-
-/// File times lag the clock by up to a tick.
-const TICK: Duration = Duration::from_millis(10);
 
 /// Returns the paths that it cleared. What it tells is safe to print.
 pub(crate) fn set_aside(
@@ -30,7 +28,7 @@ pub(crate) fn set_aside(
 ) -> Vec<PathBuf> {
     let was_approved = |path: &Path| {
         let noted = fs::metadata(approval_note(context, path)).and_then(|note| note.modified());
-        noted.is_ok_and(|noted| noted + TICK >= started)
+        noted.is_ok_and(|noted| noted + FINE_GRAIN >= started)
     };
     intruders.retain(|path| !was_approved(path) && !is_harmless_repository_file(context, path));
     let folder = Path::new(context.home.as_str()).join("set-aside").join(entry.to_string());

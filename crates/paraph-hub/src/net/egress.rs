@@ -71,7 +71,7 @@ impl Egress {
         let answer = Arc::clone(answers.entry(net.clone()).or_default());
         drop(answers);
         let decide = || match self.is_in_action(net) {
-            true => Ok(self.permit().needed_approval()),
+            true => Ok(self.permit().decision() == Decision::Hold),
             false => (self.ask)(&Effect::Net(net.clone())),
         };
         answer.get_or_init(decide).clone()

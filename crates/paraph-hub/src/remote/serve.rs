@@ -24,6 +24,7 @@ use crate::channel::Channel;
 use crate::execution::Execution;
 use crate::hub::{Finished, Hub};
 use crate::job::{Job, Plan, TOOL, to_json};
+use crate::launch::Setting;
 use crate::sandbox::Starting;
 use crate::session::Caller;
 use crate::toolchain::Toolchain;
@@ -199,8 +200,9 @@ impl Hub {
             hub.deliver(entry, [output, errors], &is_over, &courier);
             drop(delivering);
         })?;
+        let (hub, setting) = (self.clone(), Setting::new(&plan));
         let execution =
-            Execution { hub: self.clone(), requester: None, plan, rules: None, depth: 0 };
+            Execution { hub, requester: None, plan, setting, rules: None, survey: None, depth: 0 };
         execution.carry_out(grant, Starting::new(), &caller, &caller.line()?, || {
             // The kernel takes output only until the outcome is in.
             drop(running);

@@ -29,6 +29,7 @@ use crate::signals::{self, Signals};
 
 /// How often memory is measured and masks are checked.
 const TICK: Duration = Duration::from_millis(100);
+const GIT_SECONDS: u32 = 10;
 /// Root keeps its hold on the files that it is shown, and nothing else.
 const ROOT_KEEPS: CapabilitySet =
     CapabilitySet::CHOWN.union(CapabilitySet::DAC_OVERRIDE).union(CapabilitySet::FOWNER);
@@ -132,8 +133,15 @@ impl Init<'_> {
         let (worktree, hidden) = launch.hidden_from_git.clone().unwrap_or_default();
         let git = || {
             let mut git = confined("git", launch, &bonds, None);
-            // A `git` of the workspace's could hang init, which keeps no limit while it waits.
             git.env("PATH", "/usr/local/bin:/usr/bin:/bin").current_dir(&worktree);
+            // Init keeps no other limit while it waits, and a pipe in `.git` would hang git.
+            // SAFETY: `alarm` takes no pointers, and may be called after `fork`.
+            unsafe {
+                git.pre_exec(|| {
+                    libc::alarm(GIT_SECONDS);
+                    Ok(())
+                })
+            };
             git
         };
         let marked = git_index::mark_unchanged(&git, &hidden);

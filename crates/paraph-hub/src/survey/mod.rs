@@ -8,7 +8,7 @@ mod walk;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use paraph_core::{AbsPath, Access, Effect, Pattern};
 
@@ -17,8 +17,9 @@ use self::walk::Walk;
 use crate::confinement::{Mount, View};
 use crate::grant::Permit;
 
-/// Some file systems keep times no finer than this many seconds.
-const CLOCK_GRAIN: i64 = 2;
+/// How far a file's time may lag the clock, if it is kept finely and if only in whole seconds.
+pub(crate) const FINE_GRAIN: Duration = Duration::from_millis(20);
+const COARSE_GRAIN: Duration = Duration::from_secs(2);
 
 /// What a view is worked out from.
 pub(crate) struct Terms<'a> {
@@ -44,8 +45,9 @@ pub(crate) struct Survey {
     watched: Vec<PathBuf>,
     /// Paths that must still lead where they do, through whatever links.
     links: Vec<PathBuf>,
-    /// In seconds since 1970.
-    started: i64,
+    lacks_folders: bool,
+    /// Since 1970.
+    started: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,14 +59,24 @@ enum Level {
 }
 
 impl Survey {
+    /// Makes the folders that may be written but are missing, such as `~/.npm`.
     pub fn of(terms: &Terms) -> Self {
-        let started = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |it| it.as_secs());
+        Self::take(terms, true)
+    }
+
+    /// Changes nothing, so it needs no grant yet. `None` if there are folders to make.
+    pub fn in_advance(terms: &Terms) -> Option<Self> {
+        Some(Self::take(terms, false)).filter(|survey| !survey.lacks_folders)
+    }
+
+    fn take(terms: &Terms, makes_folders: bool) -> Self {
+        let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let routes = Routes::new(terms);
-        let (mut survey, linked) = walk(terms, &routes, true, &BTreeMap::new());
+        let (mut survey, linked) = walk(terms, &routes, makes_folders, &BTreeMap::new());
         if !linked.is_empty() {
             survey = walk(terms, &routes, false, &linked).0;
         }
-        survey.started = started as i64;
+        survey.started = started;
         survey.view.proc =
             "/proc/self/status".parse().is_ok_and(|path| terms.permit.allows(Access::Read, &path));
         survey.guard_link_targets();
@@ -80,7 +92,10 @@ impl Survey {
     /// What has appeared since the survey that the command was not permitted to create.
     pub fn intruders(&self, terms: &Terms) -> Vec<PathBuf> {
         let has_changed = |folder: &PathBuf| {
-            folder.symlink_metadata().map_or(true, |it| it.ctime() >= self.started - CLOCK_GRAIN)
+            let Ok(found) = folder.symlink_metadata() else { return true };
+            let grain = if found.ctime_nsec() == 0 { COARSE_GRAIN } else { FINE_GRAIN };
+            let changed = Duration::new(found.ctime().max(0) as u64, found.ctime_nsec() as u32);
+            changed + grain >= self.started
         };
         if !self.watched.iter().any(has_changed) {
             return vec![];

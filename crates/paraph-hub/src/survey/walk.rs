@@ -90,7 +90,7 @@ impl Walk<'_> {
                 && !holds_installations(path);
         let wants_all = searched && (self.terms.hides_sockets || !self.aliases.is_empty())
             || all_differ && (here.level > Level::None || routes.ceiling(&cursor) > Level::None);
-        if self.makes_folders && here.level < Level::Write && path.parent().is_some() {
+        if here.level < Level::Write && path.parent().is_some() {
             self.make_missing(path, &cursor);
         }
         let entries = match routes.interest(&cursor, here.level, searched) {
@@ -193,14 +193,14 @@ impl Walk<'_> {
     }
 
     /// Only what exists can be mounted. This makes `~/.npm`, but not all of `~/Library/Caches/pip`.
-    fn make_missing(&self, folder: &Path, cursor: &Cursor) {
+    fn make_missing(&mut self, folder: &Path, cursor: &Cursor) {
         let names: BTreeSet<_> = self.routes.towards_writing(cursor).collect();
         for name in names {
             let path = folder.join(name);
             let is_writable =
                 || self.level_within(&path, &self.routes.step(cursor, name)) == Level::Write;
             if path.symlink_metadata().is_err() && (name == ".cache" || is_writable()) {
-                let _ = fs::create_dir(path);
+                self.found.lacks_folders |= !self.makes_folders || fs::create_dir(path).is_err();
             }
         }
     }

@@ -78,7 +78,12 @@ impl GitTrip {
         let is_push = verb == "push";
         let name = words.first().map_or(usual_remote(&config, &head, is_push), |it| it.as_str());
         let git = |args: &[&str]| {
-            output_of(outside(context, "git").env("GIT_DIR", stand_in.path()).args(args).arg(name))
+            output_of(
+                outside(context, "git")
+                    .env("GIT_DIR", stand_in.path())
+                    .args(args)
+                    .args(["--", name]),
+            )
         };
         let side = if is_push { "--push" } else { "--no-push" };
         let urls = git(&["remote", "get-url", side, if is_push { "--all" } else { "--no-all" }])

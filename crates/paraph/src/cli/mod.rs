@@ -129,7 +129,13 @@ pub fn main() -> ExitCode {
         hook::run(hook::HookArgs::parse_from(std::env::args_os().skip(1)));
     }
     run::become_helper_if_asked();
-    let outcome = match Cli::parse().command {
+    let command = match std::env::args_os().nth(1) {
+        Some(word) if word == "run" => {
+            Command::Run(run::RunArgs::parse_from(std::env::args_os().skip(1)))
+        }
+        _ => Cli::parse().command,
+    };
+    let outcome = match command {
         Command::Run(args) => run::run(args),
         Command::Hub(args) => hubs::run(args),
         Command::Act(args) => actions::act(args),

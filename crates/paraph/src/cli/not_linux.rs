@@ -1,7 +1,7 @@
 //! Takes the place of `run` and `hubs` on a system that has no hub.
 
 use anyhow::Result;
-use clap::Args;
+use clap::Parser;
 use paraph::Client;
 
 use super::Outcome;
@@ -12,7 +12,7 @@ const NO_HUB: &str = "the hub confines commands only on Linux, and never runs on
     here, guard an agent with `paraph connect`, or run paraph in a Linux machine";
 
 /// Needs Linux
-#[derive(Args)]
+#[derive(Parser)]
 pub struct RunArgs {
     #[arg(trailing_var_arg = true, allow_hyphen_values = true, hide = true)]
     words: Vec<String>,

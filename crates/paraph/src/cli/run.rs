@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::env;
 
 use anyhow::{Result, bail};
-use clap::Args;
+use clap::Parser;
 use paraph::{Client, Duration, Home, Name, Printable, Under};
 use paraph_effects::Context;
 use paraph_hub::{Finished, Hub, Job, Limits, Outside, Publish, Requester, Starting, parse_size};
@@ -19,8 +19,11 @@ const RUN_FAILED: u8 = 125;
 const NOT_ALLOWED: u8 = 126;
 
 /// Decide a command, run it with no more than it was granted, and record the outcome
-#[derive(Args)]
-#[command(after_help = "\
+#[derive(Parser)]
+#[command(
+    bin_name = "paraph run",
+    max_term_width = 100,
+    after_help = "\
 Examples:
   paraph run -- cargo test
   paraph run -- git push                              Held until `paraph approve`
@@ -29,7 +32,8 @@ Examples:
   paraph run -- claude                                A whole agent
 
 Exit status: the command's own; 124 at its time limit, 125 if paraph failed, 126 if it is denied or
-still held, 127 if there is no such program. With --json, the result is the last line of stderr.")]
+still held, 127 if there is no such program. With --json, the result is the last line of stderr."
+)]
 pub struct RunArgs {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]

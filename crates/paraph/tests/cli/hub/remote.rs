@@ -1,8 +1,12 @@
 //! A hub with a home and a project of its own, which reaches the kernel over TCP.
 
+use std::io::Write;
+use std::net::TcpStream;
+
 use paraph::{Act, Action, Client, Effect, EntryId, Executor, Home, Http, Name};
 use serde_json::json;
 
+use super::server::Server;
 use super::toolchains::manifest;
 use super::*;
 use crate::daemon::{serve, signal};
@@ -11,6 +15,7 @@ use crate::world::eventually;
 struct Pair {
     here: World,
     there: World,
+    url: String,
     kernel: Child,
     hub: Child,
 }
@@ -24,7 +29,7 @@ impl Pair {
         let mut hub =
             there.spawn(&format!("hub serve --url {} --invite {invite}", announced["url"]));
         assert!(first_line(&mut hub).starts_with("builder is serving in"));
-        Self { here, there, kernel, hub }
+        Self { here, there, url: announced["url"].as_str().unwrap().into(), kernel, hub }
     }
 
     fn stop_hub(&mut self) {
@@ -114,6 +119,39 @@ fn a_bad_grant_is_refused_and_leaves_a_signed_denial() {
     }
     assert!(!pair.there.app.join("ran").exists());
     pair.here.run("audit").ok();
+}
+
+#[test]
+fn an_expired_grant_is_refused() {
+    let mut pair = Pair::new();
+    pair.stop_hub();
+    let rule = "[[rule]]\nhold = ['exec:touch']\ntimeout = '1s'";
+    pair.here.run_with("policy apply -", paraph::STARTER_POLICY.to_owned() + rule).ok();
+    let grant = pair.grant(|_| {});
+    eventually(|| pair.here.run("holds --json").stdout.is_empty().then_some(()));
+    pair.there.run(&format!("hub take {grant}")).exits(3).says("it has expired");
+}
+
+#[test]
+fn what_is_altered_on_the_way_to_the_hub_is_not_run() {
+    let mut pair = Pair::new();
+    pair.stop_hub();
+    for (from, to, why) in [
+        ("touch", "mkdir", "its receipt fails"),
+        ("~/.ssh/", "~/.xyz/", "has not signed its rules"),
+    ] {
+        let kernel = pair.url.trim_start_matches("http://").to_owned();
+        let relay = Server::new(move |request| {
+            let mut kernel = TcpStream::connect(&kernel).unwrap();
+            let head = request.head.replace('\n', "\r\n") + "\r\nconnection: close\r\n\r\n";
+            kernel.write_all(&[head.as_bytes(), &request.body].concat()).unwrap();
+            std::io::read_to_string(kernel).unwrap().replace(from, to).into()
+        });
+        let words =
+            format!("hub take {} --url http://127.0.0.1:{}", pair.grant(|_| {}), relay.port);
+        assert_ne!(pair.there.run(&words).says(why).status, 0);
+        assert!(!pair.there.app.join("ran").exists());
+    }
 }
 
 #[test]
