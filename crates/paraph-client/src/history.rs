@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use paraph_audit::{Receipt, Verified};
-use paraph_core::{Entry, EntryId, Fault, Filter, Page, Query, Stage, Stored, Story};
+use paraph_core::{Entry, EntryId, Filter, Page, Query, Stage, Stored, Story};
 
 use crate::{Client, Error};
 
@@ -73,13 +73,7 @@ impl Client {
                 wait: left.into(),
                 ..Filter::default()
             };
-            match self.query::<Page>(Query::Log(news)) {
-                Ok(_) => {}
-                Err(Error::Fault(Fault::Unavailable(_))) => {
-                    std::thread::sleep(Duration::from_millis(200))
-                }
-                Err(error) => return Err(error),
-            }
+            self.query::<Page>(Query::Log(news))?;
         }
     }
 }

@@ -39,6 +39,11 @@ impl Inquiry {
     pub fn deadline(&self) -> Instant {
         self.deadline
     }
+
+    /// Makes the next poll give its answer, whatever that is.
+    pub fn stop_waiting(&mut self) {
+        self.deadline = Instant::now();
+    }
 }
 
 impl Kernel {

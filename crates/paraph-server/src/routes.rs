@@ -95,7 +95,7 @@ impl Api {
             sleep(LOOK_EVERY).await;
             tokio::select! {
                 _ = timeout_at(inquiry.deadline().into(), commits.changed()) => {}
-                _ = is_stopping.wait_for(|stopping| *stopping) => return Err(stopping()),
+                _ = is_stopping.wait_for(|stopping| *stopping) => inquiry.stop_waiting(),
             }
             let kernel = self.kernel.clone();
             let again = move || kernel.poll(&mut inquiry).map(|answer| (answer, inquiry));

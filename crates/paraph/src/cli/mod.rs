@@ -31,6 +31,7 @@ mod scopes;
 mod session;
 mod watch;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -129,13 +130,7 @@ pub fn main() -> ExitCode {
         hook::run(hook::HookArgs::parse_from(std::env::args_os().skip(1)));
     }
     run::become_helper_if_asked();
-    let command = match std::env::args_os().nth(1) {
-        Some(word) if word == "run" => {
-            Command::Run(run::RunArgs::parse_from(std::env::args_os().skip(1)))
-        }
-        _ => Cli::parse().command,
-    };
-    let outcome = match command {
+    let outcome = match parse() {
         Command::Run(args) => run::run(args),
         Command::Hub(args) => hubs::run(args),
         Command::Act(args) => actions::act(args),
@@ -171,6 +166,25 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
     };
     outcome.unwrap_or_else(|error| fail(&error)).into()
+}
+
+/// clap's errors quote the argument, which an agent may have chosen.
+fn parse() -> Command {
+    let parsed = match std::env::args_os().nth(1) {
+        // It too has no time for the others' parsers.
+        Some(word) if word == "run" => {
+            run::RunArgs::try_parse_from(std::env::args_os().skip(1)).map(Command::Run)
+        }
+        _ => Cli::try_parse().map(|cli| cli.command),
+    };
+    match parsed {
+        Ok(command) => command,
+        Err(error) if error.use_stderr() => {
+            let _ = writeln!(std::io::stderr(), "{}", output::printable_lines(&error.to_string()));
+            std::process::exit(USAGE.into())
+        }
+        Err(help) => help.exit(),
+    }
 }
 
 pub fn status_of(decision: Decision) -> u8 {

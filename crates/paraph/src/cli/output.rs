@@ -85,3 +85,11 @@ pub fn table<const N: usize>(
     }
     out.flush()
 }
+
+/// Keeps lines and tabs, and escapes whatever else could mislead.
+pub fn printable_lines(text: &str) -> String {
+    let line = |line: &str| {
+        line.split('\t').map(|part| Printable(part).to_string()).collect::<Vec<_>>().join("\t")
+    };
+    text.lines().map(line).collect::<Vec<_>>().join("\n")
+}

@@ -13,7 +13,7 @@ use paraph::{
 use serde_json::json;
 
 use super::session::Session;
-use super::{Outcome, history, input, review};
+use super::{Outcome, history, input, output, review};
 
 /// Show, test and apply policies
 #[derive(Args)]
@@ -62,7 +62,7 @@ pub fn run(PolicyArgs { command, scope, session }: PolicyArgs) -> Outcome {
         PolicyCommand::Show => {
             let PolicyView { entry, policy } =
                 session.client(&Name::OWNER)?.query(Query::Policy { scope: scope.clone() })?;
-            let words = printable_lines(&policy.source);
+            let words = output::printable_lines(&policy.source);
             session.format.done(&json!({"scope": scope, "entry": entry, "source": policy.source, "places": policy.places}), words)
         }
         PolicyCommand::Apply { file } => {
@@ -94,7 +94,7 @@ pub fn read(path: &Path) -> Result<Arc<Policy>> {
             error.line,
             error.column,
             Printable(&error.message),
-            printable_lines(&excerpt)
+            output::printable_lines(&excerpt)
         )
     })
 }
@@ -117,12 +117,4 @@ fn note_absent_approvers(client: &Client, policy: &Policy) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// Keeps lines and tabs, which a policy file needs, and escapes whatever else could mislead.
-fn printable_lines(text: &str) -> String {
-    let line = |line: &str| {
-        line.split('\t').map(|part| Printable(part).to_string()).collect::<Vec<_>>().join("\t")
-    };
-    text.lines().map(line).collect::<Vec<_>>().join("\n")
 }

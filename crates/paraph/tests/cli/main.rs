@@ -9,9 +9,11 @@
 
 mod authority;
 mod daemon;
+mod evidence;
 mod hosts;
 #[cfg(target_os = "linux")]
 mod hub;
+mod manual;
 mod prompts;
 mod proxy;
 mod world;

@@ -106,6 +106,14 @@ impl World {
         path
     }
 
+    /// Whether any file of the home has this text in it.
+    pub fn home_holds(&self, text: &str) -> bool {
+        let found =
+            Ran::of(self.program("grep").args(["-rqF", "-D", "skip", text]).arg(&self.home));
+        assert!(found.status < 2, "{found:?}");
+        found.status == 0
+    }
+
     pub fn key(&self) -> String {
         self.run("status --json").ok().json()["key"].as_str().unwrap().to_owned()
     }
