@@ -131,7 +131,8 @@ def verify(receipt: dict[str, Any], log: str) -> list[dict[str, Any]]:
             key.verify(base64.b64decode(header["signature"]), signed_lines(origin, header))
         leaves.append(leaf)
     numbers = ", ".join(str(leaf["entry"]) for leaf in leaves)
-    listed = lines("paraph/1 receipt", size, b64(root), receipt["entry"], numbers)
+    checkpoint = sha256(receipt["checkpoint"].encode()).hex()
+    listed = lines("paraph/1 receipt", checkpoint, receipt["entry"], numbers)
     log_key_of(log).verify(base64.b64decode(receipt["signature"]), listed)
     owner_key = base64.b64decode(leaves[0]["request"]["key"])
     if leaves[0]["entry"] or origin_of(owner_key, log_key_of(log).public_bytes_raw()) != origin:

@@ -132,7 +132,7 @@ fn large_log(report: &Report) -> Result<()> {
 
 /// The median for an entry picked at random, with its neighbours read from the database.
 fn proof_time(site: &Site, size: u64) -> Result<Duration> {
-    let (store, mut tree) = (SqliteStore::open_to_read(&site.home.database())?, Tree::default());
+    let (store, mut tree) = (SqliteStore::snapshot(&site.home.database())?, Tree::default());
     let hashes = |chunk: Vec<paraph::Stored>| {
         chunk.iter().map(|stored| leaf_hash(stored.leaf.as_bytes())).collect()
     };
@@ -143,7 +143,7 @@ fn proof_time(site: &Site, size: u64) -> Result<Duration> {
     let (mut random, mut times) = (StdRng::seed_from_u64(1), vec![]);
     for _ in 0..2000 {
         let started = Instant::now();
-        let proof = tree.prove_inclusion(random.random_range(0..size), &|range| {
+        let proof = tree.prove_inclusion(random.random_range(0..size), size, &|range| {
             paraph_audit::leaf_hashes(&store, range)
         })?;
         times.push(started.elapsed());

@@ -2,13 +2,17 @@
 //!
 //! Both need only the log's verifier key. Nothing here opens a file or a connection.
 
+mod gaps;
 mod links;
 mod receipt;
 mod replay;
+mod report;
 mod source;
 
-pub use receipt::{Flaw, Proven, Receipt, ReceiptError, Verified};
-pub use replay::{AuditError, AuditReport, Finding, audit};
+pub use gaps::Gaps;
+pub use receipt::{Flaw, Proven, Receipt, ReceiptError, Timestamp, Verified};
+pub use replay::{AuditError, Finding, audit, salvage};
+pub use report::AuditReport;
 pub use source::{Source, Unreadable, leaf_hashes, read_in_order};
 
 use paraph_core::{Body, Entry, Origin, PublicKey};

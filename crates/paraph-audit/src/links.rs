@@ -64,7 +64,7 @@ pub(crate) fn check(
 impl<'a> Known<'a> {
     fn admit(&mut self, entry: &'a Entry) -> Result<(), Flaw> {
         let leaf = &entry.leaf;
-        let (Some(header), Some(body)) = (&leaf.request, &entry.body) else {
+        let Some(header) = &leaf.request else {
             return require(
                 matches!(leaf.event, Event::Expire { .. } | Event::Denials { .. }),
                 || Flaw::Signature,
@@ -93,8 +93,20 @@ impl<'a> Known<'a> {
         if let Some(waiver) = leaf.waivers().iter().find(|waiver| !self.waivers.contains(waiver)) {
             return Err(Flaw::Link(*waiver));
         }
+        let Some(body) = &entry.body else {
+            // The action is erased. Who asked, and on what authority, is still there.
+            return match leaf.event {
+                Event::Deny(_) => Ok(()),
+                Event::Redeem { .. } => require(leaf.about.is_some(), || Flaw::OutOfTurn),
+                Event::Allow(_) | Event::Hold(_) | Event::Observe { .. } => {
+                    self.check_chain(signer, leaf)
+                }
+                _ => Err(Flaw::OutOfTurn),
+            };
+        };
         match (&leaf.event, body) {
             (Event::Deny(_), _) => {}
+            (Event::Done, Body::Erase(_)) => require(self.governs(signer, &DEFAULT), no_right)?,
             (Event::Done, Body::Enrol(enrol)) => {
                 self.enrol(signer, &enrol.name, enrol.kind, enrol.key)?
             }
@@ -237,8 +249,7 @@ impl<'a> Known<'a> {
     ) -> Result<Turn<'s>, Flaw> {
         let (leaf, needs) = (&entry.leaf, first.leaf.needs());
         let misfit = || Flaw::Link(first.id());
-        let (Some(signer), Some(body), Some(asked)) =
-            (leaf.signer(), &entry.body, &first.leaf.request)
+        let (Some(signer), body, Some(asked)) = (leaf.signer(), &entry.body, &first.leaf.request)
         else {
             return require(matches!(turn, Turn::Held | Turn::Granted), || Flaw::OutOfTurn)
                 .map(|()| Turn::Over);
@@ -252,21 +263,25 @@ impl<'a> Known<'a> {
             )
         };
         match (turn, &leaf.event, body) {
-            (Turn::Held, Event::Approve { released }, Body::Approve(approve)) => {
+            (Turn::Held, Event::Approve { released }, Some(Body::Approve(approve))) => {
                 may_answer(approve.hold, approve.action)?;
                 approvers.push((signer, leaf.request.as_ref().and_then(Header::grade)));
                 let is_met = needs.iter().all(|need| need.is_met(approvers));
                 require(is_met || !released, || Flaw::OutOfTurn)?;
                 Ok(if *released { Turn::Granted } else { Turn::Held })
             }
-            (Turn::Held | Turn::Granted, _, Body::Reject(reject)) => {
+            (Turn::Held | Turn::Granted, _, Some(Body::Reject(reject))) => {
                 may_answer(reject.hold, reject.action).map(|()| Turn::Over)
             }
             (Turn::Granted, Event::Redeem { .. }, _) => {
-                let names_it = !matches!(body, Body::Redeem(redeem) if redeem.grant != first.id());
+                let names_it =
+                    !matches!(body, Some(Body::Redeem(redeem)) if redeem.grant != first.id());
                 require(
                     names_it
-                        && entry.action() == first.action()
+                        && entry
+                            .action()
+                            .zip(first.action())
+                            .is_none_or(|(spent, asked)| spent == asked)
                         && leaf.delegation == first.leaf.delegation,
                     misfit,
                 )?;
@@ -275,7 +290,7 @@ impl<'a> Known<'a> {
                 })?;
                 self.check_chain(&asked.identity, leaf).map(|()| Turn::RedeemedBy(signer))
             }
-            (Turn::RedeemedBy(redeemer), _, Body::Report(report)) => {
+            (Turn::RedeemedBy(redeemer), _, Some(Body::Report(report))) => {
                 require(report.entry == first.id(), misfit)?;
                 require(signer == redeemer, || Flaw::NoRight(signer.clone())).map(|()| Turn::Over)
             }

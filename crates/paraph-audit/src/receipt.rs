@@ -4,10 +4,12 @@ use paraph_core::{
     Digest, Entry, EntryError, EntryId, Name, Origin, Printable, PublicKey, SecretKey, Signature,
     Stored, Story, describe, verify_headers,
 };
-use paraph_tlog::{Checkpoint, Hash, NoteError, VerifierKey, check_inclusion, leaf_hash};
+use paraph_tlog::{
+    Checkpoint, Hash, NoteError, VerifierKey, check_consistency, check_inclusion, leaf_hash,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::{is_genesis, links};
+use crate::{Gaps, is_genesis, links};
 
 const VERSION: u32 = 1;
 
@@ -21,7 +23,9 @@ pub struct Receipt {
     pub checkpoint: String,
     /// In the log's order.
     pub entries: Vec<Proven>,
-    /// The log key's, over which entries these are: no holder can drop an unwelcome outcome.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timestamp: Option<Timestamp>,
+    /// The log key's, over all the rest: no holder can drop an unwelcome outcome.
     pub signature: Signature,
 }
 
@@ -32,6 +36,18 @@ pub struct Proven {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub body: Option<String>,
     pub proof: Vec<Digest>,
+}
+
+/// The first RFC 3161 timestamp of a tree that has all of a receipt's entries.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Timestamp {
+    /// What was timestamped.
+    pub checkpoint: String,
+    /// That the receipt's own checkpoint extends it.
+    pub proof: Vec<Digest>,
+    /// The authority's, in base64. Checking it takes the authority's root, and is the caller's part.
+    pub reply: String,
 }
 
 /// A receipt that holds. Only [`Receipt::verify`] makes one.
@@ -56,6 +72,8 @@ pub enum ReceiptError {
     Genesis,
     #[error("its list of entries is not the one that the kernel signed")]
     List,
+    #[error("its timestamp is not of a tree of this log that has its entries")]
+    Timestamp,
     #[error("item {place} of its entries fails: {cause}")]
     Unsound { place: usize, cause: EntryError },
     #[error("entry {entry} fails: {flaw}")]
@@ -67,6 +85,8 @@ pub enum ReceiptError {
 pub enum Flaw {
     #[error("it is not in the log that the checkpoint signs")]
     NotIncluded,
+    #[error("its body is missing, and no erasure names it")]
+    BodyMissing,
     #[error("its request's signature is not valid")]
     Signature,
     #[error("it is not signed by the key that {0} then had")]
@@ -85,15 +105,17 @@ impl Receipt {
         entry: EntryId,
         checkpoint: &Checkpoint,
         entries: Vec<(EntryId, Proven)>,
+        timestamp: Option<Timestamp>,
         log_key: &SecretKey,
     ) -> Self {
         let (ids, entries): (Vec<_>, _) = entries.into_iter().unzip();
-        let signature = log_key.sign(list(entry, checkpoint, ids).as_bytes());
+        let signature = log_key.sign(list(entry, checkpoint, ids, timestamp.as_ref()).as_bytes());
         Self {
             version: VERSION,
             entry,
             checkpoint: checkpoint.note().to_owned(),
             entries,
+            timestamp,
             signature,
         }
     }
@@ -119,9 +141,14 @@ impl Receipt {
             let entry = Stored { leaf: leaf.clone(), body: body.clone() }
                 .read()
                 .map_err(|cause| ReceiptError::Unsound { place, cause })?;
-            let proof: Vec<_> = proof.iter().map(|hash| Hash(hash.0)).collect();
-            check_inclusion(leaf_hash(leaf.as_bytes()), entry.id().0, checkpoint.tree(), &proof)
-                .map_err(|_| fails(&entry, Flaw::NotIncluded))?;
+
+            check_inclusion(
+                leaf_hash(leaf.as_bytes()),
+                entry.id().0,
+                checkpoint.tree(),
+                &hashes(proof),
+            )
+            .map_err(|_| fails(&entry, Flaw::NotIncluded))?;
             if entries
                 .last()
                 .is_some_and(|last| last.id() >= entry.id() || last.leaf.time > entry.leaf.time)
@@ -130,7 +157,8 @@ impl Receipt {
             }
             entries.push(entry);
         }
-        let listed = list(self.entry, &checkpoint, entries.iter().map(Entry::id));
+        let listed =
+            list(self.entry, &checkpoint, entries.iter().map(Entry::id), self.timestamp.as_ref());
         if self.version != VERSION
             || !PublicKey(key.key()).verifies(listed.as_bytes(), &self.signature)
         {
@@ -139,6 +167,25 @@ impl Receipt {
         if !entries.first().is_some_and(|first| first.id() == EntryId(0) && is_genesis(first, key))
         {
             return Err(ReceiptError::Genesis);
+        }
+
+        if let Some(timestamp) = &self.timestamp {
+            let stamped = Checkpoint::open(&timestamp.checkpoint, key)
+                .map_err(|_| ReceiptError::Timestamp)?;
+            let is_covered = entries.last().is_some_and(|last| last.id().0 < stamped.size());
+            if !is_covered
+                || check_consistency(stamped.tree(), checkpoint.tree(), &hashes(&timestamp.proof))
+                    .is_err()
+            {
+                return Err(ReceiptError::Timestamp);
+            }
+        }
+        let mut gaps = Gaps::default();
+        entries
+            .iter()
+            .for_each(|entry| gaps.note(&entry.leaf, entry.body.is_some(), entry.body.as_ref()));
+        if let Some((entry, _)) = gaps.unexplained() {
+            return Err(ReceiptError::Entry { entry, flaw: Flaw::BodyMissing });
         }
 
         let signed: Vec<_> = entries
@@ -189,7 +236,19 @@ fn list(
     entry: EntryId,
     checkpoint: &Checkpoint,
     entries: impl IntoIterator<Item = EntryId>,
+    timestamp: Option<&Timestamp>,
 ) -> String {
-    let (size, root) = checkpoint.tree();
-    format!("paraph/1 receipt\n{size}\n{root}\n{entry}\n{}\n", describe::list(entries))
+    let timestamp = timestamp.map(|stamp| {
+        format!("{}\n", Digest::of([stamp.checkpoint.as_str(), &stamp.reply].concat()))
+    });
+    format!(
+        "paraph/1 receipt\n{}\n{entry}\n{}\n{}",
+        Digest::of(checkpoint.note()),
+        describe::list(entries),
+        timestamp.unwrap_or_default()
+    )
+}
+
+fn hashes(proof: &[Digest]) -> Vec<Hash> {
+    proof.iter().map(|hash| Hash(hash.0)).collect()
 }

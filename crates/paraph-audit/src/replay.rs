@@ -1,34 +1,12 @@
 //! The audit: every request in a log is decided again, and the result compared with its entry.
 
 use paraph_core::{
-    Authenticated, Body, Entry, EntryError, EntryId, Event, Inapplicable, Input, Leaf, Op, Origin,
-    Request, Ruling, State, Stored, Time, apply, authenticate, decide, describe,
+    Authenticated, Body, Entry, EntryError, EntryId, Event, Inapplicable, Input, Leaf, Origin,
+    Request, Ruling, State, Stored, apply, authenticate, decide, describe, verify_headers,
 };
 use paraph_tlog::{Checkpoint, Hash, NoteError, Tree, VerifierKey, leaf_hash};
-use serde::Serialize;
 
-use crate::{Source, Unreadable, is_genesis, leaf_hashes, read_in_order};
-
-/// What a log that passed holds.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct AuditReport {
-    /// All were decided again.
-    pub entries: u64,
-    pub first: Time,
-    pub last: Time,
-    pub allowed: u64,
-    pub held: u64,
-    pub denied: u64,
-    /// Denials past a scope's limit. The kernel's word is all there is for these.
-    pub denials_only_counted: u64,
-    pub approvals: u64,
-    pub approvals_by_passkey: u64,
-    pub waivers: u64,
-    pub outcomes_by_hub: u64,
-    pub outcomes_self_reported: u64,
-    /// Grants that were redeemed, with no outcome reported.
-    pub outcomes_unknown: u64,
-}
+use crate::{AuditReport, Gaps, Source, Unreadable, is_genesis, leaf_hashes, read_in_order};
 
 #[derive(Debug, thiserror::Error)]
 pub enum AuditError {
@@ -50,6 +28,9 @@ pub enum AuditError {
         "its first {kept} entries are not those of a checkpoint kept elsewhere: it was rewritten"
     )]
     Forked { kept: u64 },
+    /// Nothing else is wrong.
+    #[error("{} actions, from entry {first} on, could not be decided again: their bodies are missing or withheld, and no erasure names them", .report.withheld)]
+    Incomplete { first: EntryId, report: Box<AuditReport> },
 }
 
 /// What is wrong with one entry.
@@ -65,6 +46,8 @@ pub enum Finding {
     Seen,
     #[error("the log says \"{logged}\", but deciding it again gives \"{again}\"")]
     Decision { logged: String, again: String },
+    #[error("whatever its action was, its signer had no key, authority, budget or grant for it")]
+    Unfounded,
     #[error(transparent)]
     Inapplicable(#[from] Inapplicable),
 }
@@ -73,7 +56,17 @@ pub enum Finding {
 struct Checked {
     hash: Hash,
     leaf: Leaf,
+    /// `None` also where the body is not there.
     request: Option<Authenticated>,
+}
+
+struct Replay<'a, S: ?Sized> {
+    key: &'a VerifierKey,
+    source: &'a S,
+    state: State,
+    tree: Tree,
+    gaps: Gaps,
+    report: AuditReport,
 }
 
 /// `kept` are checkpoints from elsewhere, which the log must extend. `progress` is told how many
@@ -83,52 +76,12 @@ pub fn audit(
     checkpoint: &str,
     kept: &[Checkpoint],
     source: &(impl Source + ?Sized),
-    mut progress: impl FnMut(u64, u64),
+    progress: impl FnMut(u64, u64),
 ) -> Result<AuditReport, AuditError> {
     let checkpoint = Checkpoint::open(checkpoint, key)?;
-    let origin: Origin = key.name().parse().map_err(|_| AuditError::NotALog)?;
-    let (mut state, mut tree, mut report) =
-        (State::new(origin.clone()), Tree::default(), AuditReport::default());
-    let leaves = |range| leaf_hashes(source, range);
-
-    let mut replay = |checked: &Checked| {
-        let Checked { hash, leaf, request } = checked;
-        let body = request.as_ref().and_then(|request| request.body().ok());
-        if tree.size() == 0 && !is_genesis(&Entry { leaf: leaf.clone(), body: body.cloned() }, key)
-        {
-            return Err(Finding::Genesis);
-        }
-        if let Some(seen) = leaf.request.as_ref().and_then(|header| header.seen)
-            && tree.root_at(seen.size, &leaves) != Ok(Hash(seen.root.0))
-        {
-            return Err(Finding::Seen);
-        }
-        let input = match (request, &leaf.event) {
-            (Some(request), _) => Input::Request(request),
-            (None, Event::Denials { identity, count }) => {
-                Input::Denials { identity, count: *count }
-            }
-            (None, _) => Input::Expiry,
-        };
-        match decide(&state, &input, leaf.time) {
-            Ruling::Entry(again) if again == *leaf => {}
-            again => return Err(disagreement(leaf, &again, body)),
-        }
-        report.count(leaf, body, &state);
-        tree.push(*hash);
-        Ok(apply(&mut state, leaf, body)?)
-    };
-    read_in_order(
-        source,
-        checkpoint.size().max(1),
-        |chunk| check(&origin, chunk),
-        |entry, checked| {
-            progress(entry.0, checkpoint.size());
-            replay(&checked.map_err(|finding| AuditError::Entry { entry, finding })?)
-                .map_err(|finding| AuditError::Entry { entry, finding })
-        },
-    )?;
-
+    let mut replay = Replay::new(key, source)?;
+    replay.run(checkpoint.size().max(1), progress)?;
+    let Replay { tree, gaps, mut report, .. } = replay;
     if (tree.size(), tree.root()) != checkpoint.tree() {
         return Err(AuditError::OtherRoot);
     }
@@ -136,33 +89,117 @@ pub fn audit(
         if kept > tree.size() {
             return Err(AuditError::RolledBack { size: tree.size(), kept });
         }
-        if tree.root_at(kept, &leaves) != Ok(root) {
+        if tree.root_at(kept, &|range| leaf_hashes(source, range)) != Ok(root) {
             return Err(AuditError::Forked { kept });
         }
     }
-    Ok(report)
+    report.withheld = gaps.unexplained().map_or(0, |(_, count)| count);
+    report.erased = report.entries - report.decided_again - report.withheld;
+    match gaps.unexplained() {
+        Some((first, _)) => Err(AuditError::Incomplete { first, report: Box::new(report) }),
+        None => Ok(report),
+    }
+}
+
+/// The state that a damaged log's entries come to, as far as they can be decided again. It needs no
+/// checkpoint, since each request has its own signature.
+pub fn salvage(
+    key: &VerifierKey,
+    source: &(impl Source + ?Sized),
+    size: u64,
+) -> Result<State, AuditError> {
+    let mut replay = Replay::new(key, source)?;
+    // Where it stops is what the caller wants to know, and the state tells that.
+    let _ = replay.run(size, |_, _| {});
+    Ok(replay.state)
+}
+
+impl<'a, S: Source + ?Sized> Replay<'a, S> {
+    fn new(key: &'a VerifierKey, source: &'a S) -> Result<Self, AuditError> {
+        let state = State::new(key.name().parse().map_err(|_| AuditError::NotALog)?);
+        Ok(Self {
+            key,
+            source,
+            state,
+            tree: Tree::default(),
+            gaps: Gaps::default(),
+            report: AuditReport::default(),
+        })
+    }
+
+    fn run(&mut self, size: u64, mut progress: impl FnMut(u64, u64)) -> Result<(), AuditError> {
+        let origin = self.state.origin().clone();
+        read_in_order(
+            self.source,
+            size,
+            |chunk| check(&origin, chunk),
+            |entry, checked| {
+                progress(entry.0, size);
+                checked
+                    .and_then(|checked| self.take(&checked))
+                    .map_err(|finding| AuditError::Entry { entry, finding })
+            },
+        )
+    }
+
+    fn take(&mut self, Checked { hash, leaf, request }: &Checked) -> Result<(), Finding> {
+        let body = request.as_ref().and_then(|request| request.body().ok());
+        if self.tree.size() == 0
+            && !is_genesis(&Entry { leaf: leaf.clone(), body: body.cloned() }, self.key)
+        {
+            return Err(Finding::Genesis);
+        }
+        if let Some(seen) = leaf.request.as_ref().and_then(|header| header.seen)
+            && self.tree.root_at(seen.size, &|range| leaf_hashes(self.source, range))
+                != Ok(Hash(seen.root.0))
+        {
+            return Err(Finding::Seen);
+        }
+        if self.state.lacks_action_for(leaf, request.is_some()) {
+            self.state.admits(leaf).then_some(()).ok_or(Finding::Unfounded)?;
+        } else {
+            let input = match (request, &leaf.event) {
+                (Some(request), _) => Input::Request(request),
+                (None, Event::Denials { identity, count }) => {
+                    Input::Denials { identity, count: *count }
+                }
+                (None, _) => Input::Expiry,
+            };
+            match decide(&self.state, &input, leaf.time) {
+                Ruling::Entry(again) if again == *leaf => self.report.decided_again += 1,
+                again => return Err(disagreement(leaf, &again, body)),
+            }
+        }
+        self.gaps.note(leaf, request.is_some(), body);
+        self.report.count(leaf, body, &self.state);
+        self.tree.push(*hash);
+        Ok(apply(&mut self.state, leaf, body)?)
+    }
 }
 
 fn check(origin: &Origin, chunk: Vec<Stored>) -> Vec<Result<Checked, Finding>> {
-    let mut requests = Vec::with_capacity(chunk.len());
+    let (mut requests, mut bare) = (Vec::with_capacity(chunk.len()), vec![]);
     let read = |stored: Stored| {
-        let leaf = stored.leaf()?;
-        requests.extend(
-            leaf.request
-                .clone()
-                .zip(stored.body)
-                .map(|(header, body)| Request { header, body: body.into_bytes() }),
-        );
-        Ok((leaf_hash(stored.leaf.as_bytes()), leaf))
+        let (leaf, has_body) = (stored.leaf()?, stored.body.is_some());
+        match (leaf.request.clone(), stored.body) {
+            (Some(header), Some(body)) => {
+                requests.push(Request { header, body: body.into_bytes() })
+            }
+            (header, _) => bare.extend(header),
+        }
+        Ok((leaf_hash(stored.leaf.as_bytes()), leaf, has_body))
     };
     let leaves: Vec<Result<_, Finding>> = chunk.into_iter().map(read).collect();
-    let mut requests = authenticate(origin, requests).into_iter();
-    let mut join = |(hash, leaf): (Hash, Leaf)| {
-        let request = leaf
-            .request
-            .as_ref()
-            .map(|_| requests.next().flatten().ok_or(Finding::Signature))
-            .transpose()?;
+    let (mut requests, mut bare) = (
+        authenticate(origin, requests).into_iter(),
+        verify_headers(origin, bare.iter()).into_iter(),
+    );
+    let mut join = |(hash, leaf, has_body): (Hash, Leaf, bool)| {
+        let request = match (&leaf.request, has_body) {
+            (Some(_), true) => Some(requests.next().flatten().ok_or(Finding::Signature)?),
+            (Some(_), false) if bare.next() != Some(true) => return Err(Finding::Signature),
+            _ => None,
+        };
         Ok(Checked { hash, leaf, request })
     };
     leaves.into_iter().map(|leaf| leaf.and_then(&mut join)).collect()
@@ -188,42 +225,4 @@ fn disagreement(logged: &Leaf, again: &Ruling, body: Option<&Body>) -> Finding {
         Ruling::Refused(refusal) => format!("no entry: {refusal}"),
     };
     Finding::Decision { logged: words(logged), again }
-}
-
-impl AuditReport {
-    fn count(&mut self, leaf: &Leaf, body: Option<&Body>, state: &State) {
-        if self.entries == 0 {
-            self.first = leaf.time;
-        }
-        (self.entries, self.last) = (self.entries + 1, leaf.time);
-        match &leaf.event {
-            Event::Allow(allowed) => {
-                self.allowed += 1;
-                self.outcomes_unknown += u64::from(allowed.executor.is_none());
-            }
-            Event::Redeem { .. } => self.outcomes_unknown += 1,
-            Event::Hold(_) => self.held += 1,
-            Event::Deny(_) => self.denied += 1,
-            Event::Denials { count, .. } => {
-                self.denials_only_counted = self.denials_only_counted.saturating_add(*count)
-            }
-            Event::Approve { .. } => {
-                self.approvals += 1;
-                self.approvals_by_passkey +=
-                    u64::from(leaf.request.as_ref().is_some_and(|header| header.passkey.is_some()));
-                self.waivers += u64::from(
-                    matches!(body, Some(Body::Approve(approve)) if approve.waive.is_some()),
-                );
-            }
-            Event::Done if leaf.op() == Some(Op::Report) => {
-                self.outcomes_unknown -= 1;
-                if state.ran_on_hub(leaf) {
-                    self.outcomes_by_hub += 1
-                } else {
-                    self.outcomes_self_reported += 1
-                }
-            }
-            _ => {}
-        }
-    }
 }

@@ -1,7 +1,7 @@
 //! The home: paraph's own folder, private to its user.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -43,6 +43,12 @@ impl Home {
     /// The newest checkpoint, kept outside the database.
     pub fn checkpoint(&self) -> PathBuf {
         self.0.join("checkpoint")
+    }
+
+    /// In place of [`Self::checkpoint`], in a backup or a log that has a successor. Such a log can be
+    /// audited, and never serves: it would fork from what the original went on to publish.
+    pub fn kept_checkpoint(&self) -> PathBuf {
+        self.0.join("checkpoint.kept")
     }
 
     pub fn socket(&self) -> PathBuf {
@@ -116,4 +122,24 @@ pub fn write_private(path: &Path, bytes: &[u8], replace: bool) -> Result<(), Err
         File::open(folder)?.sync_all()
     };
     write().map_err(Error::file(path))
+}
+
+/// Reads a file that may be someone else's, unless it has more than `most` bytes.
+pub fn read_bounded(path: &Path, most: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![];
+    open_plain(path)?.take(most + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > most {
+        Err(io::Error::other("it is longer than it can be"))
+    } else {
+        Ok(bytes)
+    }
+}
+
+/// Opens a file that may be someone else's: a pipe or a device in its place would never end.
+pub fn open_plain(path: &Path) -> io::Result<File> {
+    if path.metadata()?.is_file() {
+        File::open(path)
+    } else {
+        Err(io::Error::other("it is not a plain file"))
+    }
 }

@@ -20,7 +20,7 @@ pub use credential::Credential;
 pub use error::Error;
 pub use gate::{denied_for_model, held_for_model};
 pub use history::Entries;
-pub use home::{Home, write_private};
+pub use home::{Home, open_plain, read_bounded, write_private};
 pub use http::Http;
 pub use offer::Offer;
 pub use seal::Passphrase;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::members::objects;
 use crate::{
     AbsPath, Action, AddPasskey, Content, Digest, Duration, EntryId, Json, Kind, Limit,
-    MissionStage, Name, Policy, PublicKey, Query, Salt, Signature, Time, words,
+    MissionStage, Name, Origin, Policy, PublicKey, Query, Salt, Signature, Time, words,
 };
 
 macro_rules! operations {
@@ -69,6 +69,7 @@ operations! {
     Reject(Reject) = "reject",
     Redeem(Redeem) = "redeem",
     Report(Report) = "report",
+    Erase(Erase) = "erase",
     Query(Query) = "query",
 }
 
@@ -78,6 +79,20 @@ objects! {
         pub log_key: PublicKey,
         ?
         pub reader: Option<PublicKey>,
+        pub previous: Option<Previous>,
+    }
+
+    /// The log that this one takes over from.
+    pub struct Previous {
+        pub origin: Origin,
+        /// How many of its entries were found sound.
+        pub size: u64,
+    }
+
+    /// Removes the bodies of the actions among these entries.
+    pub struct Erase {
+        /// The first and last of each run, in order.
+        pub entries: Vec<(EntryId, EntryId)>,
     }
 
     pub struct Enrol {
@@ -306,6 +321,18 @@ impl Delegate {
             mission: None,
             depth: 0,
         }
+    }
+}
+
+impl Erase {
+    pub fn ranges(&self) -> impl Iterator<Item = std::ops::RangeInclusive<u64>> {
+        self.entries.iter().map(|(first, last)| first.0..=last.0)
+    }
+
+    pub fn covers(&self, entry: EntryId) -> bool {
+        self.entries
+            .get(self.entries.partition_point(|(_, last)| *last < entry))
+            .is_some_and(|(first, _)| *first <= entry)
     }
 }
 

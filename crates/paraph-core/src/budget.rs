@@ -124,6 +124,12 @@ impl Ledger {
         }
     }
 
+    /// What counts against each total.
+    pub(crate) fn totals_used(&self) -> Cost {
+        let totals = self.meters.iter().filter(|meter| meter.limit.renewal == Renewal::Never);
+        totals.map(|meter| (meter.limit.unit.clone(), meter.used)).collect()
+    }
+
     pub(crate) fn reserve(&mut self, cost: &Cost) {
         cost.iter().for_each(|(unit, amount)| {
             self.change(unit, |account| account.reserved = account.reserved + *amount)

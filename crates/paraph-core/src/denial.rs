@@ -132,6 +132,10 @@ pub enum Denial {
         limits::OPEN_HOLDS
     )]
     TooManyHolds,
+    #[error("there is no entry {entry} yet")]
+    NotYetLogged { entry: EntryId },
+    #[error("entry {entry} is an open hold or an unspent grant; reject it, or wait until it ends")]
+    StillOpen { entry: EntryId },
     #[error("too many rules hold this one action; split it")]
     TooManyNeeds,
     #[error("a chain has at most {} scopes and as many delegations", limits::CHAIN_DEPTH)]

@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 
-use crate::{Action, Body, Cost, Delegate, Entry, Event, Need, Outcome, Printable, Revoke};
+use crate::{
+    Action, Body, Cost, Delegate, Entry, EntryId, Event, Need, Outcome, Printable, Revoke,
+};
 
 /// Characters of an effect that a reason quotes. Whoever approves is shown all of it.
 const QUOTED: usize = 200;
@@ -73,7 +75,7 @@ impl Entry {
                 format!("{count} more denials of {identity}")
             }
             (None, Event::Expire { .. }) => format!("entry {about} {}", self.reason()),
-            (None, _) => String::new(),
+            (None, _) => "an action whose body is erased".to_owned(),
         };
         Printable(text).to_string()
     }
@@ -83,7 +85,19 @@ fn request(body: &Body) -> String {
     let noted =
         |note: &Option<String>| note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
     match body {
-        Body::Genesis(_) => "start the log".to_owned(),
+        Body::Genesis(genesis) => match &genesis.previous {
+            Some(old) => format!(
+                "start the log, taking over from {} after its first {} entries",
+                old.origin, old.size
+            ),
+            None => "start the log".to_owned(),
+        },
+        Body::Erase(erase) => {
+            let run = |(first, last): &(EntryId, EntryId)| {
+                if first == last { first.to_string() } else { format!("{first}-{last}") }
+            };
+            format!("erase the actions in entries {}", list(erase.entries.iter().map(run)))
+        }
         Body::Enrol(enrol) => format!("add the {} {}", enrol.kind, enrol.name),
         Body::Invite(invite) => {
             format!("invite the {} {}, for {}", invite.kind, invite.name, invite.ttl)
@@ -160,7 +174,8 @@ fn request(body: &Body) -> String {
     }
 }
 
-fn delegation(delegate: &Delegate) -> String {
+/// Its terms.
+pub fn delegation(delegate: &Delegate) -> String {
     [
         format!("delegate to {}", delegate.to),
         clause(", in scope ", &delegate.scope),

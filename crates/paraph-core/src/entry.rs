@@ -8,7 +8,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub leaf: Leaf,
-    /// `None` for what the kernel did by itself.
+    /// `None` for what the kernel did by itself, and for an action that is erased.
     pub body: Option<Body>,
 }
 
@@ -48,10 +48,12 @@ words! {
 }
 
 impl Stored {
-    /// Reads the leaf, and checks that the body is the one that it names.
+    /// Reads the leaf, and checks that the body is the one that it names. An action's may be
+    /// absent: whether it was erased, only a later entry can tell.
     pub fn leaf(&self) -> Result<Leaf, EntryError> {
         let leaf = Leaf::parse(&self.leaf)?;
         match (&leaf.request, &self.body) {
+            (Some(header), None) if header.op.carries_action() => Ok(leaf),
             (Some(_), None) => Err(EntryError::BodyMissing),
             (header, body)
                 if header.as_ref().map(|header| header.body) != body.as_ref().map(Digest::of) =>

@@ -47,6 +47,14 @@ impl Body {
             Self::AddScope(AddScope { budget, .. }) | Self::SetScope(SetScope { budget, .. }) => {
                 few(budget)
             }
+            Self::Erase(erase) => {
+                let runs = &erase.entries;
+                let is_in_order = runs.iter().all(|(first, last)| first <= last)
+                    && runs.is_sorted_by(|a, b| a.1 < b.0);
+                require(is_in_order && !runs.is_empty(), || {
+                    "name at least one run of entries, in order".into()
+                })
+            }
             Self::Delegate(delegate) => few(&delegate.budget),
             Self::CreateMission(mission) => {
                 require(!mission.goal.trim().is_empty(), || "a mission needs a goal".into())?;

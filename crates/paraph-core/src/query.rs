@@ -47,7 +47,14 @@ pub enum Query {
     /// Gives a receipt.
     Receipt { entry: EntryId },
     /// Gives [`ConsistencyView`].
-    Consistency { size: u64 },
+    Consistency {
+        size: u64,
+        /// By default, the newest.
+        #[serde(default)]
+        to: Option<u64>,
+    },
+    /// Gives the text of a c2sp.org/tlog-proof, with the leaf as its extra data.
+    Proof { entry: EntryId },
     /// Gives [`SignedRun`](crate::SignedRun) for a grant that the caller has redeemed, while its
     /// chain holds.
     Run { entry: EntryId, nonce: crate::Salt },
@@ -120,7 +127,7 @@ pub struct KernelView {
     pub open_holds: usize,
 }
 
-/// Shows that the newest checkpoint extends an older tree.
+/// Shows that one tree extends an older one. The checkpoint is the newest.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConsistencyView {
     pub checkpoint: String,

@@ -246,7 +246,7 @@ impl FromStr for Seen {
     }
 }
 
-serde_as_text!(Seen);
+serde_as_text!(Origin, Seen);
 
 #[cfg(test)]
 mod tests {

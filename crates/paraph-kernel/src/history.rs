@@ -1,23 +1,16 @@
-//! Reading the log back: pages of entries, and receipts.
+//! Reading the log back, a page at a time.
 
-use std::collections::{BTreeMap, btree_map};
 use std::fmt::Display;
 
 use memchr::memmem::Finder;
-use paraph_audit::{Proven, Receipt, leaf_hashes};
-use paraph_core::{
-    Body, Digest, Entry, EntryId, Fault, Filter, Name, Op, Page, Reader, Stored, Time,
-};
+use paraph_core::{Entry, EntryId, Fault, Filter, Name, Page, Stored, Time};
 
 use crate::Kernel;
-use crate::log::Log;
 
 const PAGE_ENTRIES: usize = 1000;
 const PAGE_BYTES: usize = 8 << 20;
 /// Entries that one query searches for text before it hands back where it got to.
 const SEARCHED: usize = 100_000;
-/// Refused attempts on an action that its receipt shows. Anyone can make more of them.
-const DENIALS_SHOWN: usize = 16;
 
 /// Text to find, whatever its case.
 struct Needle {
@@ -90,61 +83,7 @@ impl Kernel {
         Ok(low)
     }
 
-    /// The receipt of the story that `entry` is part of.
-    pub(crate) fn receipt(
-        &self,
-        log: &Log,
-        reader: &Reader,
-        entry: EntryId,
-    ) -> Result<Receipt, Fault> {
-        let sight = log.index.sight(reader);
-        if !sight.includes(entry.0) {
-            return Err(Fault::NotFound(format!(
-                "there is no entry {entry} that {} may read; `paraph log` lists them",
-                reader.name
-            )));
-        }
-        let subject = self.entry(entry)?.1.subject();
-        let (denials, story): (Vec<_>, Vec<_>) = log
-            .index
-            .story(subject, &(0..log.tree.size()))
-            .into_iter()
-            .partition(|entry| log.index.is_denial(*entry));
-        let mut wanted: Vec<_> = story
-            .into_iter()
-            .chain(denials.into_iter().take(DENIALS_SHOWN))
-            .map(EntryId)
-            .chain([EntryId(0)])
-            .collect();
-
-        let first = self.entry(subject)?.1;
-        // An agent can name any entry as its cause. That must not let it read one, or pull in more.
-        if let Some(Body::Act(act)) = &first.body
-            && let Some(cause) =
-                act.cause.filter(|cause| *cause < subject && sight.includes(cause.0))
-            && let leaf = self.entry(cause)?.1.leaf
-            && leaf.op() == Some(Op::Record)
-            && !leaf.is_denial()
-        {
-            wanted.push(cause);
-        }
-        let mut entries = BTreeMap::new();
-        while let Some(id) = wanted.pop() {
-            if let btree_map::Entry::Vacant(place) = entries.entry(id) {
-                let (Stored { leaf, body }, entry) = self.entry(id)?;
-                wanted.extend(log.state.grounds(&entry.leaf).iter().chain(entry.leaf.waivers()));
-                let proof = log
-                    .tree
-                    .prove_inclusion(id.0, &|range| leaf_hashes(&*self.store, range))
-                    .map_err(damaged)?;
-                let proof = proof.into_iter().map(|hash| Digest(hash.0)).collect();
-                place.insert(Proven { leaf, body, proof });
-            }
-        }
-        Ok(Receipt::sign(subject, log.signed()?, entries.into_iter().collect(), &self.log_key))
-    }
-
-    fn entry(&self, id: EntryId) -> Result<(Stored, Entry), Fault> {
+    pub(crate) fn entry(&self, id: EntryId) -> Result<(Stored, Entry), Fault> {
         let stored = self
             .store
             .read(id.0..id.0 + 1)
@@ -186,6 +125,6 @@ impl Needle {
     }
 }
 
-fn damaged(cause: impl Display) -> Fault {
+pub(crate) fn damaged(cause: impl Display) -> Fault {
     Fault::Unavailable(format!("the log has been damaged since the kernel started: {cause}"))
 }

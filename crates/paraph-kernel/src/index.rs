@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use paraph_core::{Decision, EntryId, Event, Filter, Leaf, Name, Op, Reader};
+use paraph_core::{Decision, EntryId, Erase, Event, Filter, Leaf, Name, Op, Reader};
 use roaring::RoaringTreemap;
 
 #[derive(Default)]
@@ -11,6 +11,7 @@ pub(crate) struct Index {
     sets: HashMap<Key, RoaringTreemap>,
     /// For each entry, how far back the action that it is about lies; 0 if there is none.
     back: Vec<u32>,
+    erasures: Vec<(EntryId, Erase)>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -115,6 +116,23 @@ impl Index {
         } else {
             found.take(most).collect()
         }
+    }
+
+    /// Gives the actions that it covers.
+    pub(crate) fn add_erasure(&mut self, entry: EntryId, erase: &Erase) -> RoaringTreemap {
+        self.erasures.push((entry, erase.clone()));
+        let mut named = RoaringTreemap::new();
+        for range in erase.ranges() {
+            // A log that has not been checked yet may name anything.
+            named.insert_range(*range.start()..entry.0.min(range.end().saturating_add(1)));
+        }
+        let actions =
+            [Op::Act, Op::Redeem].into_iter().filter_map(|op| self.sets.get(&Key::Op(op)));
+        actions.fold(RoaringTreemap::new(), |covered, actions| covered | (actions & &named))
+    }
+
+    pub(crate) fn erasure_of(&self, entry: EntryId) -> Option<EntryId> {
+        self.erasures.iter().find(|(_, erase)| erase.covers(entry)).map(|(erasure, _)| *erasure)
     }
 
     pub(crate) fn is_denial(&self, entry: u64) -> bool {

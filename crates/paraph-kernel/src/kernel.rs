@@ -15,7 +15,7 @@ use parking_lot::{Condvar, Mutex, RwLock};
 
 use crate::clock::KernelTime;
 use crate::sequencer::Sequencer;
-use crate::{Clock, OpenError, Store, SystemClock};
+use crate::{Attestations, Clock, OpenError, Store, SystemClock};
 
 /// How often memory that no decision needs any more is freed.
 const FORGET_EVERY: Duration = Duration::seconds(10);
@@ -28,6 +28,7 @@ pub struct Kernel {
     pub(crate) signer: NoteSigner,
     pub(crate) store: Box<dyn Store>,
     pub(crate) time: KernelTime,
+    pub(crate) attestations: Option<Box<dyn Attestations>>,
     /// Every key that was ever enrolled, so that a stranger's request costs nothing and is not read.
     pub(crate) enrolled: RwLock<HashSet<PublicKey>>,
     pub(crate) sequencer: Mutex<Sequencer>,
@@ -49,6 +50,8 @@ pub struct Parts {
     /// The file must exist; it may be empty only while the store is.
     pub checkpoint_file: Option<PathBuf>,
     pub clock: Box<dyn Clock>,
+    /// What receipts and proofs then carry.
+    pub attestations: Option<Box<dyn Attestations>>,
 }
 
 /// The key that signs a log's checkpoints.
@@ -74,6 +77,7 @@ impl Parts {
             store: Box::new(store),
             checkpoint_file: None,
             clock: Box::new(SystemClock::default()),
+            attestations: None,
         }
     }
 }
@@ -119,6 +123,7 @@ impl Kernel {
             signer,
             store: parts.store,
             time: KernelTime::new(parts.clock),
+            attestations: parts.attestations,
             enrolled: RwLock::default(),
             sequencer: Mutex::new(Sequencer::new(published, checkpoint_file)),
             relay: Mutex::default(),
@@ -178,6 +183,11 @@ impl Kernel {
             sequencer.log(self)?.state.forget(now);
         }
         Ok(())
+    }
+
+    /// Makes it refuse every request from now on, with this reason.
+    pub fn halt(&self, why: String) {
+        self.sequencer.lock().halted = Some(why);
     }
 
     /// Calls `observer` after each commit, and when a hub's output moves.

@@ -2,11 +2,13 @@
 
 use std::io;
 
-use paraph_audit::{Unreadable, is_genesis, leaf_hashes, read_in_order};
+use paraph_audit::{Gaps, Unreadable, is_genesis, leaf_hashes, read_in_order};
 use paraph_core::{
-    Body, Entry, EntryError, EntryId, Inapplicable, Leaf, Origin, State, Stored, apply,
+    Body, Entry, EntryError, EntryId, Event, Inapplicable, Leaf, Origin, State, Stored, apply,
 };
 use paraph_tlog::{Checkpoint, Hash, NoteError, Tree, VerifierKey, leaf_hash};
+
+use roaring::RoaringTreemap;
 
 use crate::index::Index;
 use crate::{Store, StoreError};
@@ -17,6 +19,8 @@ pub(crate) struct Log {
     pub(crate) index: Index,
     /// `None` until the first commit.
     pub(crate) checkpoint: Option<Checkpoint>,
+    /// The bodies that an erasure names and the store may still have. `None` once it has no copy.
+    pub(crate) to_erase: Option<RoaringTreemap>,
 }
 
 /// Why a kernel refuses to serve a log.
@@ -42,6 +46,8 @@ pub enum OpenError {
         "the log was rewritten: its first {published} entries are not those that had been published"
     )]
     Forked { published: u64 },
+    #[error("{0}")]
+    Halted(String),
     #[error("the checkpoint file cannot be read, so a rollback cannot be ruled out: {0}")]
     CheckpointFile(io::Error),
     #[error("the checkpoint file is bad, so a rollback cannot be ruled out: {0}")]
@@ -73,25 +79,29 @@ impl Log {
             tree: Tree::default(),
             index: Index::default(),
             checkpoint,
+            to_erase: None,
         };
         let read = |stored: Stored| {
             let leaf = stored.leaf()?;
             let body =
                 if leaf.apply_reads_body() { stored.body(&leaf)?.map(Box::new) } else { None };
-            Ok((leaf_hash(stored.leaf.as_bytes()), leaf, body))
+            Ok((leaf_hash(stored.leaf.as_bytes()), leaf, stored.body.is_some(), body))
         };
+        let (mut gaps, mut absent) = (Gaps::default(), RoaringTreemap::new());
         read_in_order(
             store,
             size,
             |chunk| chunk.into_iter().map(read).collect(),
             |entry, read: Result<_, EntryError>| {
-                let (hash, leaf, body) =
+                let (hash, leaf, has_body, body) =
                     read.map_err(|cause| OpenError::Unsound { entry, cause })?;
                 let starts_well = entry != EntryId(0)
                     || is_genesis(
                         &Entry { leaf: leaf.clone(), body: body.as_deref().cloned() },
                         key,
                     );
+                gaps.note(&leaf, has_body, body.as_deref());
+                absent.extend((!has_body).then_some(entry.0));
                 let pushed = log.push(hash, &leaf, body.as_deref());
                 pushed.ok().filter(|()| starts_well).ok_or(OpenError::Inapplicable { entry })
             },
@@ -99,6 +109,10 @@ impl Log {
         if log.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.root() != log.tree.root()) {
             return Err(OpenError::OtherRoot);
         }
+        if let Some((entry, _)) = gaps.unexplained() {
+            return Err(OpenError::Unsound { entry, cause: EntryError::BodyMissing });
+        }
+        log.to_erase = log.to_erase.map(|named| named - absent);
 
         match published.map(Checkpoint::tree) {
             Some((published, _)) if published > size => {
@@ -120,6 +134,26 @@ impl Log {
         apply(&mut self.state, leaf, body)?;
         self.tree.push(hash);
         self.index.add(leaf);
+        if let (Event::Done, Some(Body::Erase(erase))) = (&leaf.event, body) {
+            *self.to_erase.get_or_insert_default() |= self.index.add_erasure(leaf.entry, erase);
+        }
+        Ok(())
+    }
+
+    /// Has the store drop what committed erasures name. Until that succeeds, it is tried again.
+    pub(crate) fn finish_erasures(
+        &mut self,
+        store: &dyn Store,
+        patient: bool,
+    ) -> Result<(), StoreError> {
+        if let Some(entries) = &mut self.to_erase {
+            let erased = store.erase(&entries.iter().collect::<Vec<_>>(), patient);
+            if matches!(erased, Err(StoreError::StillRead)) {
+                entries.clear();
+            }
+            erased?;
+            self.to_erase = None;
+        }
         Ok(())
     }
 

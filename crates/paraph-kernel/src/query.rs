@@ -2,10 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use paraph_audit::leaf_hashes;
 use paraph_core::{
-    Answer, Body, ConsistencyView, Digest, EntryId, Fault, KernelView, Name, Query, Reader,
-    Request, Time, rehearse,
+    Answer, Body, EntryId, Fault, KernelView, Name, Query, Reader, Request, Time, rehearse,
 };
 use paraph_tlog::Checkpoint;
 use serde::Serialize;
@@ -154,8 +152,11 @@ impl Kernel {
                 none if none.pieces.is_empty() && none.running && may_wait => return Ok(None),
                 collected => json(&collected),
             },
-            Query::Consistency { size } => {
-                json(&self.view(caller, |log, _| self.consistency(log, *size))?)
+            Query::Consistency { size, to } => {
+                json(&self.view(caller, |log, _| self.consistency(log, *size, *to))?)
+            }
+            Query::Proof { entry } => {
+                json(&self.view(caller, |log, reader| self.proof(log, reader, *entry))?)
             }
         }
         .map(Some)
@@ -177,17 +178,6 @@ impl Kernel {
         })
     }
 
-    fn consistency(&self, log: &Log, size: u64) -> Result<ConsistencyView, Fault> {
-        let proof = log.tree.prove_consistency(size, &|range| leaf_hashes(&*self.store, range));
-        let proof = proof.map_err(|cause| {
-            Fault::NotFound(format!("there is no proof from size {size}: {cause}"))
-        })?;
-        Ok(ConsistencyView {
-            checkpoint: log.signed()?.note().to_owned(),
-            proof: proof.into_iter().map(|hash| Digest(hash.0)).collect(),
-        })
-    }
-
     pub(crate) fn view<T>(
         &self,
         caller: &Name,
@@ -196,7 +186,10 @@ impl Kernel {
         self.with_log(|log, now| look(log, &log.state.reader(caller, now)?))
     }
 
-    fn with_log<T>(&self, look: impl FnOnce(&Log, Time) -> Result<T, Fault>) -> Result<T, Fault> {
+    pub(crate) fn with_log<T>(
+        &self,
+        look: impl FnOnce(&Log, Time) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
         look(self.sequencer.lock().log(self)?, self.now())
     }
 }

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use paraph_core::{
-    Answer, AnswerKind, Authenticated, Body, Event, Fault, Input, Leaf, Name, Nonces, Ruling,
+    Answer, AnswerKind, Authenticated, Body, Event, Fault, Input, Leaf, Name, Nonces, Op, Ruling,
     Stored, Time, decide,
 };
 use paraph_tlog::{Checkpoint, Hash, leaf_hash};
@@ -23,6 +23,8 @@ pub(crate) struct Sequencer {
     pub(crate) unlogged: Nonces,
     /// Denials past the limit: the minute that they fell in, and how many.
     counted: BTreeMap<Name, (u64, u64)>,
+    /// Why it will answer nothing more.
+    pub(crate) halted: Option<String>,
 }
 
 /// Entries that are decided and applied, but not yet committed.
@@ -41,6 +43,7 @@ impl Sequencer {
             checkpoint_file,
             unlogged: Nonces::default(),
             counted: BTreeMap::new(),
+            halted: None,
         }
     }
 
@@ -55,6 +58,9 @@ impl Sequencer {
     }
 
     fn take_log(&mut self, kernel: &Kernel) -> Result<Log, OpenError> {
+        if let Some(why) = &self.halted {
+            return Err(OpenError::Halted(why.clone()));
+        }
         if let Some(log) = self.log.take() {
             return Ok(log);
         }
@@ -97,6 +103,19 @@ impl Sequencer {
             batch.expire()?;
         }
         self.commit(batch)?;
+        let erases = |request: &Authenticated| request.header().op == Op::Erase;
+        let is_awaited = requests.iter().any(|request| erases(request));
+        if let Err(cause) = self.log(kernel)?.finish_erasures(&*kernel.store, is_awaited) {
+            for (_, answer) in
+                requests.iter().zip(&mut answers).filter(|(request, _)| erases(request))
+            {
+                if answer.as_ref().is_ok_and(|answer| answer.result == AnswerKind::Done) {
+                    *answer = Err(Fault::Unavailable(format!(
+                        "the erasure is logged, but not yet off the disk: {cause}. The kernel keeps trying"
+                    )));
+                }
+            }
+        }
         Ok(answers)
     }
 

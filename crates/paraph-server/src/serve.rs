@@ -24,14 +24,13 @@ pub struct Listeners {
 }
 
 /// Serves until SIGTERM or SIGINT, or until `is_wanted` says no. `ready` is called once a signal
-/// would stop it cleanly. The kernel is closed by the time this returns.
+/// would stop it cleanly. It keeps no handle on the kernel once it returns.
 pub fn serve(
-    kernel: Kernel,
+    kernel: Arc<Kernel>,
     listeners: Listeners,
     ready: impl FnOnce(),
     is_wanted: impl Fn() -> bool,
 ) -> io::Result<()> {
-    let kernel = Arc::new(kernel);
     let ((commit, commits), (stop, stopping)) = (watch::channel(()), watch::channel(false));
     kernel.observe(move || commit.send_replace(()));
     let lane = || Lane::new(kernel.clone(), commits.clone(), stopping.clone());

@@ -26,8 +26,7 @@ impl Checkpoint {
         let mut lines = key.open(note)?.split('\n');
         let mut parse = || {
             lines.next().filter(|origin| *origin == key.name())?;
-            let digits = lines.next()?;
-            let size = digits.parse().ok().filter(|size: &u64| size.to_string() == digits)?;
+            let size = parse_decimal(lines.next()?)?;
             Some(Self { size, root: Hash::parse_hash(lines.next()?).ok()?, note: note.to_owned() })
         };
         parse().ok_or(NoteError::Malformed)
@@ -50,4 +49,9 @@ impl Checkpoint {
     pub fn note(&self) -> &str {
         &self.note
     }
+}
+
+/// With no sign and no leading zero.
+pub(crate) fn parse_decimal(digits: &str) -> Option<u64> {
+    digits.parse().ok().filter(|number: &u64| number.to_string() == digits)
 }

@@ -13,24 +13,32 @@ const ED25519: u8 = 1;
 const MOST_SIGNATURES: usize = 100;
 
 /// `NAME+KEY ID+BASE64(0x01 ‖ PUBLIC KEY)`: all that is needed to check a log.
+pub type VerifierKey = NoteKey<ED25519>;
+pub type NoteSigner = NoteSecret<ED25519>;
+
+/// An Ed25519 key for one type of note signature.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct VerifierKey {
+pub struct NoteKey<const TYPE: u8> {
     name: String,
     id: [u8; 4],
     key: [u8; 32],
 }
 
-pub struct NoteSigner {
-    verifier: VerifierKey,
+pub struct NoteSecret<const TYPE: u8> {
+    verifier: NoteKey<TYPE>,
     key: SigningKey,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NoteError {
     #[error(
-        "that is not a verifier key; it looks like `paraph/…+1a2b3c4d+…`, and `paraph status` prints it"
+        "that is not a log's key; it looks like `paraph/…+1a2b3c4d+…`, and `paraph status` prints it"
     )]
     BadKey,
+    #[error(
+        "that is not a witness's Ed25519 key; it looks like `NAME+1a2b3c4d+B…`, and `paraph witness serve` prints it"
+    )]
+    BadWitnessKey,
     #[error("it is not a signed checkpoint")]
     Malformed,
     #[error("it is not signed by this key; it may belong to another log")]
@@ -39,11 +47,17 @@ pub enum NoteError {
     BadSignature,
 }
 
-impl VerifierKey {
+/// A note's text, and its signature lines.
+pub fn split_note(note: &str) -> Result<(&str, &str), NoteError> {
+    let end = note.rfind("\n\n").filter(|_| note.ends_with('\n')).ok_or(NoteError::Malformed)?;
+    note.get(..=end).zip(note.get(end + 2..)).ok_or(NoteError::Malformed)
+}
+
+impl<const TYPE: u8> NoteKey<TYPE> {
     fn new(name: &str, key: [u8; 32]) -> Self {
         let digest = Sha256::new()
             .chain_update(name)
-            .chain_update([b'\n', ED25519])
+            .chain_update([b'\n', TYPE])
             .chain_update(key)
             .finalize();
         Self { name: name.to_owned(), id: digest.first_chunk().copied().unwrap_or_default(), key }
@@ -57,18 +71,15 @@ impl VerifierKey {
         self.key
     }
 
-    /// The note's text, if this key signed it. Other keys' signatures are passed over.
-    pub fn open<'a>(&self, note: &'a str) -> Result<&'a str, NoteError> {
-        let (text, lines) = note
-            .rfind("\n\n")
-            .and_then(|end| note.split_at_checked(end + 1))
-            .ok_or(NoteError::Malformed)?;
-        let lines = lines
-            .strip_prefix('\n')
-            .and_then(|lines| lines.strip_suffix('\n'))
-            .ok_or(NoteError::Malformed)?;
+    /// This key's line among a note's signatures, and what it holds after the key id. Every line of
+    /// its must pass `check`; other keys' are passed over.
+    pub(crate) fn find<'a, T>(
+        &self,
+        lines: &'a str,
+        check: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<(&'a str, T), NoteError> {
         let mut result = Err(NoteError::OtherKey);
-        for (count, line) in lines.split('\n').enumerate() {
+        for (count, line) in lines.split_terminator('\n').enumerate() {
             let fields = line
                 .strip_prefix("— ")
                 .and_then(|line| line.split_once(' '))
@@ -76,57 +87,78 @@ impl VerifierKey {
             let (name, encoded) = fields.ok_or(NoteError::Malformed)?;
             let bytes = BASE64_STANDARD.decode(encoded).map_err(|_| NoteError::Malformed)?;
             if let Some(signature) = bytes.strip_prefix(&self.id).filter(|_| name == self.name) {
-                let signature =
-                    Signature::from_slice(signature).map_err(|_| NoteError::BadSignature)?;
-                let verified = VerificationKey::try_from(self.key)
-                    .and_then(|key| key.verify(&signature, text.as_bytes()));
-                result = Ok(verified.map(|()| text).map_err(|_| NoteError::BadSignature)?);
+                result = Ok((line, check(signature).ok_or(NoteError::BadSignature)?));
             }
         }
         result
     }
+
+    pub(crate) fn verify(&self, message: &str, signature: &[u8]) -> Option<()> {
+        VerificationKey::try_from(self.key)
+            .ok()?
+            .verify(&Signature::from_slice(signature).ok()?, message.as_bytes())
+            .ok()
+    }
 }
 
-impl NoteSigner {
+impl VerifierKey {
+    /// The note's text, if this key signed it.
+    pub fn open<'a>(&self, note: &'a str) -> Result<&'a str, NoteError> {
+        let (text, lines) = split_note(note)?;
+        self.find(lines, |signature| self.verify(text, signature)).map(|_| text)
+    }
+}
+
+impl<const TYPE: u8> NoteSecret<TYPE> {
     pub fn new(name: &str, seed: [u8; 32]) -> Self {
         let key = SigningKey::from(seed);
-        Self { verifier: VerifierKey::new(name, key.verification_key().into()), key }
+        Self { verifier: NoteKey::new(name, key.verification_key().into()), key }
     }
 
-    pub fn verifier(&self) -> &VerifierKey {
+    pub fn verifier(&self) -> &NoteKey<TYPE> {
         &self.verifier
     }
 
-    /// `text` ends in a newline.
-    pub fn sign(&self, text: &str) -> String {
-        let signature =
-            [self.verifier.id.as_slice(), &self.key.sign(text.as_bytes()).to_bytes()].concat();
-        format!("{text}\n— {} {}\n", self.verifier.name, BASE64_STANDARD.encode(signature))
+    /// A signature line, with `lead` between the key id and the signature.
+    pub(crate) fn line(&self, lead: &[u8], message: &str) -> String {
+        let bytes =
+            [&self.verifier.id, lead, &self.key.sign(message.as_bytes()).to_bytes()].concat();
+        format!("— {} {}\n", self.verifier.name, BASE64_STANDARD.encode(bytes))
     }
 }
 
-impl fmt::Display for VerifierKey {
+impl NoteSigner {
+    /// `text` ends in a newline.
+    pub fn sign(&self, text: &str) -> String {
+        format!("{text}\n{}", self.line(&[], text))
+    }
+}
+
+impl<const TYPE: u8> fmt::Display for NoteKey<TYPE> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let key = BASE64_STANDARD.encode([[ED25519].as_slice(), &self.key].concat());
+        let key = BASE64_STANDARD.encode([[TYPE].as_slice(), &self.key].concat());
         write!(f, "{}+{:08x}+{key}", self.name, u32::from_be_bytes(self.id))
     }
 }
 
-impl FromStr for VerifierKey {
+impl<const TYPE: u8> FromStr for NoteKey<TYPE> {
     type Err = NoteError;
 
     fn from_str(text: &str) -> Result<Self, NoteError> {
         let parse = |text: &str| {
             let (name, rest) = text.split_once('+')?;
             let bytes = BASE64_STANDARD.decode(rest.split_once('+')?.1).ok()?;
-            let key = Self::new(name, bytes.strip_prefix(&[ED25519])?.try_into().ok()?);
+            let key = Self::new(name, bytes.strip_prefix(&[TYPE])?.try_into().ok()?);
+            let is_plain =
+                !name.is_empty() && !name.contains(|c: char| c.is_whitespace() || c.is_control());
             // Writing it again checks the key id.
-            (!name.is_empty()
-                && !name.contains(|c: char| c.is_whitespace() || c.is_control())
-                && key.to_string() == text)
-                .then_some(key)
+            (is_plain && key.to_string() == text).then_some(key)
         };
-        parse(text.trim()).ok_or(NoteError::BadKey)
+        parse(text.trim()).ok_or(if TYPE == ED25519 {
+            NoteError::BadKey
+        } else {
+            NoteError::BadWitnessKey
+        })
     }
 }
 

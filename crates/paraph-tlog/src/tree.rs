@@ -74,15 +74,26 @@ impl Tree {
         self.read(size < self.size, leaves, |hashes| tlog_tiles::tree_hash(size, hashes))
     }
 
-    pub fn prove_inclusion(&self, leaf: u64, leaves: Leaves) -> Result<Vec<Hash>, TreeError> {
-        self.read(leaf < self.size, leaves, |hashes| {
-            tlog_tiles::prove_record(self.size, leaf, hashes)
+    /// In the tree as it was at `size`.
+    pub fn prove_inclusion(
+        &self,
+        leaf: u64,
+        size: u64,
+        leaves: Leaves,
+    ) -> Result<Vec<Hash>, TreeError> {
+        self.read(leaf < size && size <= self.size, leaves, |hashes| {
+            tlog_tiles::prove_record(size, leaf, hashes)
         })
     }
 
-    pub fn prove_consistency(&self, older: u64, leaves: Leaves) -> Result<Vec<Hash>, TreeError> {
-        self.read((1..=self.size).contains(&older), leaves, |hashes| {
-            tlog_tiles::prove_tree(self.size, older, hashes)
+    pub fn prove_consistency(
+        &self,
+        older: u64,
+        newer: u64,
+        leaves: Leaves,
+    ) -> Result<Vec<Hash>, TreeError> {
+        self.read((1..=newer).contains(&older) && newer <= self.size, leaves, |hashes| {
+            tlog_tiles::prove_tree(newer, older, hashes)
         })
     }
 
@@ -172,14 +183,31 @@ mod tests {
             assert_eq!(Some(&tree.root()), roots.last());
             for (number, root) in (0..size).zip(&roots) {
                 assert_eq!(tree.root_at(number + 1, &leaves).unwrap(), *root);
-                let proof = tree.prove_inclusion(number, &leaves).unwrap();
+                let proof = tree.prove_inclusion(number, size, &leaves).unwrap();
                 check_inclusion(leaf(number), number, (size, tree.root()), &proof).unwrap();
-                let proof = tree.prove_consistency(number + 1, &leaves).unwrap();
+                let proof = tree.prove_consistency(number + 1, size, &leaves).unwrap();
                 check_consistency((number + 1, *root), (size, tree.root()), &proof).unwrap();
             }
         }
-        assert_eq!(tree.prove_inclusion(70, &leaves), Err(TreeError::Outside));
-        assert_eq!(tree.prove_inclusion(3, &|_| None), Err(TreeError::Unreadable));
+        for (older, newer) in (1..70).flat_map(|newer| (1..=newer).map(move |older| (older, newer)))
+        {
+            let [older, newer] = [older, newer].map(|size| (size, roots[size as usize - 1]));
+            check_consistency(
+                older,
+                newer,
+                &tree.prove_consistency(older.0, newer.0, &leaves).unwrap(),
+            )
+            .unwrap();
+            check_inclusion(
+                leaf(older.0 - 1),
+                older.0 - 1,
+                newer,
+                &tree.prove_inclusion(older.0 - 1, newer.0, &leaves).unwrap(),
+            )
+            .unwrap();
+        }
+        assert_eq!(tree.prove_inclusion(70, 70, &leaves), Err(TreeError::Outside));
+        assert_eq!(tree.prove_inclusion(3, 70, &|_| None), Err(TreeError::Unreadable));
     }
 
     #[test]
@@ -190,7 +218,7 @@ mod tests {
         let leaves = |range: Range<u64>| {
             Some(range.inspect(|_| read.set(read.get() + 1)).map(leaf).collect())
         };
-        assert_eq!(tree.prove_inclusion(777, &leaves).unwrap().len(), 15);
+        assert_eq!(tree.prove_inclusion(777, tree.size(), &leaves).unwrap().len(), 15);
         assert_eq!(read.get(), 16);
     }
 }

@@ -6,7 +6,11 @@ use paraph_audit::AuditError;
 use paraph_core::{EntryId, Invalid, Name, PolicyError, Printable};
 use paraph_kernel::{OpenError, StoreError};
 
-use crate::{CallError, Stopped};
+use paraph_witness::Alarm;
+
+use crate::{CallError, ExportError, Stopped};
+
+const WAY_OUT: &str = "Nothing is decided on a log that is not sound. `paraph recover` keeps it, and starts a successor.";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -29,8 +33,27 @@ pub enum Error {
     Token(String),
     #[error(transparent)]
     Client(#[from] paraph_client::Error),
-    #[error("{cause}\nNothing is decided until it is sound. Put back the home from a backup, or move {} aside to start a new log.", Printable(.home.display()))]
-    Refused { home: PathBuf, cause: OpenError },
+    #[error(
+        "{0}
+{WAY_OUT}"
+    )]
+    Refused(OpenError),
+    #[error(
+        "{0}
+{WAY_OUT}"
+    )]
+    NoLogKey(String),
+    #[error(
+        "{0}
+{WAY_OUT} If it is the witness that is wrong, run `paraph witness remove`, then `paraph stop`."
+    )]
+    Alarm(#[from] Alarm),
+    #[error("{} is a backup, or has a successor, and never serves; `paraph recover` starts a new log from it", Printable(.0.display()))]
+    Kept(PathBuf),
+    #[error("setting up the home was cut short; `paraph init` finishes it")]
+    Unfinished,
+    #[error(transparent)]
+    Export(#[from] ExportError),
     #[error("the log cannot be opened: {0}")]
     Store(#[from] StoreError),
     #[error("the audit failed: {0}")]

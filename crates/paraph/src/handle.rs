@@ -62,7 +62,7 @@ impl Paraph {
         let owner_key = SecretKey::random();
         let log_key = LogKey::random(&owner_key.public());
         let key = log_key.signer().verifier().clone();
-        let (link, keys) = found(Parts::new(log_key, MemoryStore::default()), owner_key, None)?;
+        let (link, keys) = found(Parts::new(log_key, MemoryStore::default()), owner_key)?;
         let keys = keys.into_iter().map(|key| (key.identity.clone(), key)).collect();
         Ok(Self { link, key, keys: Keys::Memory(Mutex::new(keys)) })
     }

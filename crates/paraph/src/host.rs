@@ -12,7 +12,7 @@ use paraph_kernel::Kernel;
 use parking_lot::{Condvar, Mutex, RwLock};
 
 use crate::socket::Socket;
-use crate::{Error, open_kernel};
+use crate::{Error, Serving, open_kernel};
 
 /// How often a waiting query looks for expiries.
 const TICK: Duration = Duration::from_millis(250);
@@ -28,7 +28,7 @@ static HOSTS: Mutex<Vec<Arc<Host>>> = Mutex::new(vec![]);
 pub(crate) struct Host {
     process: u32,
     /// `None` once it is closed.
-    kernel: RwLock<Option<Kernel>>,
+    kernel: RwLock<Option<Serving>>,
     news: Arc<News>,
     requests: AtomicU32,
     home: Option<Home>,
@@ -55,7 +55,7 @@ impl Host {
         Ok(host)
     }
 
-    pub(crate) fn new(kernel: Kernel, home: Option<Home>) -> Arc<Self> {
+    pub(crate) fn new(kernel: Serving, home: Option<Home>) -> Arc<Self> {
         let news = Arc::<News>::default();
         let observed = news.clone();
         kernel.observe(move || observed.tell());

@@ -29,9 +29,12 @@
 //! ```
 
 mod approval;
+mod backup;
 mod call;
 mod delegation;
+mod erase;
 mod error;
+mod export;
 mod guard;
 mod handle;
 mod host;
@@ -39,15 +42,20 @@ mod identity;
 mod intent;
 mod link;
 mod mission;
+mod recover;
+mod serving;
 mod setup;
 mod socket;
 mod stored;
 pub mod view;
 
 pub use approval::{WaiverError, open_holds, waiver};
+pub use backup::back_up;
 pub use call::{Call, CallError};
 pub use delegation::Terms;
+pub use erase::{Erasable, Erasure};
 pub use error::Error;
+pub use export::{Export, ExportError, Exported, export};
 pub use guard::{Grant, Stopped, arguments};
 pub use handle::Paraph;
 pub use host::inherited_descriptors;
@@ -58,5 +66,7 @@ pub use paraph_audit::{AuditError, AuditReport, Receipt, ReceiptError, Verified}
 pub use paraph_client::{Client, Credential, Error as ClientError, Home, Http, Offer, Passphrase};
 pub use paraph_core::*;
 pub use paraph_tlog::{Checkpoint, VerifierKey};
+pub use recover::{Recovery, Suspended, recover, resume, suspended};
+pub use serving::Serving;
 pub use setup::{has_log, read_policy, set_up, user_home};
-pub use stored::{audit_home, log_key, open_kernel};
+pub use stored::{audit_home, log_key, open_kernel, published};

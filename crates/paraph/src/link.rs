@@ -43,7 +43,7 @@ enum Way {
 
 impl Link {
     pub(crate) fn memory(kernel: Kernel) -> Arc<Self> {
-        Self::new(Place::Memory, Way::Embedded(Host::new(kernel, None)))
+        Self::new(Place::Memory, Way::Embedded(Host::new(kernel.into(), None)))
     }
 
     /// This process is the home's kernel unless another is.

@@ -2,17 +2,21 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use paraph_client::{Client, Credential, Error as ClientError, Home, Passphrase, write_private};
 use paraph_core::{
     AbsPath, Amount, ApplyPolicy, Body, Delegate, Genesis, Kind, Limit, Name, Period, Policy,
-    Renewal, STARTER_POLICY, SecretKey, SetScope,
+    Previous, Renewal, STARTER_POLICY, SecretKey, SetScope,
 };
 use paraph_kernel::{Kernel, LogKey, Parts, SqliteStore};
+use paraph_witness::Outsiders;
 
 use crate::Error;
 use crate::link::Link;
+use crate::recover::suspended_path;
 use crate::stored::write_log_key;
 
 /// 40,000 commands at once, then two a second for each core: a day's work never meets it, and a
@@ -24,6 +28,11 @@ const REFILL_PER_CORE: u64 = 50;
 /// home. So a crash leaves either nothing or something to finish, and no real log is ever deleted.
 const BUILDING: &str = "setup.new";
 const BUILT: &str = "setup.done";
+/// In the second folder: where the log that is there must first be moved to.
+const REPLACES: &str = "replaces";
+
+/// Each with the name of its file.
+pub(crate) type Keys = Vec<(Name, Credential)>;
 
 /// Whether the home has a log, or any part of one.
 pub fn has_log(home: &Home) -> bool {
@@ -58,16 +67,50 @@ pub fn set_up(
             );
             return Err(ClientError::File { path: taken, cause }.into());
         }
-        build(&building, passphrase.as_ref())?;
+        build(&building, passphrase.as_ref(), None, first_entries)?;
         fs::rename(building.path(), built.path()).map_err(ClientError::file(built.path()))?;
     }
     if built.path().exists() {
-        move_in(&built, home).map_err(ClientError::file(home.path()))?;
+        finish(&built, home)?;
     }
     Ok(is_new)
 }
 
-fn build(home: &Home, passphrase: Option<&Passphrase>) -> Result<(), Error> {
+pub(crate) fn is_unfinished(home: &Home) -> bool {
+    home.path().join(BUILT).exists()
+}
+
+/// Puts a new log in place of the home's, and gives the folder where the old one is then kept.
+/// `fill` makes the entries after the first. The caller holds both of the home's locks.
+pub(crate) fn succeed(
+    home: &Home,
+    passphrase: Option<&Passphrase>,
+    previous: Previous,
+    fill: impl FnOnce(&Home, &Client) -> Result<Keys, Error>,
+) -> Result<PathBuf, Error> {
+    if is_unfinished(home) {
+        return Err(Error::Unfinished);
+    }
+    let (building, built) =
+        (Home::at(home.path().join(BUILDING))?, Home::at(home.path().join(BUILT))?);
+    let tag = previous.origin.as_str().replace('/', "-");
+    let kept = (1..).map(|count| {
+        if count == 1 { format!("previous/{tag}") } else { format!("previous/{tag}-{count}") }
+    });
+    let kept = kept.take(1000).find(|name| !home.path().join(name).exists()).unwrap_or_default();
+    build(&building, passphrase, Some(previous), |owner| fill(&building, owner))?;
+    write_private(&building.path().join(REPLACES), kept.as_bytes(), false)?;
+    fs::rename(building.path(), built.path()).map_err(ClientError::file(built.path()))?;
+    finish(&built, home)?;
+    Ok(home.path().join(kept))
+}
+
+fn build(
+    home: &Home,
+    passphrase: Option<&Passphrase>,
+    previous: Option<Previous>,
+    fill: impl FnOnce(&Client) -> Result<Keys, Error>,
+) -> Result<(), Error> {
     if home.path().exists() {
         fs::remove_dir_all(home.path()).map_err(ClientError::file(home.path()))?;
     }
@@ -80,19 +123,73 @@ fn build(home: &Home, passphrase: Option<&Passphrase>) -> Result<(), Error> {
         checkpoint_file: Some(home.checkpoint()),
         ..Parts::new(key, SqliteStore::create(&home.database())?)
     };
-    for credential in found(parts, owner_key, passphrase)?.1 {
-        credential.save(&home.key(&credential.identity))?;
+    let (link, owner) = begin(parts, owner_key, passphrase, previous)?;
+    for (name, credential) in
+        fill(&owner)?.into_iter().chain([(Name::OWNER, owner.credential().clone())])
+    {
+        credential.save(&home.key(&name))?;
     }
-    let sync = |path: std::path::PathBuf| {
+    link.close();
+    let sync = |path: PathBuf| {
         File::open(&path).and_then(|file| file.sync_all()).map_err(ClientError::file(&path))
     };
     Ok([home.checkpoint(), home.path().to_owned()].into_iter().try_for_each(sync)?)
 }
 
+/// Each step can be taken again.
+fn finish(built: &Home, home: &Home) -> Result<(), ClientError> {
+    let replaces = built.path().join(REPLACES);
+    if let Ok(kept) = fs::read_to_string(&replaces) {
+        move_out(home, &Home::at(home.path().join(kept))?)?;
+        fs::remove_file(&replaces).map_err(ClientError::file(&replaces))?;
+    }
+    move_in(built, home).map_err(ClientError::file(home.path()))
+}
+
+/// The checkpoint goes first: without it, what is left does not serve.
+fn move_out(home: &Home, kept: &Home) -> Result<(), ClientError> {
+    kept.create()?;
+    let listed = Outsiders::of(home).listed().ok();
+    let is_local = |name: &Name| home.credential(name).ok().is_none_or(|key| key.url.is_none());
+    let keys = home
+        .key_names()
+        .into_iter()
+        .filter(is_local)
+        .flat_map(|name| [home.key(&name).with_extension("next"), home.key(&name)]);
+    let database = ["db-shm", "db-wal", "db"].map(|ending| home.database().with_extension(ending));
+    let others = [
+        home.log_key(),
+        home.kept_checkpoint(),
+        suspended_path(home),
+        Outsiders::of(home).path().to_owned(),
+    ];
+    let same_name =
+        |from: PathBuf| (kept.path().join(from.strip_prefix(home.path()).unwrap_or(&from)), from);
+    let moves = database.into_iter().chain(others).chain(keys).map(same_name);
+    for (to, from) in [(kept.kept_checkpoint(), home.checkpoint())]
+        .into_iter()
+        .chain(moves)
+        .filter(|(to, from)| from.exists() && !to.exists())
+    {
+        let shift = || {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(to.with_file_name(""))?;
+            fs::rename(&from, &to)?;
+            if to.is_file() {
+                fs::set_permissions(&to, fs::Permissions::from_mode(0o400))
+            } else {
+                Ok(())
+            }
+        };
+        shift().map_err(ClientError::file(&from))?;
+    }
+    listed
+        .filter(|listed| !listed.witnesses.is_empty() || listed.authority.is_some())
+        .map_or(Ok(()), |listed| Outsiders::of(home).list(&listed))
+}
+
 /// The keys go last: whoever finds one can count on the log being there.
 fn move_in(built: &Home, home: &Home) -> io::Result<()> {
-    std::os::unix::fs::DirBuilderExt::mode(fs::DirBuilder::new().recursive(true), 0o700)
-        .create(home.keys())?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(home.keys())?;
     for (from, to) in
         [(built.path().to_owned(), home.path().to_owned()), (built.keys(), home.keys())]
     {
@@ -107,20 +204,47 @@ fn move_in(built: &Home, home: &Home) -> io::Result<()> {
     fs::remove_dir_all(built.path())
 }
 
-/// Writes a new log's first entries, and gives the keys that they enrol.
+/// A log that is set up as first use does it, and the keys that it enrols.
 pub(crate) fn found(
     parts: Parts,
     owner_key: SecretKey,
-    passphrase: Option<&Passphrase>,
 ) -> Result<(Arc<Link>, Vec<Credential>), Error> {
+    let (link, owner) = begin(parts, owner_key, None, None)?;
+    let keys = first_entries(&owner)?.into_iter().map(|(_, credential)| credential);
+    Ok((link, keys.chain([owner.credential().clone()]).collect()))
+}
+
+/// Writes entry 0.
+fn begin(
+    parts: Parts,
+    owner_key: SecretKey,
+    passphrase: Option<&Passphrase>,
+    previous: Option<Previous>,
+) -> Result<(Arc<Link>, Client), Error> {
     let log_key = parts.key.secret.public();
     let kernel = Kernel::open(parts).map_err(|cause| ClientError::Fault(cause.into()))?;
     let credential =
         Credential::new(Name::OWNER, Kind::Human, kernel.key().clone(), owner_key, passphrase)?;
-    let transport = Link::memory(kernel);
-    let owner = Client::new(credential.clone(), transport.clone());
-    owner.carry_out(&Body::Genesis(Genesis { log_key, reader: credential.reader() }))?;
+    let (reader, link) = (credential.reader(), Link::memory(kernel));
+    let owner = Client::new(credential, link.clone());
+    owner.carry_out(&Body::Genesis(Genesis { log_key, reader, previous }))?;
+    Ok((link, owner))
+}
 
+fn first_entries(owner: &Client) -> Result<Keys, Error> {
+    furnish(owner)?;
+    let mut keys = vec![];
+    for (name, kind) in [(Name::AGENT, Kind::Agent), (Name::HUB, Kind::Hub)] {
+        let new = owner.credential().peer(name.clone(), kind, SecretKey::random(), None)?;
+        owner.carry_out(&Body::Enrol(new.enrolment()?))?;
+        keys.push((name, new));
+    }
+    owner.delegate(Delegate::to(Name::AGENT))?;
+    Ok(keys)
+}
+
+/// Gives the default scope its first budget and the starter policy.
+pub(crate) fn furnish(owner: &Client) -> Result<(), Error> {
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
     let renewal = Renewal::Refill(Amount::whole(REFILL_PER_CORE * cores), Period::Second);
     let budget = vec![Limit { unit: Name::ENERGY, amount: Amount::whole(ENERGY), renewal }];
@@ -134,16 +258,7 @@ pub(crate) fn found(
         scope: Name::DEFAULT,
         policy: read_policy(STARTER_POLICY)?,
     }))?;
-
-    let mut credentials = vec![];
-    for (name, kind) in [(Name::AGENT, Kind::Agent), (Name::HUB, Kind::Hub)] {
-        let new = credential.peer(name, kind, SecretKey::random(), None)?;
-        owner.carry_out(&Body::Enrol(new.enrolment()?))?;
-        credentials.push(new);
-    }
-    owner.delegate(Delegate::to(Name::AGENT))?;
-    credentials.push(credential);
-    Ok((transport, credentials))
+    Ok(())
 }
 
 /// A policy file's text, with `~` and links as they are on this machine now.

@@ -5,10 +5,13 @@ use std::fs::{self, File};
 use paraph_audit::{AuditError, AuditReport, audit};
 use paraph_client::{Error as ClientError, Home, write_private};
 use paraph_core::{FORMAT, Invalid};
-use paraph_kernel::{Kernel, LogKey, OpenError, Parts, SqliteStore, Store};
+use paraph_kernel::{Kernel, LogKey, OpenError, Parts, SqliteStore, Store, StoreError};
 use paraph_tlog::{Checkpoint, VerifierKey};
+use paraph_witness::Outsiders;
 use serde::{Deserialize, Serialize};
 
+use crate::serving::{Serving, Signed};
+use crate::setup::is_unfinished;
 use crate::{Error, has_log};
 
 #[derive(Serialize, Deserialize)]
@@ -20,17 +23,33 @@ struct LogKeyFile {
 }
 
 /// Becomes the home's one kernel, for as long as the returned lock is kept.
-pub fn open_kernel(home: &Home, daemon: bool) -> Result<(Kernel, File), Error> {
-    let key = read_log_key(home)?;
+pub fn open_kernel(home: &Home, daemon: bool) -> Result<(Serving, File), Error> {
+    if is_unfinished(home) {
+        return Err(Error::Unfinished);
+    }
+    if home.kept_checkpoint().exists() {
+        return Err(Error::Kept(home.path().to_owned()));
+    }
+    let key = read_log_key(home)
+        .map_err(|error| if has_log(home) { Error::NoLogKey(error.to_string()) } else { error })?;
     home.create()?;
     let lock = home.kernel_lock(daemon)?.ok_or_else(|| Error::Busy(home.path().to_owned()))?;
     let open = || {
         let store = SqliteStore::open(&home.database())?;
         // Only set-up may find a log empty.
         store.head()?.ok_or(OpenError::Size { size: 0, signed: 1 })?;
-        Kernel::open(Parts { checkpoint_file: Some(home.checkpoint()), ..Parts::new(key, store) })
+        let attestations = Box::new(Signed(Outsiders::of(home)));
+        Kernel::open(Parts {
+            checkpoint_file: Some(home.checkpoint()),
+            attestations: Some(attestations),
+            ..Parts::new(key, store)
+        })
     };
-    Ok((open().map_err(|cause| Error::Refused { home: home.path().to_owned(), cause })?, lock))
+    let kernel = open().map_err(|cause| match cause {
+        OpenError::Store(newer @ StoreError::Newer(_)) => newer.into(),
+        cause => Error::Refused(cause),
+    })?;
+    Ok((Serving::start(kernel, Outsiders::of(home))?, lock))
 }
 
 /// The verifier key of the home's own log.
@@ -45,24 +64,53 @@ pub fn audit_home(
     kept: &[Checkpoint],
     progress: impl FnMut(u64, u64),
 ) -> Result<AuditReport, Error> {
-    if !has_log(home) {
-        return Err(Error::NoLog(home.path().to_owned()));
-    }
-    // Read before the database, which a running kernel keeps ahead of it. A read can catch that
-    // kernel in the middle of writing it, so one failure is not yet a finding.
-    let published = || {
-        let note =
-            fs::read_to_string(home.checkpoint()).map_err(ClientError::file(&home.checkpoint()))?;
-        Ok::<_, Error>(Checkpoint::open(&note, key).map_err(AuditError::Checkpoint)?)
-    };
-    let kept = [kept, &[published().or_else(|_| published())?]].concat();
-    let store = SqliteStore::open_to_read(&home.database())?;
-    let (checkpoint, size) = store.head()?.unwrap_or_default();
-    let report = audit(key, &checkpoint, &kept, &store, progress)?;
+    let Snapshot { store, checkpoint, size, published } = Snapshot::take(home, key)?;
+    let report = audit(key, checkpoint.note(), &[kept, &[published]].concat(), &store, progress)?;
     if size != report.entries {
         return Err(AuditError::OtherRoot.into());
     }
     Ok(report)
+}
+
+/// A home's log at one moment.
+pub(crate) struct Snapshot {
+    pub(crate) store: SqliteStore,
+    pub(crate) checkpoint: Checkpoint,
+    /// By the database's rows.
+    pub(crate) size: u64,
+    published: Checkpoint,
+}
+
+impl Snapshot {
+    pub(crate) fn take(home: &Home, key: &VerifierKey) -> Result<Self, Error> {
+        // Read before the database, which a running kernel keeps ahead of it.
+        let published = published(home, key)?;
+        let store = SqliteStore::snapshot(&home.database())?;
+        let (note, size) = store.head()?.unwrap_or_default();
+        let checkpoint = Checkpoint::open(&note, key).map_err(AuditError::Checkpoint)?;
+        if checkpoint.size() < published.size() {
+            return Err(
+                AuditError::RolledBack { size: checkpoint.size(), kept: published.size() }.into()
+            );
+        }
+        Ok(Self { store, checkpoint, size, published })
+    }
+}
+
+/// The checkpoint that the home keeps outside its database.
+pub fn published(home: &Home, key: &VerifierKey) -> Result<Checkpoint, Error> {
+    if !has_log(home) {
+        return Err(Error::NoLog(home.path().to_owned()));
+    }
+    let path = Some(home.kept_checkpoint())
+        .filter(|kept| kept.exists())
+        .unwrap_or_else(|| home.checkpoint());
+    let read = || {
+        let note = fs::read_to_string(&path).map_err(ClientError::file(&path))?;
+        Ok(Checkpoint::open(&note, key).map_err(AuditError::Checkpoint)?)
+    };
+    // A read can catch a kernel in the middle of writing it, so one failure is not yet a finding.
+    read().or_else(|_: Error| read())
 }
 
 pub(crate) fn write_log_key(home: &Home, key: &LogKey) -> Result<(), ClientError> {

@@ -2,6 +2,7 @@
 
 mod action;
 mod authority;
+mod erasure;
 mod hold;
 mod identity;
 mod mission;
@@ -204,6 +205,7 @@ impl<'a> Case<'a> {
             Body::Reject(reject) => return Ok(self.reject(caller, reject)?),
             Body::Record(record) => return Ok(self.record(caller, record, size)?),
             Body::Report(report) => self.report(caller, report)?,
+            Body::Erase(erase) => self.erase(caller, erase)?,
             Body::Enrol(enrol) => self.enrol(caller, enrol)?,
             Body::Invite(invite) => self.invite(caller, invite)?,
             Body::Join(rotate) => self.join(caller, rotate)?,

@@ -162,6 +162,8 @@ impl State {
                 }
             }
             Body::AddPasskey(add) => self.add_passkey(entry, signer, add),
+            // The state never depended on what is erased.
+            Body::Erase(_) => {}
             Body::Freeze(named) => self.set_status(&named.name, Status::Frozen)?,
             Body::Unfreeze(named) => self.set_status(&named.name, Status::Active)?,
             Body::Retire(named) => self.set_status(&named.name, Status::Retired)?,

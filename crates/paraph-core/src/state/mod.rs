@@ -230,7 +230,7 @@ impl State {
     }
 
     /// The log's owner, who also owns the default scope.
-    pub(crate) fn owner(&self) -> Option<&Name> {
+    pub fn owner(&self) -> Option<&Name> {
         self.scopes.get(&Name::DEFAULT).map(|scope| &scope.owner)
     }
 

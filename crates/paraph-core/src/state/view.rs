@@ -163,6 +163,12 @@ impl Reader<'_> {
         })
     }
 
+    /// What has been spent against each total of the caller's own link.
+    pub fn totals_used(&self, under: &Under) -> Result<crate::Cost, Denial> {
+        let chain = self.state.links(&self.state.basis(&self.name, under)?)?;
+        Ok(chain.ledgers().next().map(|(_, ledger)| ledger.totals_used()).unwrap_or_default())
+    }
+
     /// A scope's owner sees all, since it chooses whom to delegate to. Others see those they meet.
     pub fn identities(&self) -> Vec<IdentityView> {
         let owns_a_scope = self.state.scopes.values().any(|scope| scope.owner == self.name);

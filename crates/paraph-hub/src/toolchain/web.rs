@@ -2,13 +2,13 @@
 
 use std::io::Read;
 use std::net::SocketAddr;
-use std::sync::Arc;
+
 use std::time::{Duration, Instant};
 
 use paraph_core::{Content, Effect, Hasher};
 use paraph_effects::Context;
 use ureq::http::{Response, Uri};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
 use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
 use ureq::{Agent, Body};
@@ -117,21 +117,9 @@ impl Resolver for Admitted {
     }
 }
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds in seconds")]
 fn agent(url: &Url, addresses: Vec<SocketAddr>, time: Duration) -> Agent {
-    let roots = (url.scheme() == "https").then(|| rustls_native_certs::load_native_certs().certs);
-    let roots = roots.iter().flatten().map(|root| Certificate::from_der(root).to_owned());
-    let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .root_certs(RootCerts::Specific(Arc::new(roots.collect())));
-    let config = Agent::config_builder()
-        .tls_config(tls.build())
-        .proxy(None)
-        .max_redirects(0)
-        .http_status_as_error(false)
-        .timeout_global(Some(time))
-        .user_agent(concat!("paraph/", env!("CARGO_PKG_VERSION")));
-    Agent::with_parts(config.build(), DefaultConnector::new(), Admitted(addresses))
+    let config = paraph_outbound::config(url.as_str(), time);
+    Agent::with_parts(config, DefaultConnector::new(), Admitted(addresses))
 }
 
 fn is_web(url: &Url) -> bool {

@@ -34,4 +34,12 @@ impl Store for MemoryStore {
         *head = Some(checkpoint.to_owned());
         Ok(())
     }
+
+    fn erase(&self, erased: &[u64], _: bool) -> Result<(), StoreError> {
+        let (entries, _) = &mut *self.0.write();
+        for entry in erased {
+            entries.get_mut(*entry as usize).ok_or(StoreError::Conflict)?.body = None;
+        }
+        Ok(())
+    }
 }

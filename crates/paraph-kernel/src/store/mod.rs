@@ -16,6 +16,10 @@ pub trait Store: Source + Send {
     /// Adds the entries from number `first` on, with their checkpoint: all or none, synced to disk.
     /// It must fail if there is an entry `first` already.
     fn append(&self, first: u64, entries: &[Stored], checkpoint: &str) -> Result<(), StoreError>;
+
+    /// Removes these entries' bodies, and every copy of any body that was removed before. It can
+    /// be repeated. `patient` lets it wait a moment for readers that still hold such a copy.
+    fn erase(&self, entries: &[u64], patient: bool) -> Result<(), StoreError>;
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +30,8 @@ pub enum StoreError {
     Foreign,
     #[error("something else has written to the store")]
     Conflict,
+    #[error("an audit, export or backup is still reading an older copy")]
+    StillRead,
     #[error("{0}")]
     Failed(String),
 }

@@ -1,12 +1,16 @@
 //! The log in one SQLite file. It has no index and no hash: start-up works those out, so there is
 //! nothing in the file that the checkpoint does not vouch for.
 
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use paraph_audit::{Source, Unreadable};
 use paraph_core::{EntryId, Stored};
 use parking_lot::Mutex;
+use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
 
 use super::{Store, StoreError};
@@ -16,26 +20,21 @@ const VERSION: u32 = 1;
 /// A read stops once it has this many bytes.
 const READ_BYTES: usize = 4 << 20;
 const IDLE_READERS: usize = 4;
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct SqliteStore {
     path: PathBuf,
     // Declared first, so closed first: only a writer that closes last folds the WAL into the file.
     readers: Mutex<Vec<Connection>>,
     writer: Mutex<Connection>,
+    /// Then `writer` only reads, within one transaction, and is the only reader.
+    is_snapshot: bool,
 }
 
 impl SqliteStore {
     /// Makes a new, empty log.
     pub fn create(path: &Path) -> Result<Self, StoreError> {
-        // SQLite gives its WAL the mode of this file.
-        let mut options = std::fs::File::options();
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        options
-            .write(true)
-            .create_new(true)
-            .open(path)
-            .map_err(|error| StoreError::Failed(error.to_string()))?;
+        create_private(path)?;
         connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?.execute_batch(&format!(
             "PRAGMA journal_mode = WAL;
              BEGIN;
@@ -53,9 +52,24 @@ impl SqliteStore {
         Self::open_with(path, OpenFlags::SQLITE_OPEN_READ_WRITE)
     }
 
-    /// For an audit, beside a running kernel or with none.
-    pub fn open_to_read(path: &Path) -> Result<Self, StoreError> {
-        Self::open_with(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+    /// The log as it is now, whatever a running kernel goes on to add or erase.
+    pub fn snapshot(path: &Path) -> Result<Self, StoreError> {
+        let store = Self::open_with(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        store.writer.lock().execute_batch("BEGIN")?;
+        store.head()?;
+        Ok(Self { is_snapshot: true, ..store })
+    }
+
+    /// Writes the log as it is now to a new file, synced.
+    pub fn copy(from: &Path, to: &Path) -> Result<(), StoreError> {
+        let file = create_private(to)?;
+        let to =
+            to.to_str().ok_or_else(|| StoreError::Failed("the path is not UTF-8".to_owned()))?;
+        Self::open_with(from, OpenFlags::SQLITE_OPEN_READ_ONLY)?
+            .writer
+            .lock()
+            .execute("VACUUM INTO ?", [to])?;
+        file.sync_all().map_err(|error| StoreError::Failed(error.to_string()))
     }
 
     fn open_with(path: &Path, flags: OpenFlags) -> Result<Self, StoreError> {
@@ -75,27 +89,25 @@ impl SqliteStore {
         {
             return Err(StoreError::Foreign);
         }
-        Ok(Self { path: path.to_owned(), readers: Mutex::default(), writer: Mutex::new(writer) })
+        Ok(Self {
+            path: path.to_owned(),
+            readers: Mutex::default(),
+            writer: Mutex::new(writer),
+            is_snapshot: false,
+        })
     }
 
-    /// Adds to `found` until the range ends, an entry is missing or there is enough.
-    fn read_into(&self, range: &Range<u64>, found: &mut Vec<Stored>) -> rusqlite::Result<()> {
+    fn with_reader(
+        &self,
+        read: impl FnOnce(&Connection) -> rusqlite::Result<()>,
+    ) -> rusqlite::Result<()> {
+        if self.is_snapshot {
+            return read(&self.writer.lock());
+        }
         let idle = self.readers.lock().pop();
         let reader =
             idle.map_or_else(|| connect(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY), Ok)?;
-        {
-            let mut select = reader.prepare_cached("SELECT entry, leaf, body FROM entries WHERE entry >= ? AND entry < ? ORDER BY entry")?;
-            let mut rows = select.query([row_id(range.start), row_id(range.end)])?;
-            let mut bytes = 0;
-            while bytes < READ_BYTES
-                && let Some(row) = rows.next()?
-                && row.get::<_, i64>(0)? == row_id(range.start + found.len() as u64)
-            {
-                let stored = Stored { leaf: row.get(1)?, body: row.get(2)? };
-                bytes += stored.leaf.len() + stored.body.as_ref().map_or(0, String::len);
-                found.push(stored);
-            }
-        }
+        read(&reader)?;
         let mut readers = self.readers.lock();
         if readers.len() < IDLE_READERS {
             readers.push(reader);
@@ -104,13 +116,52 @@ impl SqliteStore {
     }
 }
 
+/// Adds to `found` until the range ends, an entry is missing or there is enough.
+fn read_into(
+    reader: &Connection,
+    range: &Range<u64>,
+    found: &mut Vec<Stored>,
+) -> rusqlite::Result<()> {
+    let mut select = reader.prepare_cached(
+        "SELECT entry, leaf, body FROM entries WHERE entry >= ? AND entry < ? ORDER BY entry",
+    )?;
+    let mut rows = select.query([row_id(range.start), row_id(range.end)])?;
+    let mut bytes = 0;
+    while bytes < READ_BYTES
+        && let Some(row) = rows.next()?
+        && row.get::<_, i64>(0)? == row_id(range.start + found.len() as u64)
+    {
+        let body = match row.get_ref(2)? {
+            ValueRef::Blob(zeros) if zeros.iter().all(|byte| *byte == 0) => None,
+            _ => row.get(2)?,
+        };
+        let stored = Stored { leaf: row.get(1)?, body };
+        bytes += stored.leaf.len() + stored.body.as_ref().map_or(0, String::len);
+        found.push(stored);
+    }
+    Ok(())
+}
+
 fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
     let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
-    // macOS flushes the drive's own cache only under `fullfsync`.
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    // macOS flushes the drive's own cache only under `fullfsync`. `secure_delete` wipes the first
+    // page when its rows move down the tree.
     connection.execute_batch(
-        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -512;",
+        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;
+         PRAGMA cache_size = -512;",
     )?;
     Ok(connection)
+}
+
+/// SQLite gives a WAL the mode of its database.
+fn create_private(path: &Path) -> Result<File, StoreError> {
+    File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)
+        .map_err(|error| StoreError::Failed(error.to_string()))
 }
 
 fn row_id(entry: u64) -> i64 {
@@ -120,7 +171,7 @@ fn row_id(entry: u64) -> i64 {
 impl Source for SqliteStore {
     fn read(&self, range: Range<u64>) -> Result<Vec<Stored>, Unreadable> {
         let mut found = vec![];
-        match self.read_into(&range, &mut found) {
+        match self.with_reader(|reader| read_into(reader, &range, &mut found)) {
             // The next read starts at the bad entry, and names it.
             _ if !found.is_empty() => Ok(found),
             Ok(()) => Err(Unreadable::missing(range.start)),
@@ -162,6 +213,25 @@ impl Store for SqliteStore {
             writer.execute_batch("ROLLBACK")?;
         }
         Ok(written.map(drop)?)
+    }
+
+    /// Zeros of the same length are written over the body where it lies. Removing it would move its
+    /// neighbours, and a row that moves can leave a copy behind in the free part of its old page.
+    fn erase(&self, entries: &[u64], patient: bool) -> Result<(), StoreError> {
+        let mut writer = self.writer.lock();
+        let transaction = writer.transaction()?;
+        for entry in entries {
+            transaction
+                .prepare_cached(
+                    "UPDATE entries SET body = zeroblob(octet_length(body)) WHERE entry = ?",
+                )?
+                .execute([row_id(*entry)])?;
+        }
+        transaction.commit()?;
+        writer.busy_timeout(if patient { BUSY_TIMEOUT / 5 } else { Duration::ZERO })?;
+        let is_busy = writer.query_one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
+        writer.busy_timeout(BUSY_TIMEOUT)?;
+        if is_busy? { Err(StoreError::StillRead) } else { Ok(()) }
     }
 }
 

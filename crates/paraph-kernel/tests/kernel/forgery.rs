@@ -69,8 +69,9 @@ impl<'a> Forged<'a> {
     fn receipt(&self, of: EntryId) -> Flaw {
         let (tree, checkpoint) = self.sign();
         let prove = |(entry, Stored { leaf, body }): (u64, Stored)| {
-            let proof =
-                tree.prove_inclusion(entry, &|range| leaf_hashes(&self.entries, range)).unwrap();
+            let proof = tree
+                .prove_inclusion(entry, tree.size(), &|range| leaf_hashes(&self.entries, range))
+                .unwrap();
             (
                 EntryId(entry),
                 Proven { leaf, body, proof: proof.iter().map(|hash| Digest(hash.0)).collect() },
@@ -80,6 +81,7 @@ impl<'a> Forged<'a> {
             of,
             &checkpoint,
             (0..).zip(self.entries.clone()).map(prove).collect(),
+            None,
             &self.rig.key.secret,
         );
         match receipt.verify(self.rig.kernel().key()) {
@@ -220,4 +222,18 @@ fn a_checkpoint_kept_elsewhere_exposes_a_rollback_or_a_fork() {
     assert!(matches!(against(&forked), Err(AuditError::Forked { .. })));
     rig.act(&rig.agent, command("ls")).is(Allow);
     against(&Forged::copy(&rig)).unwrap();
+}
+
+#[test]
+fn dropping_a_body_does_not_hide_an_allow_that_had_no_authority() {
+    let rig = Rig::new();
+    let allowed = rig.entry(rig.act(&rig.agent, command("ls")).is(Allow)).leaf.event;
+    let stranger = rig.act(&rig.ada, command("ls")).is(Deny);
+    rig.done(&rig.owner, Body::Revoke(Revoke::Id(rig.delegation)));
+    let revoked = rig.act(&rig.agent, command("ls")).is(Deny);
+    for entry in [stranger, revoked] {
+        let mut forged = Forged::copy(&rig).edit(entry, |leaf| leaf.event = allowed.clone());
+        forged.entries[entry.0 as usize].body = None;
+        assert!(matches!(forged.audit(), (at, Finding::Unfounded) if at == entry));
+    }
 }

@@ -1,6 +1,7 @@
 //! The kernel with real stores and signatures, and a clock that the test sets.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod erasure;
 mod forgery;
 mod guarantees;
 mod holds;

@@ -153,9 +153,12 @@ fn a_consistency_proof_joins_two_checkpoints() {
     let older = rig.seen();
     (0..40).for_each(|_| drop(rig.act(&rig.agent, command("ls"))));
     let view: ConsistencyView =
-        rig.query(&rig.agent, Query::Consistency { size: older.size }).unwrap();
+        rig.query(&rig.agent, Query::Consistency { size: older.size, to: None }).unwrap();
     let newer = Checkpoint::open(&view.checkpoint, rig.kernel().key()).unwrap();
     let proof: Vec<_> = view.proof.iter().map(|hash| Hash(hash.0)).collect();
     check_consistency((older.size, Hash(older.root.0)), newer.tree(), &proof).unwrap();
-    assert!(rig.query::<ConsistencyView>(&rig.agent, Query::Consistency { size: 999 }).is_err());
+    assert!(
+        rig.query::<ConsistencyView>(&rig.agent, Query::Consistency { size: 999, to: None })
+            .is_err()
+    );
 }

@@ -161,7 +161,8 @@ impl Rig {
             SqliteStore::create(&rig.database()).unwrap();
         }
         rig.start().unwrap();
-        let genesis = Body::Genesis(Genesis { log_key: key.secret.public(), reader: None });
+        let genesis =
+            Body::Genesis(Genesis { log_key: key.secret.public(), reader: None, previous: None });
         rig.submit(rig.owner.sign(&genesis, rig.now(), None)).unwrap().is(AnswerKind::Done);
         rig.apply_policy(POLICY);
         for (signer, kind) in [
@@ -446,6 +447,10 @@ impl Source for Troubled {
 }
 
 impl Store for Troubled {
+    fn erase(&self, entries: &[u64], patient: bool) -> Result<(), StoreError> {
+        self.0.erase(entries, patient)
+    }
+
     fn head(&self) -> Result<Option<(String, u64)>, StoreError> {
         self.0.head()
     }

@@ -52,6 +52,7 @@ pub fn run(DoctorArgs { session }: DoctorArgs) -> Outcome {
                 view.pid, view.size
             )));
             findings.extend(clock(view.time));
+            findings.extend(super::outsiders::findings(&home, client.credential().log()));
             findings.extend(agent(&home, &client));
             findings.extend(super::hosts::findings(&home, &client));
         }

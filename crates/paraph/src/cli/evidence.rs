@@ -1,22 +1,18 @@
-//! `receipt`, `verify` and `audit`.
+//! `receipt`, `checkpoint`, `proof` and `export`: evidence to hand to someone else.
 
-use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
-use clap::Args;
-use paraph::{
-    AuditReport, Checkpoint, EntryId, Home, Intent, Name, Printable, Receipt, VerifierKey, limits,
-};
-use serde::Serialize;
+use anyhow::{Result, anyhow};
+use clap::{ArgGroup, Args};
+use paraph::{Checkpoint, ConsistencyView, EntryId, Home, Name, Printable, Query};
+use paraph_tlog::{ConsistencyProof, Hash, check_consistency};
+use serde_json::json;
 
-use super::card::{self, EntryView, StoryView};
+use super::outsiders::await_witnesses;
 use super::session::{Format, Session};
-use super::{Outcome, input, output};
-
-/// A chain of 16 delegations with the largest policies still fits.
-const RECEIPT_BYTES: usize = 64 << 20;
-const CHECKPOINT_BYTES: usize = 64 << 10;
+use super::trust::read_checkpoint;
+use super::{Outcome, output, verify};
 
 /// Write an entry's receipt to stdout: everything behind it, with proofs
 #[derive(Args)]
@@ -28,171 +24,119 @@ pub struct ReceiptArgs {
     session: Session,
 }
 
-/// Check a receipt offline, and print its chain in plain words
+/// Write the log's newest signed checkpoint to stdout, to keep elsewhere
 #[derive(Args)]
-#[command(after_help = "\
+#[command(after_help = "Example:\n  paraph checkpoint > monday.checkpoint")]
+pub struct CheckpointArgs {
+    #[command(flatten)]
+    session: Session,
+}
+
+/// Write a proof to stdout: that an entry is in the log, or that the log extends a checkpoint
+#[derive(Args)]
+#[command(group = ArgGroup::new("what").required(true), after_help = "\
 Examples:
-  paraph verify receipt.json --key \"$KEY\"
-  paraph verify receipt.json --key \"$KEY\" --intent intent.json")]
-pub struct VerifyArgs {
-    /// The receipt, or - for stdin
-    file: PathBuf,
-    /// The log's key, as `paraph status` prints it [default: this home's]
-    #[arg(long)]
-    key: Option<String>,
-    /// Also check that it is for this action: {"effects": [...], "args": ...}
-    #[arg(long, value_name = "FILE")]
-    intent: Option<PathBuf>,
+  paraph proof 12 > 12.tlog-proof
+  paraph proof --from monday.checkpoint --to friday.checkpoint > week.proof")]
+pub struct ProofArgs {
+    /// Prove that this entry is in the log, as a C2SP tlog-proof
+    #[arg(group = "what")]
+    entry: Option<EntryId>,
+    /// Prove that the log extends this checkpoint
+    #[arg(long, value_name = "FILE", group = "what")]
+    from: Option<PathBuf>,
+    /// As far as this one [default: the newest]
+    #[arg(long, value_name = "FILE", requires = "from")]
+    to: Option<PathBuf>,
     #[command(flatten)]
-    format: Format,
+    session: Session,
 }
 
-/// Decide every request in the log again, and compare
+/// Write the log to a folder of static files that anyone can audit; run it again to add what is new
 #[derive(Args)]
-#[command(after_help = "Examples:\n  paraph audit\n  paraph audit --checkpoint kept-elsewhere.txt")]
-pub struct AuditArgs {
-    /// The log's key, as `paraph status` prints it [default: this home's]
+#[command(after_help = "Examples:\n  paraph export public/\n  paraph audit public/ --key \"$KEY\"")]
+pub struct ExportArgs {
+    /// A new or empty folder, or an earlier export of this log
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// Leave out the actions' bodies; an audit then cannot decide them again
     #[arg(long)]
-    key: Option<String>,
-    /// Also check that the log extends this checkpoint
-    #[arg(long, value_name = "FILE")]
-    checkpoint: Vec<PathBuf>,
+    withhold: bool,
     #[command(flatten)]
     format: Format,
-}
-
-#[derive(Serialize)]
-struct VerifiedView<'a> {
-    verified: bool,
-    #[serde(flatten)]
-    story: StoryView<'a>,
-    chain: Vec<EntryView<'a>>,
-    size: u64,
-}
-
-#[derive(Serialize)]
-struct AuditView<'a> {
-    passed: bool,
-    #[serde(flatten)]
-    report: &'a AuditReport,
 }
 
 pub fn receipt(args: ReceiptArgs) -> Outcome {
-    let (receipt, _) = args.session.client(&Name::OWNER)?.receipt(args.entry)?;
+    let client = args.session.client(&Name::OWNER)?;
+    await_witnesses(&args.session, client.credential().log())?;
+    let (receipt, _) = client.receipt(args.entry)?;
     output::write_json(&mut std::io::stdout(), &serde_json::to_string_pretty(&receipt)?)?;
     Ok(0)
 }
 
-pub fn verify(args: VerifyArgs) -> Outcome {
-    let (key, text) = (key(args.key.as_deref())?, input::text(&args.file, RECEIPT_BYTES)?);
-    let fails = |why: &dyn std::fmt::Display| {
-        anyhow!("{} does NOT verify: {why}", Printable(args.file.display()))
-    };
-    let verified = Receipt::parse(&text)
-        .and_then(|receipt| receipt.verify(&key))
-        .map_err(|why| fails(&why))?;
-    let (story, size) = (verified.story(), verified.checkpoint().size());
-    if let Some(path) = &args.intent {
-        let intent: Intent = serde_json::from_str(&input::text(path, 4 * limits::BODY_BYTES)?)
-            .map_err(|why| {
-                anyhow!("{} is not an intent: {}", Printable(path.display()), Printable(why))
+pub fn checkpoint(args: CheckpointArgs) -> Outcome {
+    let client = args.session.client(&Name::OWNER)?;
+    let (cosigned, (_, newest)) =
+        (await_witnesses(&args.session, client.credential().log())?, client.status()?);
+    let checkpoint = cosigned.unwrap_or(newest);
+    print(
+        args.session.format,
+        &json!({"size": checkpoint.size(), "checkpoint": checkpoint.note()}),
+        checkpoint.note(),
+    )
+}
+
+pub fn proof(args: ProofArgs) -> Outcome {
+    let client = args.session.client(&Name::OWNER)?;
+    let key = client.credential().log();
+    let text = match (args.entry, &args.from) {
+        (Some(entry), _) => {
+            await_witnesses(&args.session, key)?;
+            let text: String = client.query(Query::Proof { entry })?;
+            verify::inclusion(&text, key)?;
+            text
+        }
+        (None, from) => {
+            let older = read_checkpoint(from.as_deref().unwrap_or("-".as_ref()), key)?;
+            let newer = args.to.as_deref().map(|path| read_checkpoint(path, key)).transpose()?;
+            let view: ConsistencyView = client.query(Query::Consistency {
+                size: older.size(),
+                to: newer.as_ref().map(Checkpoint::size),
             })?;
-        let action = story.first.action().ok_or_else(|| fails(&"it is not for an action"))?;
-        intent.check(action).map_err(|why| fails(&why))?;
-    }
-    let chain = verified
-        .entries()
-        .iter()
-        .filter(|entry| story.entries().all(|part| part.id() != entry.id()));
+            let newer = newer.map_or_else(|| Checkpoint::open(&view.checkpoint, key), Ok)?;
+            let hashes: Vec<_> = view.proof.iter().map(|hash| Hash(hash.0)).collect();
+            check_consistency(older.tree(), newer.tree(), &hashes)
+                .map_err(|_| anyhow!("these checkpoints are NOT of one log: it has forked"))?;
+            ConsistencyProof { old: older.size(), hashes, checkpoint: newer.note().to_owned() }
+                .to_string()
+        }
+    };
+    print(args.session.format, &json!({"proof": text}), &text)
+}
+
+pub fn export(args: ExportArgs) -> Outcome {
+    let home = Home::locate()?;
+    let key = paraph::log_key(&home)?;
+    let exported = paraph::export(
+        &home,
+        &key,
+        &args.folder,
+        await_witnesses(&Session::default(), &key)?,
+        args.withhold,
+    )?;
+    let folder = Printable(args.folder.display());
     let words = format!(
-        "Verified: each entry below is signed by the key its signer then had, and is among the first {size}\nof the log {}.{}\n\nIt rests on:\n{}\n{}",
-        key.name(),
-        if args.intent.is_some() { " It is for the intended action." } else { "" },
-        chain
-            .clone()
-            .map(|entry| format!(
-                "  {:<4} {}  {}\n",
-                entry.id(),
-                entry.leaf.time,
-                card::sentence(entry)
-            ))
-            .collect::<String>(),
-        card::story(story),
+        "{folder} now holds {} entries, {} of them new. Anyone can check it with:\n  paraph audit {folder} --key {key}",
+        exported.entries, exported.added
     );
     args.format.done(
-        &VerifiedView {
-            verified: true,
-            story: story.into(),
-            chain: chain.map(Into::into).collect(),
-            size,
-        },
+        &json!({"entries": exported.entries, "added": exported.added, "key": key.to_string()}),
         words,
     )
 }
 
-pub fn audit(args: AuditArgs) -> Outcome {
-    let key = key(args.key.as_deref())?;
-    let kept =
-        args.checkpoint.iter().map(|path| checkpoint(path, &key)).collect::<Result<Vec<_>>>()?;
-    let report = paraph::audit_home(&Home::locate()?, &key, &kept, progress())?;
-    let AuditReport {
-        entries,
-        first,
-        last,
-        allowed,
-        held,
-        denied,
-        approvals,
-        approvals_by_passkey,
-        waivers,
-        ..
-    } = report;
-    let words = format!(
-        "The audit passed: all {entries} entries were decided again, with the same result.\n  \
-         period     {first} to {last}\n  \
-         decisions  {allowed} allowed, {held} held, {denied} denied{}\n  \
-         approvals  {approvals}, of which {approvals_by_passkey} by passkey; {waivers} gave a waiver\n  \
-         outcomes   {} signed by a hub, {} self-reported, {} unknown",
-        paraph::describe::clause(
-            ", and more denials that were only counted: ",
-            Some(report.denials_only_counted).filter(|count| *count > 0)
-        ),
-        report.outcomes_by_hub,
-        report.outcomes_self_reported,
-        report.outcomes_unknown,
-    );
-    args.format.done(&AuditView { passed: true, report: &report }, words)
-}
-
-/// The one given, or else the home's. No home is ever made for this.
-fn key(given: Option<&str>) -> Result<VerifierKey> {
-    match given {
-        Some(text) => text.parse().context("bad --key"),
-        None => paraph::log_key(&Home::locate()?).context("pass the log's key with --key"),
-    }
-}
-
-/// Mail and editors change line ends and add blank lines; a checkpoint has none of its own there.
-fn checkpoint(path: &Path, key: &VerifierKey) -> Result<Checkpoint> {
-    let note: String = input::text(path, CHECKPOINT_BYTES)?
-        .trim()
-        .lines()
-        .flat_map(|line| [line.trim(), "\n"])
-        .collect();
-    Checkpoint::open(&note, key)
-        .with_context(|| format!("{} cannot be used", Printable(path.display())))
-}
-
-/// A line on the terminal that follows a long audit, and is gone when it ends.
-fn progress() -> impl FnMut(u64, u64) {
-    const STEP: u64 = 1 << 15;
-    let is_seen = std::io::stderr().is_terminal();
-    move |done, all| match done {
-        _ if !is_seen || all < STEP => {}
-        _ if done + 1 == all => eprint!("\r\x1b[K"),
-        _ if done % STEP == 0 => {
-            eprint!("\r[{:<30}] {done} of {all} ", "#".repeat((done * 30 / all) as usize))
-        }
-        _ => {}
-    }
+/// Signed text goes out byte for byte.
+fn print(format: Format, value: &serde_json::Value, text: &str) -> Result<u8> {
+    if format.json { output::json(value) } else { std::io::stdout().write_all(text.as_bytes()) }?;
+    Ok(0)
 }

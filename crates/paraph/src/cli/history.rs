@@ -6,11 +6,12 @@ use anyhow::Result;
 use clap::Args;
 use jiff::tz::TimeZone;
 use paraph::describe::clip;
-use paraph::{Decision, Duration, Entry, EntryId, Filter, Name, Time};
+use paraph::{Body, Decision, Duration, Entry, EntryId, Filter, Name, Time};
 
 use super::card::{self, EntryView, StoryView};
 use super::session::Session;
-use super::{Outcome, output};
+use super::sheet::{self, Report};
+use super::{Outcome, Usage, output};
 
 /// Entries that a person is shown unless they ask for more.
 const SCREENFUL: usize = 50;
@@ -21,6 +22,7 @@ const SCREENFUL: usize = 50;
 Examples:
   paraph log --decision deny --since 2h
   paraph log --identity agent --text 'git push' --json
+  paraph log --mission 7 --format html > report.html
   paraph log --follow")]
 pub struct LogArgs {
     /// Only what this identity signed
@@ -50,11 +52,25 @@ pub struct LogArgs {
     /// All, however many
     #[arg(long)]
     all: bool,
+    /// How to print them. Every form but text gives all, unless you pass --last
+    #[arg(long, value_enum, default_value = "text", conflicts_with = "json")]
+    format: Form,
     /// Then wait, and print new entries as they come
     #[arg(long, short, conflicts_with = "until")]
     follow: bool,
     #[command(flatten)]
     session: Session,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Form {
+    Text,
+    /// One object a line, as --json gives
+    Jsonl,
+    /// For a spreadsheet
+    Csv,
+    /// A report in one file
+    Html,
 }
 
 /// Show an entry in full, with what became of it
@@ -71,10 +87,14 @@ pub struct ShowArgs {
 
 pub fn log(args: LogArgs) -> Outcome {
     let LogArgs { identity, mission, scope, decision, since, until, text, session, .. } = args;
-    let (client, json) = (session.client(&Name::OWNER)?, session.format.json);
+    let form = if session.format.json { Form::Jsonl } else { args.format };
+    if form == Form::Html && args.follow {
+        return Err(Usage("a report has an end, so it cannot follow".to_owned()).into());
+    }
+    let client = session.client(&Name::OWNER)?;
     let mut filter =
         Filter { identity, mission, scope, decision, since, until, text, ..Filter::default() };
-    if let Some(last) = args.last.or((!json && !args.all).then_some(SCREENFUL)) {
+    if let Some(last) = args.last.or((form == Form::Text && !args.all).then_some(SCREENFUL)) {
         let newest = Filter { newest_first: true, limit: last.saturating_add(1), ..filter.clone() };
         filter.from =
             client.log(newest).nth(last).transpose()?.map(|left_out| left_out.id().next());
@@ -82,16 +102,35 @@ pub fn log(args: LogArgs) -> Outcome {
             note!("these are the newest {SCREENFUL}; --all shows the rest");
         }
     }
-    let mut out = BufWriter::new(std::io::stdout().lock());
+    let (mut out, mut report) = (BufWriter::new(std::io::stdout().lock()), Report::default());
+    match form {
+        Form::Csv => sheet::csv_head(&mut out)?,
+        Form::Html => {
+            let title = mission.map(|mission| {
+                client.entry(mission).map(|entry| format!("Mission {mission}{}", goal(&entry)))
+            });
+            Report::head(
+                &mut out,
+                &title.transpose()?.unwrap_or("What the agents did".to_owned()),
+            )?;
+        }
+        Form::Text | Form::Jsonl => {}
+    }
     loop {
         let mut entries = client.log(filter.clone());
         for entry in &mut entries {
             let entry = entry?;
-            if json {
-                output::write_json(&mut out, &serde_json::to_string(&EntryView::from(&entry))?)
-            } else {
-                writeln!(out, "{}", line(&entry))
+            match form {
+                Form::Text => writeln!(out, "{}", line(&entry)),
+                Form::Jsonl => {
+                    output::write_json(&mut out, &serde_json::to_string(&EntryView::from(&entry))?)
+                }
+                Form::Csv => sheet::csv_row(&mut out, &entry),
+                Form::Html => report.row(&mut out, &entry),
             }?;
+        }
+        if form == Form::Html {
+            report.foot(&mut out, client.credential().log(), &client.status()?.1)?;
         }
         out.flush()?;
         if !args.follow {
@@ -107,6 +146,13 @@ pub fn show(args: ShowArgs) -> Outcome {
     match story.rest.iter().find(|entry| entry.id() == args.entry) {
         Some(entry) => args.session.format.done(&EntryView::from(entry), card::story(&story)),
         None => args.session.format.done(&StoryView::from(&story), card::story(&story)),
+    }
+}
+
+fn goal(entry: &Entry) -> String {
+    match &entry.body {
+        Some(Body::CreateMission(create)) => format!(": {}", clip(&create.goal, 200)),
+        _ => String::new(),
     }
 }
 

@@ -133,7 +133,8 @@ pub fn serve(args: ServeArgs) -> Outcome {
     };
     // With its home deleted, no one could reach it or stop it.
     let has_home = || lock.metadata().is_ok_and(|lock| lock.nlink() > 0);
-    paraph_server::serve(kernel, listeners, ready, has_home)?;
+    paraph_server::serve(kernel.shared(), listeners, ready, has_home)?;
+    drop(kernel);
     if has_home() {
         std::fs::remove_file(home.socket())?;
     }

@@ -4,6 +4,7 @@
 mod output;
 
 mod actions;
+mod audit;
 mod budget;
 mod card;
 mod delegations;
@@ -23,12 +24,17 @@ mod mcp;
 mod missions;
 #[cfg(not(target_os = "linux"))]
 mod not_linux;
+mod outsiders;
 mod policy;
 mod review;
 #[cfg(target_os = "linux")]
 mod run;
 mod scopes;
 mod session;
+mod sheet;
+mod trust;
+mod upkeep;
+mod verify;
 mod watch;
 
 use std::io::Write;
@@ -90,8 +96,16 @@ enum Command {
     Log(history::LogArgs),
     Show(history::ShowArgs),
     Receipt(evidence::ReceiptArgs),
-    Verify(evidence::VerifyArgs),
-    Audit(evidence::AuditArgs),
+    Verify(verify::VerifyArgs),
+    Audit(audit::AuditArgs),
+    Export(evidence::ExportArgs),
+    Checkpoint(evidence::CheckpointArgs),
+    Proof(evidence::ProofArgs),
+    Witness(outsiders::WitnessArgs),
+    Timestamp(outsiders::TimestampArgs),
+    Erase(upkeep::EraseArgs),
+    Backup(upkeep::BackupArgs),
+    Recover(upkeep::RecoverArgs),
 
     Id(identities::IdArgs),
     Scope(scopes::ScopeArgs),
@@ -147,8 +161,16 @@ pub fn main() -> ExitCode {
         Command::Log(args) => history::log(args),
         Command::Show(args) => history::show(args),
         Command::Receipt(args) => evidence::receipt(args),
-        Command::Verify(args) => evidence::verify(args),
-        Command::Audit(args) => evidence::audit(args),
+        Command::Verify(args) => verify::run(args),
+        Command::Audit(args) => audit::run(args),
+        Command::Export(args) => evidence::export(args),
+        Command::Checkpoint(args) => evidence::checkpoint(args),
+        Command::Proof(args) => evidence::proof(args),
+        Command::Witness(args) => outsiders::witness(args),
+        Command::Timestamp(args) => outsiders::timestamp(args),
+        Command::Erase(args) => upkeep::erase(args),
+        Command::Backup(args) => upkeep::backup(args),
+        Command::Recover(args) => upkeep::recover(args),
         Command::Id(args) => identities::run(args),
         Command::Scope(args) => scopes::run(args),
         Command::Policy(args) => policy::run(args),

@@ -10,10 +10,12 @@
 mod authority;
 mod daemon;
 mod evidence;
+mod exports;
 mod hosts;
 #[cfg(target_os = "linux")]
 mod hub;
 mod manual;
 mod prompts;
 mod proxy;
+mod recovery;
 mod world;

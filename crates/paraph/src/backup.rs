@@ -1,0 +1,56 @@
+//! A copy of a home's log and keys, made while its kernel serves.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use paraph_audit::AuditReport;
+use paraph_client::{Error as ClientError, Home, write_private};
+use paraph_kernel::SqliteStore;
+use paraph_witness::Outsiders;
+
+use crate::stored::published;
+use crate::{Error, audit_home, log_key};
+
+/// Makes `folder` a home that can be audited and recovered from, and that never serves. The copy
+/// is audited before this returns.
+pub fn back_up(
+    home: &Home,
+    folder: &Path,
+    progress: impl FnMut(u64, u64),
+) -> Result<AuditReport, Error> {
+    let (key, copy) = (log_key(home)?, Home::at(folder)?);
+    if fs::read_dir(folder).is_ok_and(|mut files| files.next().is_some()) {
+        return Err(ClientError::file(folder)(io::Error::other(
+            "it is not empty; back up to a new folder",
+        ))
+        .into());
+    }
+    copy.create()?;
+    write_private(&copy.kept_checkpoint(), published(home, &key)?.note().as_bytes(), false)?;
+    SqliteStore::copy(&home.database(), &copy.database())?;
+    for (from, to) in [
+        (home.log_key(), copy.log_key()),
+        (home.keys(), copy.keys()),
+        (Outsiders::of(home).path().into(), Outsiders::of(&copy).path().into()),
+    ] {
+        copy_private(&from, &to)?;
+    }
+    audit_home(&copy, &key, &[], progress)
+}
+
+/// A file, or a folder with all in it. What is not there is passed over.
+fn copy_private(from: &Path, to: &Path) -> Result<(), ClientError> {
+    if from.is_dir() {
+        let files = fs::read_dir(from)
+            .and_then(Iterator::collect::<io::Result<Vec<_>>>)
+            .map_err(ClientError::file(from))?;
+        return files
+            .iter()
+            .try_for_each(|file| copy_private(&file.path(), &to.join(file.file_name())));
+    }
+    match fs::read(from) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        read => write_private(to, &read.map_err(ClientError::file(from))?, false),
+    }
+}

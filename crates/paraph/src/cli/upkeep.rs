@@ -1,0 +1,200 @@
+//! `erase`, `backup` and `recover`: keeping a log for years.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::{ArgGroup, Args};
+use paraph::describe::{self, clause, list};
+use paraph::{EntryId, Erasable, Erasure, Home, Name, Passphrase, Printable, Suspended, Time};
+use serde_json::json;
+
+use super::session::{Format, Session};
+use super::{FAILED, Outcome, audit, history, input};
+
+/// Remove actions' commands, paths and arguments from the log for good
+///
+/// Who asked, when, under what authority and what was decided all stay, and so do the proofs.
+/// Receipts, backups and copies of exports that were made earlier are not changed.
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").required(true), after_help = "\
+Examples:
+  paraph erase 12
+  paraph erase --older-than 90d --yes")]
+pub struct EraseArgs {
+    /// The action in this entry
+    #[arg(group = "which")]
+    entry: Option<EntryId>,
+    /// Every action of this mission
+    #[arg(long, value_name = "ENTRY", group = "which")]
+    mission: Option<EntryId>,
+    /// Every action before this: 90d (ago), or a date
+    #[arg(long, value_name = "TIME", group = "which", value_parser = history::moment)]
+    older_than: Option<Time>,
+    /// Do not ask to confirm
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    session: Session,
+}
+
+/// Copy the log and its keys to a new folder, while the kernel serves
+#[derive(Args)]
+#[command(after_help = "Example:\n  paraph backup /mnt/safe/paraph-monday")]
+pub struct BackupArgs {
+    /// A new or empty folder. It will hold secret keys
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    #[command(flatten)]
+    format: Format,
+}
+
+/// Start a successor to a log that is damaged, rolled back or restored, or whose key is lost or leaked
+///
+/// The old log is kept, read-only. The new one has new keys, the same policies and budgets, and no
+/// delegation in force: any of them may have been revoked in an entry that was lost.
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  paraph recover
+  paraph recover --resume 3f9a1c0b77de")]
+pub struct RecoverArgs {
+    /// After a recovery, give this suspended delegation anew
+    #[arg(long, value_name = "ID", conflicts_with = "list")]
+    resume: Vec<String>,
+    /// List the delegations that are still suspended
+    #[arg(long)]
+    list: bool,
+    /// Do not ask to confirm
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn erase(args: EraseArgs) -> Outcome {
+    let owner = args.session.client(&Name::OWNER)?;
+    let which = args
+        .entry
+        .map(Erasable::Entry)
+        .or(args.mission.map(Erasable::Mission))
+        .unwrap_or(Erasable::Before(args.older_than.unwrap_or_default()));
+    let plan = Erasure::plan(&owner, which)?;
+    if let Some(entry) = args.entry.filter(|_| plan.bodies == 0 || !plan.still_open.is_empty()) {
+        let why = if plan.still_open.is_empty() {
+            "has no action to erase; no other body can be"
+        } else {
+            "is still open; reject it, or wait until it ends"
+        };
+        bail!("entry {entry} {why}");
+    }
+    if !plan.still_open.is_empty() {
+        note!(
+            "these are still open, and are left: {}",
+            describe::clip(list(&plan.still_open), 200)
+        );
+    }
+    if plan.bodies > 0
+        && !args.yes
+        && !input::confirm(&format!("Erase the actions in {} entries, for good?", plan.bodies))?
+    {
+        note!("nothing was erased; answer y, or pass --yes");
+        return Ok(FAILED);
+    }
+    let entries = plan.sign(&owner)?;
+    let words = format!(
+        "Erased the actions in {} entries{}.",
+        plan.bodies,
+        clause(", as recorded in entry ", &entries)
+    );
+    args.session.format.done(
+        &json!({"erased": plan.bodies, "entry": entries.last(), "still_open": plan.still_open}),
+        words,
+    )
+}
+
+pub fn backup(args: BackupArgs) -> Outcome {
+    let entries = paraph::back_up(&Home::locate()?, &args.folder, audit::progress())?.entries;
+    let words = format!(
+        "{} holds all {entries} entries, audited, and the secret keys.\nTo restore it, make it the home and run `paraph recover`.",
+        Printable(args.folder.display())
+    );
+    args.format.done(&json!({"entries": entries}), words)
+}
+
+pub fn recover(args: RecoverArgs) -> Outcome {
+    let home = Home::locate()?;
+    if !args.resume.is_empty() {
+        return resume(&home, &args);
+    }
+    if args.list {
+        return args.format.list(&paraph::suspended(&home)?, ["ID", "TERMS"], |found| {
+            [found.id.short(), terms(found)]
+        });
+    }
+    if !args.yes
+        && !input::confirm(
+            "End this log, and start a new one with new keys and every delegation suspended?",
+        )?
+    {
+        note!("nothing was changed; answer y, or pass --yes");
+        return Ok(FAILED);
+    }
+    home.stop_daemon()?;
+    let recovery = paraph::recover(&home, || Passphrase::choose(&Name::OWNER))?;
+    let (key, suspended) = (paraph::log_key(&home)?, paraph::suspended(&home)?);
+    let mut lines = vec![
+        format!(
+            "The old log is kept in {}; its first {} entries are sound.",
+            Printable(recovery.previous.display()),
+            recovery.sound
+        ),
+        format!("The new log's key, for verifiers and witnesses:\n  {key}"),
+        "No one has any authority yet. Give it with `paraph delegate --to agent`.".to_owned(),
+    ];
+    if !suspended.is_empty() {
+        lines.push("Or resume those of these that you know were not revoked since:".to_owned());
+        lines.extend(suspended.iter().map(|found| {
+            format!("  paraph recover --resume {}  # {}", found.id.short(), terms(found))
+        }));
+    }
+    lines.extend(
+        Some(list(&recovery.left_behind))
+            .filter(|left| !left.is_empty())
+            .map(|left| format!("Not carried over: {left}.")),
+    );
+    let suspended: Vec<_> =
+        suspended.iter().map(|found| json!({"id": found.id, "to": found.terms.to})).collect();
+    args.format.done(&json!({"key": key.to_string(), "previous": recovery.previous.display().to_string(), "sound": recovery.sound, "suspended": suspended, "left_behind": recovery.left_behind}), lines.join("\n"))
+}
+
+fn resume(home: &Home, args: &RecoverArgs) -> Outcome {
+    let suspended = paraph::suspended(home)?;
+    let find = |id: &String| match suspended
+        .iter()
+        .filter(|found| found.id.to_string().starts_with(id))
+        .collect::<Vec<_>>()
+        .as_slice()
+    {
+        [only] => Ok(*only),
+        _ => bail!(
+            "`{}` names no one suspended delegation; `paraph recover --list` shows them",
+            Printable(id)
+        ),
+    };
+    let (chosen, owner) = (
+        args.resume.iter().map(find).collect::<Result<Vec<_>>>()?,
+        Session::default().client(&Name::OWNER)?,
+    );
+    for delegation in chosen {
+        let id = paraph::resume(home, &owner, delegation)?;
+        args.format.done(
+            &json!({"id": id, "to": delegation.terms.to}),
+            format!("Given anew as {}: {}.", id.short(), terms(delegation)),
+        )?;
+    }
+    Ok(0)
+}
+
+fn terms(suspended: &Suspended) -> String {
+    describe::delegation(&suspended.terms)
+}
