@@ -87,6 +87,23 @@ def stream(paraph: Path, app: Path, env: dict[str, str], size: int) -> None:
     print(f"  {size >> 20:5} MiB at {rate:5.0f} MiB/s, in {int(peak) / 1024:.1f} MiB of memory")
 
 
+def revocation(paraph: Path, app: Path, env: dict[str, str]) -> None:
+    """From the start of `id freeze` to the end of the run that it kills."""
+    times = []
+    for turn in range(10):
+        words: Words = [paraph, "run", "--", "sh", "-c", "echo; exec sleep 60"]
+        pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
+        with subprocess.Popen(words, cwd=app, env=env, stdout=pipe, stderr=quiet) as run:
+            assert run.stdout and run.stdout.readline()
+            time.sleep(turn / 40)
+            start = time.perf_counter()
+            subprocess.run([paraph, "id", "freeze", "agent"], env=env, stdout=quiet, check=True)
+            run.wait()
+        times.append((time.perf_counter() - start) * 1000)
+        subprocess.run([paraph, "id", "unfreeze", "agent"], env=env, stdout=quiet, check=True)
+    print(f"A freeze ends a run in {statistics.median(times):.0f} ms, at most {max(times):.0f} ms")
+
+
 def main(paraph: Path) -> None:
     if not shutil.which("bwrap"):
         sys.exit("this needs bwrap: install the package bubblewrap")
@@ -102,6 +119,7 @@ def main(paraph: Path) -> None:
             print("Output")
             for size in [STREAMED >> 5, STREAMED]:
                 stream(paraph, folder / "app-100", env, size)
+            revocation(paraph, folder / "app-100", env)
         finally:
             subprocess.run([paraph, "stop"], env=env, capture_output=True)
 

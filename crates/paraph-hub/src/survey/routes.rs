@@ -184,6 +184,13 @@ impl Routes {
         cursor
     }
 
+    /// Drops the caps that match anywhere.
+    pub fn without_roaming_caps(&self, mut cursor: Cursor) -> Cursor {
+        let roams = |it: &Route| matches!((it.role, it.steps.first()), (Role::Cap(_), Some(None)));
+        cursor.0.retain(|(route, _)| !self.0.get(*route).is_some_and(roams));
+        cursor
+    }
+
     fn ahead<'a>(
         &'a self,
         cursor: &'a Cursor,

@@ -90,6 +90,13 @@ fn the_starter_policy_shows_the_project_and_toolchains() {
 }
 
 #[test]
+fn installed_packages_can_be_removed_whatever_they_ship() {
+    let files = "app/node_modules/a/.env app/node_modules/a/.claude/settings.json";
+    let view = Machine::new(&[STARTER_POLICY], files).assert(&(files.replace(' ', "=rw ") + "=rw"));
+    assert!(view.pins.is_empty());
+}
+
+#[test]
 fn every_link_of_the_chain_narrows_the_view() {
     let child = "[[rule]]\nallow = ['read:./[!x]*/**', 'write:./docs/*.md', 'read:~/other/**']";
     let parent = "[[rule]]\nallow = ['read:./**', 'write:./**']";

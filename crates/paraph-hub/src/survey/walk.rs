@@ -75,6 +75,9 @@ impl Walk<'_> {
             (cursor, is_named, here.in_workspace) = (cursor.merged(relative), true, true);
         } else if path.as_os_str() == "/tmp" {
             (cursor, is_named) = (routes.without_blanket_offers(cursor), true);
+        } else if here.in_workspace && path.ends_with("node_modules") {
+            // Packages ship their authors' hook settings, which no host reads and npm must remove.
+            cursor = routes.without_roaming_caps(cursor);
         }
         let mut all_differ = routes.globs(&cursor).any(|glob| glob.matches(ANY_NAME));
         if is_named || all_differ {

@@ -10,7 +10,7 @@ use paraph_effects::Context;
 use crate::environment::trusted_path;
 
 /// `*` is the name of a remote or a branch.
-const INERT: [&str; 27] = [
+const INERT: [&str; 28] = [
     "branch.*.merge",
     "branch.*.pushremote",
     "branch.*.rebase",
@@ -22,6 +22,7 @@ const INERT: [&str; 27] = [
     "core.precomposeunicode",
     "core.repositoryformatversion",
     "core.symlinks",
+    "core.worktree",
     "extensions.objectformat",
     "extensions.refstorage",
     "fetch.prune",
@@ -83,10 +84,12 @@ pub(crate) fn is_harmless_repository_file(context: &Context, path: &Path) -> boo
     let is_sample = |entry: std::io::Result<fs::DirEntry>| {
         entry.is_ok_and(|entry| entry.path().extension() == Some(OsStr::new("sample")))
     };
-    if path.ends_with(".git/config") {
+    if !path.iter().any(|name| name == ".git") || !path.with_file_name("HEAD").is_file() {
+        false
+    } else if path.ends_with("config") {
         Config::read(context, path).is_some_and(|it| it.0.iter().all(|(key, _)| is_inert(key)))
     } else {
-        path.ends_with(".git/hooks")
+        path.ends_with("hooks")
             && !path.is_symlink()
             && fs::read_dir(path).is_ok_and(|mut entries| entries.all(is_sample))
     }

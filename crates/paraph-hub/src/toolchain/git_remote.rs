@@ -66,17 +66,19 @@ impl Remote {
                 socket: None,
             },
             Login::Ssh { user } => {
-                let known = context.user_home.iter().map(|it| format!("{it}/.ssh/known_hosts"));
-                for known in known {
-                    let _ = std::fs::copy(known, folder.join("known_hosts"));
+                let known_hosts = folder.join("known_hosts");
+                if let Some(user_home) = &context.user_home {
+                    let _ = std::fs::copy(format!("{user_home}/.ssh/known_hosts"), &known_hosts);
                 }
-                let (host, port) = (self.host.host().trim_matches(['[', ']']), self.host.port());
-                let command = format!(
-                    "ssh -F /dev/null -o BatchMode=yes -o HostName={host} -o Port={} -o User={user} \
-                     -o \"UserKnownHostsFile='$GIT_DIR/known_hosts'\" -o 'ProxyCommand={TUNNEL} {}'",
-                    port.unwrap_or(22),
-                    format_args!("\"{}\"", self.host),
-                );
+                let options = [
+                    "BatchMode=yes".to_owned(),
+                    format!("HostName={}", self.host.host().trim_matches(['[', ']'])),
+                    format!("Port={}", self.host.port().unwrap_or(22)),
+                    format!("User={user}"),
+                    format!("UserKnownHostsFile={}", known_hosts.display()),
+                    format!("ProxyCommand={TUNNEL} \"{}\"", self.host),
+                ];
+                let command = format!("ssh -F /dev/null -o '{}'", options.join("' -o '"));
                 let socket =
                     context.env.get("SSH_AUTH_SOCK").and_then(|it| context.within(it).ok());
                 let socket = socket.map(|there| there.cwd.to_string());

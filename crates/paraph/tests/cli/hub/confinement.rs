@@ -137,12 +137,17 @@ fn a_new_file_that_was_not_allowed_is_set_aside() {
         let world = project();
         let work = "echo x > .mcp.json; mkdir -p shut .claude; echo x > shut/.envrc; chmod 100 shut
             echo x > .claude/settings.local.json; git init -q plain; git init -q armed
-            git -C armed config core.fsmonitor x";
+            git -C armed config core.fsmonitor x; echo ../armed/.git > .git/commondir";
         setting.script(&world, "", work).ok().says("move it back if it is yours");
         let aside =
             world.home.join(format!("set-aside/{}{}", newest_run(&world), world.app.display()));
-        for file in [".mcp.json", "shut/.envrc", ".claude/settings.local.json", "armed/.git/config"]
-        {
+        for file in [
+            ".mcp.json",
+            "shut/.envrc",
+            ".claude/settings.local.json",
+            "armed/.git/config",
+            ".git/commondir",
+        ] {
             assert!(!world.app.join(file).exists() && aside.join(file).exists(), "{file}");
         }
         assert!(world.app.join("plain/.git/config").exists());
