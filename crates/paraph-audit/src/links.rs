@@ -147,6 +147,7 @@ impl<'a> Known<'a> {
                 require(is_as_asked, || Flaw::OutOfTurn)?;
                 self.check_chain(signer, leaf)?;
             }
+            (Event::Record { .. }, Body::Record(record)) if record.rests_on_nothing() => {}
             (Event::Record { .. }, Body::Record(_))
             | (Event::Observe { .. }, Body::Act(_))
             | (Event::Done, Body::CreateMission(_) | Body::MoveMission(_)) => {

@@ -337,6 +337,12 @@ impl Erase {
 }
 
 impl Record {
+    /// A signal gives no authority and takes none away: unless it names a chain or a mission, its
+    /// record needs no delegation, and no sender can spend its recipient's budget with it.
+    pub fn rests_on_nothing(&self) -> bool {
+        self.kind == RecordKind::Signal && self.under == Under::default()
+    }
+
     pub fn new(kind: RecordKind, text: &str) -> Self {
         Self {
             kind,

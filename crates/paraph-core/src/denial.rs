@@ -93,6 +93,8 @@ pub enum Denial {
     NotEvidence { entry: EntryId, mission: EntryId },
     #[error("entry {entry} is not a retrieval of the same mission or scope")]
     NotRetrieval { entry: EntryId },
+    #[error("too many signals were recorded in this minute; try again in the next")]
+    TooManySignals,
 
     #[error("entry {entry} is not an open hold; `paraph show {entry}` tells what became of it")]
     NotHeld { entry: EntryId },

@@ -55,3 +55,5 @@ pub const KEY_LIFE: Duration = Duration::seconds(86_400);
 pub const REPORT_LIFE: Duration = Duration::seconds(7 * 86_400);
 /// An identity's denials a minute that get an entry each, unless its scope says otherwise.
 pub const DENIALS_A_MINUTE: u32 = 1000;
+/// How many signals one identity may record in a minute without resting on a delegation.
+pub const SIGNALS_A_MINUTE: u32 = 1000;

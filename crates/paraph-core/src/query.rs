@@ -30,6 +30,9 @@ pub enum Query {
     Identities {},
     /// Gives a list of [`PasskeyView`](crate::PasskeyView).
     Passkeys {},
+    /// Gives the [`PublicKey`] of any identity that is active, or null; "not found" if the log has
+    /// no such name. With it, one identity checks what another has signed.
+    Key { identity: Name },
     /// Gives a list of [`ScopeView`].
     Scopes {},
     /// Gives [`PolicyView`].

@@ -117,6 +117,10 @@ impl Kernel {
             Query::Identities {} => json(&self.view(caller, |_, reader| Ok(reader.identities()))?),
             Query::Passkeys {} => json(&self.view(caller, |_, reader| Ok(reader.passkeys()))?),
             Query::Console(_) => Err(Fault::NotFound("this kernel has no console".to_owned())),
+            Query::Key { identity } => json(&self.view(caller, |_, reader| {
+                let unknown = || Fault::NotFound(format!("there is no identity {identity}"));
+                reader.key(identity).ok_or_else(unknown)
+            })?),
             Query::Scopes {} => json(&self.view(caller, |_, reader| Ok(reader.scopes()))?),
             Query::Policy { scope } => json(&self.view(caller, |_, reader| {
                 let policy =

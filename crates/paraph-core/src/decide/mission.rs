@@ -2,7 +2,10 @@
 
 use super::action::energy_for;
 use super::{Caller, Case, Stop, require};
-use crate::{CreateMission, Denial, Event, MissionStage, MoveMission, Name, Record, Under};
+use crate::{
+    Cost, CreateMission, Denial, Event, MissionStage, MoveMission, Name, Period, Record, Under,
+    limits,
+};
 
 impl Case<'_> {
     pub(super) fn create_mission(
@@ -66,6 +69,14 @@ impl Case<'_> {
         record: &Record,
         size: usize,
     ) -> Result<Event, Denial> {
+        // Free, so bounded as denials are.
+        if record.rests_on_nothing() {
+            let (minute, count) = caller.identity.signals;
+            let is_flood =
+                minute == Period::Minute.number(self.now) && count >= limits::SIGNALS_A_MINUTE;
+            require(!is_flood, || Denial::TooManySignals)?;
+            return Ok(Event::Record { cost: Cost::default() });
+        }
         let basis = self.basis(caller, &record.under)?;
         let chain = self.state.working_chain(&basis, self.now)?;
         if let Some(entry) = record.from {

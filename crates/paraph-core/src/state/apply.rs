@@ -115,6 +115,11 @@ impl State {
             (Event::Observe { cost, .. }, _) => {
                 self.book(&basis()?, |ledger| ledger.spend(cost, now))
             }
+            (Event::Record { .. }, _) if leaf.scope.is_none() => {
+                let (signals, minute) =
+                    (&mut self.identities.get_mut(signer)?.signals, Period::Minute.number(now));
+                *signals = (minute, if signals.0 == minute { signals.1 + 1 } else { 1 });
+            }
             (Event::Record { cost }, Some(Body::Record(record))) => {
                 self.book(&basis()?, |ledger| ledger.spend(cost, now));
                 self.add_evidence(leaf.mission, entry);
@@ -237,6 +242,7 @@ impl State {
             idempotency: Default::default(),
             runs: Default::default(),
             denials: Denials::default(),
+            signals: (0, 0),
         });
         (identity.kind, identity.status, identity.key, identity.reader) =
             (kind, Status::Active, key, reader);

@@ -69,6 +69,8 @@ pub(crate) struct Identity {
     pub(crate) idempotency: Keys,
     pub(crate) runs: Runs,
     pub(crate) denials: Denials,
+    /// The minute in which it last recorded a signal, and how many it recorded then.
+    pub(crate) signals: (u64, u32),
 }
 
 /// An identity's denials in the minute of its last one.

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use super::{Basis, Delegation, Pending, Running, State};
 use crate::{
     BudgetView, DelegationView, Denial, EntryId, IdentityView, Kind, Leaf, MissionView, Name,
-    PendingView, PolicyView, PublicKey, Rules, RunView, ScopeView, Time, Under, WaiverText,
+    PendingView, PolicyView, PublicKey, Rules, RunView, ScopeView, Status, Time, Under, WaiverText,
 };
 
 /// An active identity, with the scopes that it governs or holds a delegation in.
@@ -187,6 +187,12 @@ impl Reader<'_> {
                 .collect();
         views.sort_by_key(|view| view.history.first().copied());
         views
+    }
+
+    /// `None` if there is no such identity, and `Some(None)` if it is not active.
+    pub fn key(&self, identity: &Name) -> Option<Option<PublicKey>> {
+        let found = self.state.identities.get(identity)?;
+        Some((found.status == Status::Active).then_some(found.key))
     }
 
     pub fn scopes(&self) -> Vec<ScopeView> {

@@ -50,6 +50,16 @@ fn a_query_is_signed_once_by_a_current_key() {
 }
 
 #[test]
+fn any_identity_may_learn_the_key_of_an_active_one() {
+    let rig = Rig::new();
+    let key = |of| rig.query::<Option<PublicKey>>(&rig.hub, Query::Key { identity: name(of) });
+    assert_eq!(key("agent"), Ok(Some(rig.agent.key.public())));
+    rig.done(&rig.owner, Body::Freeze(Named { name: Name::AGENT }));
+    assert_eq!(key("agent"), Ok(None));
+    assert!(matches!(key("nobody"), Err(Fault::NotFound(_))));
+}
+
+#[test]
 fn a_reader_sees_its_scopes_and_what_names_it_and_nothing_else() {
     let rig = Rig::new();
     let secret = rig.done(&rig.agent, Body::Record(Record::new(RecordKind::Note, "secret")));

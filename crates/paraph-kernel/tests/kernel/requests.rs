@@ -377,3 +377,22 @@ fn evidence_must_be_the_missions_own_and_it_ends_once() {
     assert_denied!(within(mission, retrieval()), Denial::MissionStage { .. });
     assert_denied!(close(&rig.agent, &[own]).unwrap(), Denial::MissionStage { .. });
 }
+
+#[test]
+fn recording_a_signal_takes_no_authority_or_energy_and_is_bounded() {
+    let mut rig = Rig::new();
+    let record =
+        |kind| Body::Record(Record { source: Some("ada".into()), ..Record::new(kind, "x") });
+    let newcomer = rig.add("newcomer", Kind::Agent);
+    let free = rig.done(&rig.agent, record(RecordKind::Signal));
+    assert!(rig.entry(free).leaf.event.cost().unwrap().is_empty());
+    rig.send(&newcomer, record(RecordKind::Note)).is(Deny);
+    for _ in 0..limits::SIGNALS_A_MINUTE {
+        rig.done(&newcomer, record(RecordKind::Signal));
+    }
+    rig.restart();
+    rig.send(&newcomer, record(RecordKind::Signal)).is(Deny);
+    rig.clock.pass(seconds(60));
+    rig.done(&newcomer, record(RecordKind::Signal));
+    rig.audit().unwrap();
+}
