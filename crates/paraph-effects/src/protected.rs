@@ -35,6 +35,28 @@ const ADMIN_SETTINGS: &[&str] = &[
 const AGENT_COMMANDS: &[&str] =
     &["act", "check", "completions", "help", "mcp", "report", "run", "signal", "status", "verify"];
 
+/// What an agent may do with signals. Keys, trust, enrolment, tickets and servers are the owner's.
+const AGENT_SIGNAL_COMMANDS: &[&str] = &[
+    "create",
+    "hash",
+    "help",
+    "inbox",
+    "inbox-consume",
+    "inbox-lease",
+    "inbox-release",
+    "inspect",
+    "learn",
+    "public-key",
+    "receive",
+    "relay-ack",
+    "relay-discover",
+    "relay-pull",
+    "relay-send",
+    "send",
+    "trust-list",
+    "verify",
+];
+
 /// The user's own hook settings: where the hosts look, and where links there lead.
 pub(crate) struct Settings(Vec<AbsPath>);
 
@@ -138,9 +160,16 @@ pub(crate) fn command(args: &[Word]) -> Option<Effect> {
             }
         };
         match word {
-            "--" if command.is_some() => break,
+            "--" if command.is_some_and(|command| command != "signal") => break,
             _ if word == "--as" || word.starts_with("--as=") => {
                 return Some(Effect::Protected("`paraph --as` acts as another identity".into()));
+            }
+            _ if command == Some("signal") && !word.starts_with('-') => {
+                if !AGENT_SIGNAL_COMMANDS.contains(&word) {
+                    let why = format!("`paraph signal {word}` is the owner's command");
+                    return Some(Effect::Protected(why));
+                }
+                command = Some(word);
             }
             _ if word.starts_with('-') || command.is_some() => {}
             _ if AGENT_COMMANDS.contains(&word) => command = Some(word),

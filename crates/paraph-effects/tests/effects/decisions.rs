@@ -49,6 +49,11 @@ fn no_policy_can_allow_a_reach_for_paraph_itself() {
         "paraph run -- paraph stop",
         "paraph act --as owner exec:ls",
         "paraph run --as=owner -- ls",
+        "paraph signal trust-add --sender x --public-key x.json",
+        "paraph signal -- enroll-invite --sender x --unsafe-stdout",
+        "paraph signal inbox-lease --snapshot-out .claude/settings.json",
+        "paraph signal verify e.json --file-root ~",
+        "paraph signal learn observe --envelope-id x --extractor 'paraph approve 3'",
     ];
     let allowed = [
         "cat ~/.claude/settings.json",
@@ -57,6 +62,8 @@ fn no_policy_can_allow_a_reach_for_paraph_itself() {
         "cat ~/.local/share/paraph-notes",
         "paraph status",
         "paraph --help",
+        "paraph signal send src/main.rs --to builder --kind handoff",
+        "paraph signal inbox-lease --snapshot-out plan.md",
         "paraph check --shell 'paraph approve 1'",
         "paraph run -- some-tool --as x",
         "git commit -m 'run paraph approve 3'",
@@ -64,6 +71,10 @@ fn no_policy_can_allow_a_reach_for_paraph_itself() {
     fixture.expect(denied.map(|command| ("deny", command)));
     fixture.expect(allowed.map(|command| ("allow", command)));
     fixture.expect([("hold", "paraph $VERB 3")]);
+    fixture.expect([
+        ("hold", "paraph signal verify e.json --resolver x=anything"),
+        ("hold", "paraph signal verify e.json --use-env-resolvers"),
+    ]);
 }
 
 #[test]
