@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::envelope::{self, Envelope};
 use crate::error::{Code, Result};
 use crate::http::{Incoming, Reply, Service};
-use crate::inbox::{Arrival, Intake};
+use crate::inbox::{Arrival, Intake, Kept};
 use crate::verify::{Authentic, NO_AUTHORITY, Verifier};
 use crate::{batch, json};
 
@@ -16,7 +16,7 @@ pub(crate) const DISCOVERY_PATH: &str = "/.well-known/ithuriel";
 pub(crate) const DELIVERY_PATH: &str = "/.well-known/ithuriel/v1";
 
 /// Puts an accepted signal on record with the host, and returns the number of its entry.
-pub type Recorder = dyn Fn(&Envelope) -> Result<u64> + Send + Sync;
+pub type Recorder = dyn Fn(&Kept) -> Result<u64> + Send + Sync;
 
 /// A recipient with an inbox.
 pub struct Receiver {
@@ -113,12 +113,18 @@ impl Receiver {
 
     /// If this fails the signal is still kept: a retry, or the next reader, records it.
     fn record(&self, envelope_id: &str, arrival: Arrival) -> Result<Option<u64>> {
-        let (Some(recorder), false) = (&self.recorder, arrival == Arrival::Purged) else {
+        if self.recorder.is_none() || arrival == Arrival::Purged {
             return Ok(None);
-        };
-        let mut kept = self.intake.inbox().get(envelope_id)?;
-        self.intake.inbox().record(&mut kept, &**recorder)?;
-        Ok(kept.entry)
+        }
+        Ok(self.recorded(self.intake.inbox().get(envelope_id)?)?.entry)
+    }
+
+    /// The signal with its entry, if the host keeps a record.
+    pub(crate) fn recorded(&self, mut signal: Kept) -> Result<Kept> {
+        if let Some(recorder) = &self.recorder {
+            self.intake.inbox().record(&mut signal, &**recorder)?;
+        }
+        Ok(signal)
     }
 }
 

@@ -51,10 +51,11 @@ pub struct ResolverFlags {
 }
 
 impl ResolverFlags {
-    pub fn open(&self, chooser: Chooser) -> Result<Resolvers> {
+    /// No file is read under `closed`.
+    pub fn open(&self, chooser: Chooser, closed: Option<&Path>) -> Result<Resolvers> {
         let (mut resolvers, is_own) = (Resolvers::default(), chooser == Chooser::Caller);
         if !self.file_root.is_empty() {
-            resolvers.register("file", FileResolver::rooted(&self.file_root)?)?;
+            resolvers.register("file", FileResolver::rooted(&self.file_root)?.except(closed)?)?;
         } else if self.allow_file {
             ensure!(
                 is_own,
@@ -121,7 +122,17 @@ impl RecipientFlags {
         self.recipient.clone().map_or_else(|| home.name(), Ok)
     }
 
-    pub fn verifier(&self, home: &dyn Home, resolvers: Resolvers) -> Result<Verifier> {
+    pub fn fetching(&self, home: &dyn Home, resolvers: &ResolverFlags) -> Result<Verifier> {
+        let verifier = self.verifier(home)?;
+        let closed = self.trust.is_none().then(|| home.path()).transpose()?;
+        Ok(Verifier {
+            resolvers: resolvers.open(Chooser::Stranger, closed.as_deref())?,
+            ..verifier
+        })
+    }
+
+    /// With no resolvers.
+    pub fn verifier(&self, home: &dyn Home) -> Result<Verifier> {
         let mut policy = Policy::new(self.name(home)?);
         (policy.max_ttl_seconds, policy.limits.max_bytes) = (self.max_ttl, self.max_bytes);
         let trust: Arc<dyn Trust> = match &self.trust {
@@ -131,7 +142,7 @@ impl RecipientFlags {
                 home.trust(Arc::new(TrustStore::open(&path, &owner, Missing::Create)?))?
             }
         };
-        Ok(Verifier { policy, trust, resolvers })
+        Ok(Verifier { policy, trust, resolvers: Resolvers::default() })
     }
 }
 
@@ -161,7 +172,7 @@ impl IntakeFlags {
             Code::Local,
             "--trust needs --inbox FOLDER"
         );
-        let verifier = recipient.verifier(home, resolvers.open(Chooser::Stranger)?)?;
+        let verifier = recipient.fetching(home, resolvers)?;
         match &self.inbox {
             Some(folder) => receiver(verifier, folder, quota),
             None => home_receiver(home, verifier, quota),

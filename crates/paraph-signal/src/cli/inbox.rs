@@ -38,7 +38,7 @@ impl InboxFlag {
         out: Option<&Path>,
     ) -> Result<Value> {
         if self.inbox.is_none() {
-            inbox.record(&mut signal, |envelope| home.recorder()?(envelope))?;
+            inbox.record(&mut signal, |signal| home.recorder()?(signal))?;
         }
         if let Some(path) = out {
             files::replace(path, &inbox.bytes(&signal)?, files::PRIVATE)?;
@@ -124,7 +124,11 @@ pub struct Consume {
 
 impl Consume {
     pub fn run(self, home: &dyn Home) -> Result<()> {
-        let consumed = self.place.open(home)?.consume(&self.envelope_id, self.lease.as_deref())?;
+        let inbox = self.place.open(home)?;
+        if let Ok(signal) = inbox.get(&self.envelope_id) {
+            self.place.show(home, &inbox, signal, None)?;
+        }
+        let consumed = inbox.consume(&self.envelope_id, self.lease.as_deref())?;
         output::line(&[("consumed", consumed.into()), ("envelope_id", self.envelope_id.into())])
     }
 }

@@ -15,7 +15,6 @@ mod trust;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Subcommand;
@@ -32,6 +31,9 @@ pub trait Home {
 
     /// The caller's key.
     fn key(&self) -> Result<PrivateKey>;
+
+    /// Where it is. No signal may point into it.
+    fn path(&self) -> Result<PathBuf>;
 
     /// The folder of an identity's inbox and stores. Fails if the home has no such identity.
     fn folder(&self, identity: &str) -> Result<PathBuf>;
@@ -116,14 +118,14 @@ pub enum Command {
 }
 
 impl Command {
-    /// Runs the command. A failure is JSON on standard error, and status 2.
+    /// Runs the command, and gives its exit status. A failure is JSON on standard error, and 2.
     ///
     /// All output is JSON already but for `hash`, which `json` changes.
-    pub fn run(self, home: &dyn Home, json: bool) -> ExitCode {
-        let Err(error) = self.dispatch(home, json) else { return ExitCode::SUCCESS };
+    pub fn run(self, home: &dyn Home, json: bool) -> u8 {
+        let Err(error) = self.dispatch(home, json) else { return 0 };
         let _ = io::stderr().write_all(json::indented(error.report()).as_bytes());
         // The reference has this one failure with status 1.
-        ExitCode::from(if error.code == Code::InvalidResolverFlag { 1 } else { 2 })
+        if error.code == Code::InvalidResolverFlag { 1 } else { 2 }
     }
 
     fn dispatch(self, home: &dyn Home, json: bool) -> Result<()> {

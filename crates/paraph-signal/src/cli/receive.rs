@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::flags::{self, Chooser, IntakeFlags, ListenFlags, RecipientFlags, ResolverFlags};
+use super::flags::{self, IntakeFlags, ListenFlags, RecipientFlags, ResolverFlags};
 use super::{Home, output};
 use crate::error::Result;
 use crate::inbox::Quota;
-use crate::resolve::Resolvers;
 use crate::{Acceptance, Envelope, ReplayGuard, files, json};
 
 #[derive(Args)]
@@ -25,9 +24,7 @@ pub struct Inspect {
 impl Inspect {
     pub fn run(self, home: &dyn Home) -> Result<()> {
         let envelope = Envelope::load(&self.envelope)?;
-        output::sorted(
-            self.recipient.verifier(home, Resolvers::default())?.inspect(envelope)?.report(),
-        )
+        output::sorted(self.recipient.verifier(home)?.inspect(envelope)?.report())
     }
 }
 
@@ -49,8 +46,7 @@ pub struct Verify {
 impl Verify {
     pub fn run(self, home: &dyn Home) -> Result<()> {
         let envelope = Envelope::load(&self.envelope)?;
-        let mut verifier = self.recipient.verifier(home, Resolvers::default())?;
-        verifier.resolvers = self.resolvers.open(Chooser::Stranger)?;
+        let verifier = self.recipient.fetching(home, &self.resolvers)?;
         let save = |bytes: &[u8]| match &self.snapshot_out {
             Some(path) => {
                 files::make_folder(path).and_then(|()| files::replace(path, bytes, files::PRIVATE))

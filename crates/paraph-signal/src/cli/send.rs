@@ -59,7 +59,7 @@ pub struct Resolve {
 impl Resolve {
     pub fn run(self) -> Result<()> {
         let limits = Limits { timeout: self.timeout, max_bytes: self.max_bytes };
-        let bytes = self.resolvers.open(Chooser::Caller)?.resolve(&self.uri, limits)?;
+        let bytes = self.resolvers.open(Chooser::Caller, None)?.resolve(&self.uri, limits)?;
         if self.raw {
             return output::raw(bytes);
         }
@@ -116,7 +116,7 @@ impl Create {
                 Canonical::of(
                     &object_id,
                     &uri,
-                    &self.resolvers.open(Chooser::Caller)?.resolve(&uri, limits)?,
+                    &self.resolvers.open(Chooser::Caller, None)?.resolve(&uri, limits)?,
                 )
             }
         };
@@ -170,10 +170,11 @@ impl Send {
 
     fn sign(&self, home: &dyn Home, recipient: &str) -> Result<(Envelope, Vec<u8>)> {
         let uri = file_uri(&self.file)?;
-        let bytes = FileResolver::unrooted().resolve(&uri, Limits::default())?;
+        let (sender, files) = (home.name()?, FileResolver::unrooted());
+        let bytes = files.except(Some(&home.path()?))?.resolve(&uri, Limits::default())?;
         let name = self.file.file_name().map(Path::new).unwrap_or(&self.file).to_string_lossy();
         let draft = Draft {
-            sender: home.name()?,
+            sender,
             recipient: recipient.into(),
             kind: self.kind.clone(),
             canonical: Canonical::of(self.object_id.as_deref().unwrap_or(&name), &uri, &bytes),

@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::thread::available_parallelism;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread::{self, available_parallelism};
 use std::time::Duration;
 
 use serde_json::json;
@@ -17,6 +18,7 @@ use crate::time::Time;
 
 /// A request that has found no worker by now gets 503, while its client is still listening.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
+const LOG_BACKLOG: usize = 1000;
 
 /// The way in to the workers. The server bounds the queue by bounding its connections.
 #[derive(Clone)]
@@ -41,6 +43,7 @@ impl Workers {
         };
         let (requests, mut queue) = mpsc::unbounded_channel::<(Incoming, Asker)>();
         let idle = Arc::new(Semaphore::new(threads));
+        let log = start_log();
         tokio::spawn(async move {
             while let Some((request, asker)) = queue.recv().await {
                 let Ok(thread) = timeout_at(asker.deadline, idle.clone().acquire_owned()).await
@@ -50,9 +53,9 @@ impl Workers {
                 };
                 let queued = std::iter::from_fn(|| queue.try_recv().ok());
                 let batch = [(request, asker)].into_iter().chain(queued).take(together).unzip();
-                let service = service.clone();
+                let (service, log) = (service.clone(), log.clone());
                 tokio::task::spawn_blocking(move || {
-                    work(&*service, batch);
+                    work(&*service, batch, &log);
                     drop(thread);
                 });
             }
@@ -67,18 +70,29 @@ impl Workers {
     }
 }
 
-fn work(service: &dyn Service, (requests, askers): (Vec<Incoming>, Vec<Asker>)) {
+fn work(
+    service: &dyn Service,
+    (requests, askers): (Vec<Incoming>, Vec<Asker>),
+    log: &SyncSender<String>,
+) {
     for (outcome, asker) in service.answer_all(&requests).into_iter().zip(askers) {
-        let _ = asker.reply.send(outcome.map_err(|error| logged(asker.peer, error)));
+        let _ = asker.reply.send(outcome.map_err(|error| logged(log, asker.peer, error)));
     }
 }
 
+/// If no one reads standard error, lines are dropped and the server goes on.
+fn start_log() -> SyncSender<String> {
+    let (log, lines) = sync_channel(LOG_BACKLOG);
+    thread::spawn(|| lines.into_iter().try_for_each(|line| writeln!(io::stderr(), "{line}")));
+    log
+}
+
 /// Tells the operator the cause, of which the client gets only the code.
-fn logged(from: IpAddr, Error { code, message }: Error) -> Code {
+fn logged(log: &SyncSender<String>, from: IpAddr, Error { code, message }: Error) -> Code {
     if !matches!(code, Code::RateLimited | Code::NotFound) {
-        let at = Time::now().whole();
+        let (at, message) = (Time::now().whole(), format!("{message:.500}"));
         let line = json!({"at": at, "from": from, "error": code.as_str(), "message": message});
-        let _ = writeln!(io::stderr(), "{}", json::compact(line));
+        let _ = log.try_send(json::compact(line));
     }
     code
 }

@@ -54,7 +54,7 @@ pub struct Kept {
     #[serde(skip)]
     pub envelope: Envelope,
     /// The size of the object.
-    pub canonical_bytes: i64,
+    pub canonical_bytes: u64,
     pub status: Status,
     pub accepted_at: Time,
     pub consumed_at: Option<Time>,
@@ -124,7 +124,7 @@ impl Inbox {
     pub fn record(
         &self,
         signal: &mut Kept,
-        record: impl FnOnce(&Envelope) -> Result<u64>,
+        record: impl FnOnce(&Kept) -> Result<u64>,
     ) -> Result<()> {
         if signal.entry.is_some() {
             return Ok(());
@@ -134,7 +134,7 @@ impl Inbox {
         let id = &signal.envelope.id;
         signal.entry = self.get(id)?.entry;
         if signal.entry.is_none() {
-            let entry = record(&signal.envelope)?;
+            let entry = record(signal)?;
             let update = "UPDATE signals SET entry = ? WHERE envelope_id = ?";
             self.db.lock().execute(update, (entry.cast_signed(), id))?;
             signal.entry = Some(entry);
@@ -168,7 +168,7 @@ impl Kept {
         let is_pending = row.get::<_, String>(2)? == "pending";
         Ok(Self {
             envelope: Envelope::parse(&row.get::<_, Vec<u8>>(0)?)?,
-            canonical_bytes: row.get(1)?,
+            canonical_bytes: row.get::<_, i64>(1)?.cast_unsigned(),
             status: if is_pending { Status::Pending } else { Status::Consumed },
             accepted_at: row.get::<_, Time>(3)?.whole(),
             consumed_at: row.get::<_, Option<Time>>(4)?.map(Time::whole),

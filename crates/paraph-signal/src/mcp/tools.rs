@@ -116,10 +116,8 @@ impl Tools<'_> {
     fn inbox(&self, Read { envelope_id, offset, take }: Read) -> Result<Value> {
         let inbox = self.receiver.intake.inbox();
         ensure!(!take || envelope_id.is_none(), Code::InvalidRequest, "give take or envelope_id");
-        let report = |mut signal: Kept, with_content: bool| {
-            if let Some(recorder) = &self.receiver.recorder {
-                inbox.record(&mut signal, &**recorder)?;
-            }
+        let report = |signal: Kept, with_content: bool| {
+            let signal = self.receiver.recorded(signal)?;
             let mut report = signal.report();
             if with_content {
                 json::set(&mut report, "content", content(&inbox.bytes(&signal)?, offset));
@@ -143,7 +141,11 @@ impl Tools<'_> {
     }
 
     fn ack(&self, Ack { envelope_id, lease }: Ack) -> Result<Value> {
-        let consumed = self.receiver.intake.inbox().consume(&envelope_id, lease.as_deref())?;
+        let inbox = self.receiver.intake.inbox();
+        if let Ok(signal) = inbox.get(&envelope_id) {
+            self.receiver.recorded(signal)?;
+        }
+        let consumed = inbox.consume(&envelope_id, lease.as_deref())?;
         Ok(json!({"envelope_id": envelope_id, "consumed": consumed}))
     }
 }

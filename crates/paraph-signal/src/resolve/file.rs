@@ -18,6 +18,7 @@ use crate::{database, files, text};
 pub struct FileResolver {
     /// Free of links. `None` is anywhere.
     roots: Option<Vec<PathBuf>>,
+    closed: Option<PathBuf>,
 }
 
 impl FileResolver {
@@ -26,12 +27,19 @@ impl FileResolver {
         let real = |root: &Path| root.canonicalize().map_err(Error::io(root));
         Ok(Self {
             roots: Some(roots.iter().map(|root| real(root.as_ref())).collect::<Result<_>>()?),
+            closed: None,
         })
     }
 
     /// Reads any file. This is for a sender, who chooses the URI, and never for a recipient.
     pub fn unrooted() -> Self {
-        Self { roots: None }
+        Self { roots: None, closed: None }
+    }
+
+    /// Never reads under this folder, whatever the roots.
+    pub fn except(self, folder: Option<&Path>) -> Result<Self> {
+        let closed = folder.map(|folder| folder.canonicalize().map_err(Error::io(folder)));
+        Ok(Self { closed: closed.transpose()?, ..self })
     }
 
     /// The folder from which to walk down to `real`.
@@ -57,7 +65,13 @@ impl Resolver for FileResolver {
             if inside && !leaves_by_name(&path) { failed(error) } else { outside() }
         })?;
         let root = self.root_of(&real).ok_or_else(outside)?;
-        ensure!(!database::is_in_use(&real), Code::FileRootNotAllowed, "that is an open store");
+        let is_closed = self.closed.as_ref().is_some_and(|closed| real.starts_with(closed));
+        ensure!(
+            !is_closed && !database::is_in_use(&real),
+            Code::FileRootNotAllowed,
+            "{} is one of this program's own files",
+            path.display()
+        );
         let file = open_beneath(root, &real).map_err(failed)?;
         let found = file.metadata().map_err(failed)?;
         ensure!(found.is_file(), Code::FileNotRegular, "{} is not a regular file", path.display());

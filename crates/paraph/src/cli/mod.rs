@@ -32,6 +32,7 @@ mod run;
 mod scopes;
 mod session;
 mod sheet;
+mod signal;
 mod trust;
 mod upkeep;
 mod verify;
@@ -116,6 +117,7 @@ enum Command {
     Revoke(delegations::RevokeArgs),
     Mission(missions::MissionArgs),
     Record(missions::RecordArgs),
+    Signal(signal::SignalArgs),
 
     Hub(hubs::HubArgs),
     Init(kernel::InitArgs),
@@ -180,6 +182,7 @@ pub fn main() -> ExitCode {
         Command::Revoke(args) => delegations::revoke(args),
         Command::Mission(args) => missions::run(args),
         Command::Record(args) => missions::record(args),
+        Command::Signal(args) => signal::run(args),
         Command::Init(args) => kernel::init(args),
         Command::Status(args) => kernel::status(args),
         Command::Doctor(args) => doctor::run(args),

@@ -18,4 +18,5 @@ mod manual;
 mod prompts;
 mod proxy;
 mod recovery;
+mod signal;
 mod world;
