@@ -4,6 +4,8 @@
 pub const SHELL_DEPTH: usize = 48;
 /// Words and operators in a command, and again the words that they expand to.
 pub const SHELL_WORDS: usize = 500_000;
+/// Variables and functions that one command defines.
+pub const SHELL_NAMES: usize = 256;
 /// Bytes that a command's words and here-documents may expand to in all.
 pub const EXPANDED_BYTES: usize = 256 << 20;
 /// Entries of folders that are looked at for one action.

@@ -14,9 +14,11 @@ pub enum Error {
     Context(#[from] ContextError),
     #[error("cannot read the input: {0}")]
     Input(io::Error),
-    #[error("the input is larger than the limit of {} MiB", crate::gate::INPUT_BYTES >> 20)]
+    #[error("the input is larger than the limit of {} MiB", crate::input::BYTES >> 20)]
     TooLarge,
-    #[error("the input is not what a host sends: {}", Printable(.0))]
+    #[error("the arguments have more than the limit of {} keys and values", crate::input::VALUES)]
+    TooManyValues,
+    #[error("the input cannot be used: {}", Printable(.0))]
     Payload(#[from] JsonError),
     #[error("the input has no `{0}`")]
     Missing(&'static str),

@@ -12,9 +12,6 @@ use paraph_effects::Masker;
 
 use crate::{Error, notify};
 
-/// Bytes in one hook's input, and in one message from an MCP client.
-pub(crate) const INPUT_BYTES: usize = 64 << 20;
-
 pub(crate) struct Gate {
     pub(crate) client: Client,
     pub(crate) masker: Masker,

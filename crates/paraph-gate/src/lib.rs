@@ -7,6 +7,7 @@ mod error;
 mod gate;
 pub mod hook;
 mod host;
+mod input;
 pub mod mcp;
 mod notify;
 pub mod review;

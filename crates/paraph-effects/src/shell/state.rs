@@ -6,11 +6,10 @@ use std::rc::Rc;
 use paraph_core::AbsPath;
 
 use super::Text;
+use crate::limits;
 
 /// More ways than this are merged into one, in which all that differs is unknown.
 const MOST_STATES: usize = 16;
-/// Keeps the copying of states cheap. Later variables are unknown.
-const MOST_VARIABLES: usize = 256;
 
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct State {
@@ -37,12 +36,15 @@ impl State {
     }
 
     pub(super) fn set(&mut self, name: &str, values: Option<Vec<Text>>) {
-        let is_full = self.variables.len() >= MOST_VARIABLES;
-        // Upper-case names may be in the environment, which must not show through.
-        if !is_full || self.variables.contains_key(name) || name.starts_with(char::is_uppercase) {
+        if !self.is_full() || self.variables.contains_key(name) {
             let variable = Rc::make_mut(&mut self.variables).entry(name.to_owned()).or_default();
             variable.values = values.map(Rc::from);
         }
+    }
+
+    /// States are copied at every step, so they stay small. A full one forgets new names.
+    pub(super) fn is_full(&self) -> bool {
+        self.variables.len() + self.functions.len() >= limits::SHELL_NAMES
     }
 
     pub(super) fn export(&mut self, name: &str) {

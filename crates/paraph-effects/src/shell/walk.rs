@@ -134,6 +134,10 @@ impl<'f, 'c> Walker<'f, 'c> {
     }
 
     pub(super) fn node(&mut self, node: &Node, state: &State, stdin: &Stdin) -> Outcome {
+        if state.is_full() {
+            // What the rest expands to is no longer known.
+            self.words_left = 0;
+        }
         self.output = None;
         let outcome = self.nested(|walker| walker.step(node, state, stdin));
         let prints_once = match node {

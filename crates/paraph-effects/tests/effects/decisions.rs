@@ -115,11 +115,12 @@ fn what_is_past_a_limit_is_held() {
     let fixture = Fixture::new(ALLOW_ALL);
     let nested = |open: &str, close: &str| format!("{}ls{}", open.repeat(5000), close.repeat(5000));
     let doubling = format!("x=aaaaaaaa; {}", "x=$x$x; ".repeat(64));
+    let names: String = (0..20_000).map(|n| format!("V{n}=1; ")).collect();
     let wrapped = format!("{}ls", "env ".repeat(1000));
     let pairs =
         [("( ", " )"), ("$(", ")"), ("\"${x:-", "}\""), ("{ ", "; }"), ("(", ""), ("time ", "")];
     for command in
-        pairs.map(|(open, close)| nested(open, close)).into_iter().chain([doubling, wrapped])
+        pairs.map(|(open, close)| nested(open, close)).into_iter().chain([doubling, wrapped, names])
     {
         assert_eq!(fixture.decide(&command), Decision::Hold, "{command:.40}");
     }

@@ -18,7 +18,7 @@ use paraph_effects::Context;
 use self::conversation::{Conversation, Running};
 use self::payload::{Call, Echo, Phase};
 pub use self::reply::Reply;
-use crate::gate::{self, Gate, INPUT_BYTES, Passage};
+use crate::gate::{self, Gate, Passage};
 use crate::{Error, Host};
 
 /// How long a hold waits when the hook is not told. Copilot's own limit is 30 s unless it is set.
@@ -71,8 +71,11 @@ impl Hook {
     ) -> Reply {
         let until = Instant::now() + self.wait;
         let mut bytes = Vec::with_capacity(8 << 10);
-        let read = input.take(INPUT_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(Error::Input);
-        let call = read.and_then(|size| match size > INPUT_BYTES {
+        let read = input
+            .take(crate::input::BYTES as u64 + 1)
+            .read_to_end(&mut bytes)
+            .map_err(Error::Input);
+        let call = read.and_then(|size| match size > crate::input::BYTES {
             true => Err(Error::TooLarge),
             false => payload::parse(self.host, &bytes),
         });

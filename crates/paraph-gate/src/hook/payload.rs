@@ -4,7 +4,7 @@ use paraph_core::Json;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::{Error, Host};
+use crate::{Error, Host, input};
 
 /// One event of one tool call.
 pub(super) struct Call<'a> {
@@ -163,9 +163,14 @@ impl Payload<'_> {
     }
 
     fn input(&self) -> Result<Json, Error> {
-        match self.tool_input.map(|raw| raw.get().parse()).transpose()?.unwrap_or_default() {
+        match self
+            .tool_input
+            .map(|raw| input::arguments(raw.get()))
+            .transpose()?
+            .unwrap_or_default()
+        {
             // Cursor and Copilot may send the JSON inside a string.
-            Json::String(text) if text.trim_start().starts_with('{') => Ok(text.parse()?),
+            Json::String(text) if text.trim_start().starts_with('{') => input::arguments(&text),
             input => Ok(input),
         }
     }

@@ -91,7 +91,7 @@ pub(super) fn from_client(line: &[u8]) -> Result<FromClient, String> {
         serde_json::from_str(text).map_err(|it| invalid(INVALID_REQUEST, &it.to_string()))?;
     spelt_exactly(keys.keys(), &["method", "params", "id"])
         .map_err(|it| invalid(INVALID_REQUEST, &it))?;
-    let params = || envelope.params.map_or("{}", RawValue::get).parse::<Json>();
+    let params = || crate::input::arguments(envelope.params.map_or("{}", RawValue::get));
     match envelope.method.as_deref() {
         Some("tools/call") => {
             let params = params().map_err(|it| invalid(INVALID_PARAMS, &it.to_string()))?;

@@ -19,8 +19,8 @@ use paraph_effects::Context;
 use self::child::Child;
 use self::relay::{Relay, to_client};
 use self::upstream::Upstream;
-use crate::Error;
-use crate::gate::{Gate, INPUT_BYTES};
+use crate::gate::Gate;
+use crate::{Error, input};
 
 pub struct Proxy {
     /// The `SERVER` of `call:SERVER/tool`.
@@ -102,9 +102,9 @@ fn read_client(relay: &Arc<Relay>, server: &Arc<dyn Server>) -> io::Result<()> {
     let mut stdin = io::stdin().lock();
     loop {
         let mut line = vec![];
-        match stdin.by_ref().take(INPUT_BYTES as u64 + 1).read_until(b'\n', &mut line)? {
+        match stdin.by_ref().take(input::BYTES as u64 + 1).read_until(b'\n', &mut line)? {
             0 => return Ok(()),
-            size if size > INPUT_BYTES && !line.ends_with(b"\n") => {
+            size if size > input::BYTES && !line.ends_with(b"\n") => {
                 to_client(message::too_long().as_bytes());
                 stdin.skip_until(b'\n')?;
             }
