@@ -178,7 +178,7 @@ impl Masker {
     fn tokens(&self, path: &str) -> String {
         let pieces = path.split_inclusive(|c| !scan::is_word_char(c));
         let word = |piece| str::trim_end_matches(piece, |c| !scan::is_word_char(c));
-        pieces.map(|piece| self.replace(piece, scan::token(word(piece)))).collect()
+        pieces.map(|piece| self.replace(piece, scan::token(word(piece), 0))).collect()
     }
 }
 

@@ -62,7 +62,8 @@ pub(super) fn secrets(text: &str, programs: &[&str]) -> Vec<Range<usize>> {
     while let Some(start) = scanner.find(at, |c| is_word_char(c) || c == '[') {
         let end = scanner.run(start, is_word_char).end.max(start + 1);
         let word = scanner.get(start..end);
-        if scanner.get(at..start).contains([';', '|', '&']) {
+        let gap = scanner.get(at..start);
+        if gap.contains([';', '|', '&']) || (gap.contains('\n') && !gap.contains('\\')) {
             program = "";
         }
         program = password_flag(word).map_or(program, |_| word);
@@ -78,7 +79,12 @@ pub(super) fn secrets(text: &str, programs: &[&str]) -> Vec<Range<usize>> {
         let span = in_key.then(|| scanner.key_line(start)).flatten();
         let span = span
             .or_else(|| scanner.forged_mask(start))
-            .or_else(|| token(word).map(|it| start + it.start..start + it.end))
+            // In escaped text, a token may follow the `n` of `\n` with no gap.
+            .or_else(|| {
+                token(word, 0)
+                    .or_else(|| token(word, 1).filter(|_| scanner.get(0..start).ends_with('\\')))
+                    .map(|it| start + it.start..start + it.end)
+            })
             .or_else(|| scanner.after_name(word, end, program));
         at = span.as_ref().map_or(end, |span| span.end.max(end));
         spans.extend(span);
@@ -97,20 +103,17 @@ pub(super) fn secrets(text: &str, programs: &[&str]) -> Vec<Range<usize>> {
     spans
 }
 
-/// The token that a word is or ends in.
-pub(super) fn token(word: &str) -> Option<Range<usize>> {
-    let word = word.trim_end_matches('.');
-    // After `\n` in escaped text, or after a flag's letter, a token has no gap before it.
-    (0..3).take_while(|_| word.len() >= 15).find_map(|start| {
-        let token = word.get(start..).filter(|_| start < 2 || word.starts_with('-'))?;
-        let (shape, least) = TOKEN_SHAPES.iter().find(|(shape, _)| token.starts_with(shape))?;
-        // Only these have dots in them. For the rest, a dot starts a file's extension.
-        let token = if shape.ends_with(['.', 'J']) { token } else { token.split('.').next()? };
-        let body = token.get(shape.len()..).filter(|body| body.len() >= *least)?;
-        let is_random = body.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
-            || !body.contains(['-', '_']);
-        is_random.then_some(start..start + token.len())
-    })
+/// The token that a word is, or that follows its first `skip` bytes or a flag's letter.
+pub(super) fn token(word: &str, skip: usize) -> Option<Range<usize>> {
+    let start = if word.starts_with('-') { 2 } else { skip };
+    let token = word.get(start..).filter(|token| token.len() >= 15)?.trim_end_matches('.');
+    let (shape, least) = TOKEN_SHAPES.iter().find(|(shape, _)| token.starts_with(shape))?;
+    // Only these have dots in them. For the rest, a dot starts a file's extension.
+    let token = if shape.ends_with(['.', 'J']) { token } else { token.split('.').next()? };
+    let body = token.get(shape.len()..).filter(|body| body.len() >= *least)?;
+    // A name such as `sk-learn-notes-from-2027` is made of short words.
+    let is_random = body.split(['-', '_', '.']).any(|run| run.len() >= 12.min(*least));
+    is_random.then_some(start..start + token.len())
 }
 
 /// The flag by which a program takes a password, where its name does not say so.
@@ -302,7 +305,7 @@ impl<'a> Scanner<'a> {
         let authority = self.run(at, |c| (is_value_char(c) || c == '&') && c != '/' && c != '?');
         let (login, _) = self.get(authority).rsplit_once('@')?;
         let span = match login.split_once(':') {
-            Some((user, password)) if token(user).is_none() && !password.is_empty() => {
+            Some((user, password)) if token(user, 0).is_none() && !password.is_empty() => {
                 at + user.len() + 1..at + login.len()
             }
             None if login.len() < 16 => return None,
@@ -328,7 +331,9 @@ impl<'a> Scanner<'a> {
         let value = self.get(span.clone());
 
         let is_setting = matches!(value, "" | "true" | "false" | "null" | "None" | "{" | "[");
-        (!is_setting).then_some(span)
+        // After a flag that takes no value, such as the `-p` of `time`, comes the command.
+        let is_program = self.programs.contains(&value.rsplit('/').next().unwrap_or(value));
+        (!is_setting && !is_program).then_some(span)
     }
 
     /// Up to the closing quote, unless this looks like the text between two quoted strings.
