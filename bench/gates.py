@@ -69,7 +69,7 @@ class User:
         start = time.perf_counter()
         objection = self.run(words, event)
         elapsed = time.perf_counter() - start
-        assert not objection, objection
+        assert objection.strip() in ("", "{}"), objection
         return elapsed
 
 

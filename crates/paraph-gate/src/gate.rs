@@ -42,8 +42,10 @@ impl Gate {
         let Answer { result, reason, entry, event } = self.client.act(act)?;
         Ok(match (result, entry) {
             (AnswerKind::Allow, Some(entry)) => Passage::Open(entry),
-            (AnswerKind::Hold, Some(entry)) if event.is_some() => {
-                notify::hold(entry, &self.client.credential().identity, &act.action);
+            (AnswerKind::Hold, Some(entry)) if let Some(Event::Hold(held)) = &event => {
+                let effect =
+                    held.needs.first().and_then(|need| act.action.effects.get(need.effect));
+                notify::hold(entry, &self.client.credential().identity, effect);
                 Passage::Held { entry, reason }
             }
             (AnswerKind::Hold, Some(entry)) => {

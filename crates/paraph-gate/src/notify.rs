@@ -2,12 +2,12 @@
 
 use std::process::{Command, Stdio};
 
-use paraph_core::{Action, EntryId, Name, describe};
+use paraph_core::{Effect, EntryId, Name, describe};
 
-/// `action` is masked already.
-pub(crate) fn hold(entry: EntryId, who: &Name, action: &Action) {
+/// `effect` is the one that is held, and is masked already.
+pub(crate) fn hold(entry: EntryId, who: &Name, effect: Option<&Effect>) {
     let title = format!("paraph: {who} waits for approval");
-    let effect = action.effects.first().map(|effect| describe::clip(effect, 160));
+    let effect = effect.map(|effect| describe::clip(effect, 160));
     let body = format!("{}\nparaph approve {entry}", effect.unwrap_or_default());
     let mut command;
     if cfg!(target_os = "macos") {

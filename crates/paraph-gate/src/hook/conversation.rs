@@ -1,11 +1,12 @@
 //! What the hooks of one conversation remember between processes: its mission and running calls.
 //!
-//! It is only a cache, in `conversations/` in the home. The mission is found again by its name, and
-//! a call that is forgotten keeps the outcome "unknown".
+//! It is one file in `conversations/` in the home: a line for the mission, then one for each call.
+//! It is only a cache. The mission is found again by its name, and a call that is forgotten keeps
+//! the outcome "unknown".
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Seek, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use paraph_client::Client;
@@ -17,11 +18,13 @@ use super::payload::Call;
 use crate::Error;
 
 const VERSION: u32 = 1;
+/// A call that the host's own prompt refused never ends, so the oldest past this are forgotten.
+const MOST_RUNNING: usize = 256;
 
 pub(super) struct Conversation {
     /// Names the mission too.
     tag: Salt,
-    folder: PathBuf,
+    path: PathBuf,
 }
 
 /// The mission, with the workspace that the conversation began in.
@@ -35,7 +38,8 @@ pub(super) struct Pin {
 /// A call that was let through, and whose outcome has not come.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Running {
-    v: u32,
+    /// The same before and after the call. Identical calls without ids share one.
+    pub(super) name: Salt,
     pub(super) entry: EntryId,
     /// Of the masked command, path or URL.
     pub(super) target: Salt,
@@ -43,15 +47,13 @@ pub(super) struct Running {
     pub(super) effects: Vec<Salt>,
 }
 
-impl Running {
-    pub(super) fn new(entry: EntryId, target: Salt, effects: Vec<Salt>) -> Self {
-        Self { v: VERSION, entry, target, effects }
-    }
-}
-
 impl Pin {
     pub(super) fn workspace(&self) -> Option<Workspace> {
         self.workspace.clone().map(Workspace::at)
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        serde_json::from_str(line).ok().filter(|pin: &Self| pin.v == VERSION)
     }
 }
 
@@ -62,12 +64,11 @@ impl Conversation {
         let id = Some(&call.conversation).filter(|id| !id.is_empty()).or(call.cwd.as_ref());
         let name = format!("{} {} {} {id:?}", credential.origin(), credential.identity, call.host);
         let tag = Salt::from(Digest::of(name));
-        Self { tag, folder: home.join("conversations").join(tag.to_string()) }
+        Self { tag, path: home.join(format!("conversations/{tag}.jsonl")) }
     }
 
     pub(super) fn pin(&self) -> Option<Pin> {
-        let pin: Pin = serde_json::from_slice(&fs::read(self.folder.join("mission")).ok()?).ok()?;
-        (pin.v == VERSION).then_some(pin)
+        Pin::parse(&self.lines().next()?)
     }
 
     /// Creates the mission, or finds the one that another hook has created first.
@@ -90,80 +91,81 @@ impl Conversation {
             _ => None,
         };
         let pin = Pin { v: VERSION, mission, workspace };
+        let line = serde_json::to_string(&pin)?;
         self.forget_old();
-        let save = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(&serde_json::to_vec(&pin)?)?;
-            file.persist(self.folder.join("mission")).map(drop).map_err(io::Error::from)
-        };
-        save().map_err(Error::file(&self.folder))?;
+        self.edit(|lines| {
+            lines.retain(|line| Pin::parse(line).is_none());
+            lines.insert(0, line);
+        })?;
         Ok(pin)
     }
 
     /// Past this age, the kernel takes no outcome for their calls.
     fn forget_old(&self) {
-        let all = self.folder.parent().and_then(|all| fs::read_dir(all).ok());
-        for folder in all.into_iter().flatten().flatten() {
-            let age = folder.metadata().ok().and_then(|it| it.modified().ok()?.elapsed().ok());
+        let all = self.path.parent().and_then(|all| fs::read_dir(all).ok());
+        for file in all.into_iter().flatten().flatten() {
+            let age = file.metadata().ok().and_then(|it| it.modified().ok()?.elapsed().ok());
             if age.is_some_and(|age| age > limits::REPORT_LIFE.into()) {
                 // It is tried again with the next conversation.
-                let _ = fs::remove_dir_all(folder.path());
+                let _ = fs::remove_file(file.path());
             }
         }
     }
 
-    /// Identical calls from a host that gives no ids share a name, so each is one line of the file.
-    pub(super) fn start(&self, name: Salt, running: &Running) -> Result<(), Error> {
-        let path = self.folder.join(name.to_string());
-        let append = || {
-            // With no mission of its own, the conversation has saved nothing yet.
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-            let mut file = File::options().append(true).create(true).open(&path)?;
-            file.lock()?;
-            file.write_all(&[serde_json::to_vec(running)?, b"\n".to_vec()].concat())
-        };
-        append().map_err(Error::file(&path))
+    pub(super) fn start(&self, running: &Running) -> Result<(), Error> {
+        let line = serde_json::to_string(running)? + "\n";
+        let append = || self.locked(File::options().append(true))?.write_all(line.as_bytes());
+        append().map_err(Error::file(&self.path))
     }
 
     /// Takes the newest call of this name. An older one may have been refused by the host.
     pub(super) fn finish(&self, name: Salt) -> Result<Option<Running>, Error> {
-        let path = self.folder.join(name.to_string());
-        let take = || {
-            let mut file = File::options().read(true).write(true).open(&path)?;
-            let mut text = String::new();
-            file.lock()?;
-            file.read_to_string(&mut text)?;
-            let mut calls = parse(&text);
-            let last = calls.pop();
-            calls.retain(|call| last.as_ref().is_none_or(|last| last.entry != call.entry));
-            file.set_len(0)?;
-            file.rewind()?;
-            for call in &calls {
-                writeln!(file, "{}", serde_json::to_string(call)?)?;
-            }
-            if calls.is_empty() {
-                fs::remove_file(&path)?;
-            }
-            io::Result::Ok(last)
+        let name = name.to_string();
+        let named = |line: &String| {
+            line.contains(&name).then(|| serde_json::from_str::<Running>(line).ok())?
         };
-        match take() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            taken => taken.map_err(Error::file(&path)),
-        }
+        self.edit(|lines| {
+            let last = lines.iter().rev().find_map(named);
+            // A call that arrived twice is there twice.
+            lines.retain(|line| {
+                named(line).zip(last.as_ref()).is_none_or(|(it, last)| it.entry != last.entry)
+            });
+            if lines.len() > MOST_RUNNING {
+                lines.drain(1..=lines.len() - MOST_RUNNING);
+            }
+            last
+        })
     }
 
-    /// The running calls of this name, or else all of them.
-    pub(super) fn running(&self, name: Option<Salt>) -> Vec<Running> {
-        let all = || {
-            fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|it| it.path()).collect()
-        };
-        let paths: Vec<_> = name.map_or_else(all, |name| vec![self.folder.join(name.to_string())]);
-        paths.iter().flat_map(|path| parse(&fs::read_to_string(path).unwrap_or_default())).collect()
+    pub(super) fn running(&self) -> impl Iterator<Item = Running> {
+        self.lines().filter_map(|line| serde_json::from_str(&line).ok())
     }
-}
 
-fn parse(text: &str) -> Vec<Running> {
-    let calls = text.lines().filter_map(|line| serde_json::from_str::<Running>(line).ok());
-    calls.filter(|call| call.v == VERSION).collect()
+    /// Without the lock: a line that is being written does not parse, and is as good as absent.
+    fn lines(&self) -> impl Iterator<Item = String> {
+        File::open(&self.path)
+            .into_iter()
+            .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok))
+    }
+
+    fn edit<T>(&self, change: impl FnOnce(&mut Vec<String>) -> T) -> Result<T, Error> {
+        let rewrite = || {
+            let file = self.locked(File::options().read(true).write(true))?;
+            let mut lines = BufReader::new(&file).lines().map_while(Result::ok).collect();
+            let result = change(&mut lines);
+            let text: String = lines.iter().flat_map(|line| [line, "\n"]).collect();
+            file.write_all_at(text.as_bytes(), 0)?;
+            file.set_len(text.len() as u64).map(|()| result)
+        };
+        rewrite().map_err(Error::file(&self.path))
+    }
+
+    fn locked(&self, options: &mut fs::OpenOptions) -> io::Result<File> {
+        let options = options.create(true).mode(0o600);
+        let file = options.open(&self.path).or_else(|_| {
+            DirBuilder::new().recursive(true).mode(0o700).create(self.path.with_file_name(""))?;
+            options.open(&self.path)
+        })?;
+        file.lock().map(|()| file)
+    }
 }

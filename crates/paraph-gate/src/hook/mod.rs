@@ -177,7 +177,8 @@ impl Visit<'_> {
         if let (Passage::Open(entry), None) = (&passage, &self.call.echoes) {
             let may_echo = matches!(self.call.host, Host::Codex | Host::Cursor);
             let effects = if may_echo { effect_tags(&act.action).collect() } else { vec![] };
-            self.conversation.start(self.name(), &Running::new(*entry, self.target(), effects))?;
+            let (name, target) = (self.name(), self.target());
+            self.conversation.start(&Running { name, entry: *entry, target, effects })?;
         }
         Ok(passage.refusal())
     }
@@ -212,14 +213,11 @@ impl Visit<'_> {
 
     /// Whether this is a second event for a call that is running, and does no more than that one.
     fn is_echo(&self, action: &Action) -> bool {
-        let running = match &self.call.echoes {
-            Some(Echo::Of(parent)) => self.conversation.running(Some(tag(parent))),
-            Some(Echo::OfAny) => self.conversation.running(None),
-            None => return false,
-        };
-        running
-            .iter()
-            .any(|running| effect_tags(action).all(|effect| running.effects.contains(&effect)))
+        let Some(echo) = &self.call.echoes else { return false };
+        self.conversation.running().any(|running| {
+            !matches!(echo, Echo::Of(parent) if tag(parent) != running.name)
+                && effect_tags(action).all(|effect| running.effects.contains(&effect))
+        })
     }
 
     /// The idempotency key: the same for every hook that one event runs.

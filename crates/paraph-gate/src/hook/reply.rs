@@ -30,6 +30,8 @@ impl Reply {
     }
 
     pub(super) fn deny(host: Host, event: &str, reason: &str) -> Self {
+        // Under any other name than its own for the event, the host would not read the decision.
+        let event = if event == "PreSkillShellCommand" { event } else { "PreToolUse" };
         let body = match host {
             Host::ClaudeCode | Host::Codex => json!({"hookSpecificOutput": {
                 "hookEventName": event,

@@ -39,23 +39,28 @@ impl HookCommand {
 
     /// `None` for a hook that is someone else's.
     pub(super) fn parse(line: &str) -> Option<Self> {
-        let words = shlex::split(line)?;
-        let [program, command, host, options @ ..] = words.as_slice() else { return None };
-        let value = |flag| options.iter().skip_while(|word| *word != flag).nth(1);
-        let home = value("--home").map(PathBuf::from);
+        let (command, _) = Self::read(&shlex::split(line)?)?;
         let is_ours =
-            Path::new(program).file_name()?.to_str()?.starts_with("paraph") || home.is_some();
-        let wait = value("--wait").and_then(|wait| wait.parse::<Duration>().ok());
-        let hook = Hook {
-            host: host.parse().ok()?,
-            wait: wait.map_or(DEFAULT_WAIT, Into::into),
-            observes: options.iter().any(|word| word == "--observe"),
-        };
-        (is_ours && command == "hook").then(|| Self {
-            program: program.into(),
-            home,
-            url: value("--url").cloned(),
-            hook,
-        })
+            command.program.file_name()?.to_str()?.starts_with("paraph") || command.home.is_some();
+        is_ours.then_some(command)
+    }
+
+    /// Also says whether every word was one that [`Self::line`] may write.
+    pub fn read(words: &[String]) -> Option<(Self, bool)> {
+        let [program, command, host, options @ ..] = words else { return None };
+        let hook = Hook { host: host.parse().ok()?, wait: DEFAULT_WAIT, observes: false };
+        let mut read = Self { program: program.into(), home: None, url: None, hook };
+        let (mut options, mut is_exact) = (options.iter().peekable(), true);
+        while let Some(option) = options.next() {
+            let value = options.next_if(|value| !value.starts_with('-'));
+            match (option.as_str(), value, value.and_then(|it| it.parse::<Duration>().ok())) {
+                ("--observe", None, _) => read.hook.observes = true,
+                ("--home", Some(home), _) => read.home = Some(home.into()),
+                ("--url", Some(url), _) => read.url = Some(url.clone()),
+                ("--wait", _, Some(wait)) => read.hook.wait = wait.into(),
+                _ => is_exact = false,
+            }
+        }
+        (command == "hook").then_some((read, is_exact))
     }
 }

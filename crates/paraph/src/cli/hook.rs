@@ -2,13 +2,15 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::{process, thread};
+use std::{env, process, thread};
 
 use anyhow::Result;
-use clap::Parser;
+use clap::Args;
 use paraph::{Client, Duration, Home, Name};
 use paraph_gate::Host;
 use paraph_gate::hook::{DEFAULT_WAIT, Hook, Reply};
+
+use paraph_gate::setup::{self, HookCommand};
 
 use super::session::Session;
 
@@ -16,9 +18,8 @@ use super::session::Session;
 ///
 /// `paraph connect` registers this with the host. It answers in the host's own form, and any fault
 /// is the host's "deny".
-#[derive(Parser)]
+#[derive(Args)]
 #[command(
-    bin_name = "paraph hook",
     args_override_self = true,
     after_help = "\
 Example:
@@ -58,6 +59,23 @@ pub fn run(args: HookArgs) -> ! {
 }
 
 impl HookArgs {
+    /// This process's words, if they are as `connect` writes them. A hook runs around every tool
+    /// call, and building the whole command line's parser would slow it.
+    pub fn as_registered() -> Option<Self> {
+        let words: Option<Vec<_>> = env::args_os().map(|word| word.into_string().ok()).collect();
+        let (HookCommand { home, url, hook, .. }, _) =
+            HookCommand::read(&words?).filter(|(_, is_exact)| *is_exact)?;
+        let url = url.or_else(|| env::var("PARAPH_URL").ok());
+        let session = Session { url, ..Session::default() };
+        Some(Self {
+            host: hook.host,
+            wait: Some(hook.wait.into()),
+            observe: hook.observes,
+            home,
+            session,
+        })
+    }
+
     /// As the host that is asking, else the one whose settings hold the hook, else `agent`.
     fn connect(&self, asking: Host) -> Result<(Home, Client)> {
         if let Some(client) = super::run::client_inside(&self.session)? {
@@ -65,8 +83,12 @@ impl HookArgs {
             return Ok((Home::at("/dev/shm/paraph")?, client));
         }
         let home = self.home.as_ref().map_or_else(Home::locate, Home::at)?;
-        let name =
-            [asking, self.host].map(Host::identity).into_iter().find(|it| home.key(it).exists());
+        // A host that was disconnected keeps its key, and has no authority.
+        let is_connected = |host: &Host| {
+            *host == self.host || matches!(setup::registered(*host, &home), Ok(Some(_)))
+        };
+        let mut names = [asking, self.host].into_iter().filter(is_connected).map(Host::identity);
+        let name = names.find(|name| home.key(name).exists());
         let credential = self.session.credential(&home, &name.unwrap_or(Name::AGENT))?;
         let client = self.session.connect(&home, credential)?;
         Ok((home, client))

@@ -68,7 +68,7 @@ pub fn connect(ConnectArgs { host, observe, wait, session }: ConnectArgs) -> Out
             "paraph only observes it: calls are recorded, and nothing is blocked.\n\
              To enforce the policy, run: paraph connect {host}"
         ),
-        false => "Every tool call is now decided and recorded. To answer holds as they come, run: paraph watch".into(),
+        false => "The hook decides and records every tool call. To answer holds as they come, run: paraph watch".into(),
     };
     let settings = connected.settings.display().to_string();
     let words = format!(

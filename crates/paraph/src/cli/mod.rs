@@ -141,9 +141,8 @@ enum Command {
 pub struct Usage(pub String);
 
 pub fn main() -> ExitCode {
-    // It runs around every tool call, and has no time to build the other commands' parsers.
-    if std::env::args_os().nth(1).is_some_and(|command| command == "hook") {
-        hook::run(hook::HookArgs::parse_from(std::env::args_os().skip(1)));
+    if let Some(args) = hook::HookArgs::as_registered() {
+        hook::run(args);
     }
     run::become_helper_if_asked();
     let outcome = match parse() {

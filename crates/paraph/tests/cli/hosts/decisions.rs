@@ -87,7 +87,8 @@ fn a_hook_that_nobody_answers_denies_and_has_told_the_desktop() {
             world.write(&format!("bin/{notifier}"), "#!/bin/sh\necho \"$@\" >> \"$HOME/told\"\n");
         fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
     }
-    let input = world.write("call.json", host.shell("migrate --password hunter2").to_string());
+    let input =
+        world.write("call.json", host.shell("ls && migrate --password hunter2").to_string());
     let mut hook = world.command("hook gemini --wait 1s");
     hook.env("PATH", world.app.join("bin")).stdin(fs::File::open(input).unwrap());
     assert!(host.denies(&crate::world::Ran::of(&mut hook)).contains("pending"));
@@ -177,6 +178,10 @@ fn cursor_is_answered_in_its_own_form_through_claude_codes_settings_too() {
     cursor.passes(&cursor.send(&older("ls")));
     assert_eq!(actions(&world).iter().map(|it| &it["identity"]).collect::<Vec<_>>(), ["cursor"]);
     cursor.denies(&cursor.send(&older("shred x")));
+
+    world.run("disconnect cursor").ok();
+    cursor.passes(&world.run_with("hook claude-code", cursor.shell("ls").to_string()));
+    assert_eq!(actions(&world).last().unwrap()["identity"], "claude-code");
 }
 
 #[test]
@@ -253,6 +258,17 @@ fn a_call_that_another_hook_rewrote_is_recorded_as_that() {
     host.send(&host.after(&rewritten, "succeeded", "")).ok();
     let entry = &actions(&world)[0]["entry"];
     world.run(&format!("show {entry}")).ok().says("other than what was decided: shred x");
+}
+
+#[test]
+fn the_hook_takes_its_options_in_any_spelling_and_blocks_on_a_wrong_one() {
+    let world = World::with_policy(POLICY);
+    let host = Host::new(&world, "claude-code");
+    let send = |words| world.run_with(words, host.shell("git push").to_string());
+    host.denies(&send("hook --wait=0s claude-code --as agent"));
+    host.passes(&send("hook claude-code --json --observe"));
+    send("hook claude-code --wait soon").exits(2).says("soon");
+    send("hook claude-code --wait 0s --as nobody").exits(2).says("no key for nobody");
 }
 
 #[test]
