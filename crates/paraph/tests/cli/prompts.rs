@@ -2,14 +2,14 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::process::Child;
+use std::process::{Child, Command};
 use std::sync::{Arc, Mutex};
 
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{LocalModes, tcgetattr};
 use serde_json::json;
 
-use crate::world::{World, eventually};
+use crate::world::{Ran, World, eventually};
 
 const POLICY: &str = r#"default = "hold"
 [[rule]]
@@ -29,7 +29,7 @@ struct Terminal {
 }
 
 impl Terminal {
-    fn new(world: &World) -> Self {
+    fn new(mut watch: Command) -> Self {
         let keys = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
         rustix::io::fcntl_setfd(&keys, rustix::io::FdFlags::CLOEXEC).unwrap();
         pty::grantpt(&keys).and_then(|()| pty::unlockpt(&keys)).unwrap();
@@ -37,8 +37,7 @@ impl Terminal {
         let flags =
             rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC;
         let side = || rustix::fs::open(&name, flags, rustix::fs::Mode::empty()).unwrap();
-        let watch =
-            world.command("watch").stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
+        let watch = watch.stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
         let (keys, unread) = (File::from(keys), Arc::new(Mutex::new(vec![])));
         let (screen, shown) = (keys.try_clone().unwrap(), unread.clone());
         let bytes = std::io::BufReader::new(screen).bytes().map_while(Result::ok);
@@ -69,9 +68,9 @@ impl Terminal {
 fn watch_shows_each_hold_and_takes_one_key() {
     let world = World::with_policy(POLICY);
     world.run("watch").exits(2).says("terminal");
-    let mut terminal = Terminal::new(&world);
+    let mut terminal = Terminal::new(world.command("watch"));
     let act = |command: &str| world.spawn(&format!("act --wait 60s 'exec:{command}'"));
-    let ended = |child| crate::world::Ran::wait(child);
+    let ended = Ran::wait;
 
     let waiting = act("git push 起源\x1b");
     let card = terminal.answers("[q] quit", "a");
@@ -104,6 +103,27 @@ fn watch_shows_each_hold_and_takes_one_key() {
     assert!(terminal.watch.wait().unwrap().success());
     assert!(tcgetattr(&terminal.keys).unwrap().local_modes.contains(LocalModes::ECHO));
     world.run("log").ok().says("`exec:git push origin` for 2h");
+}
+
+#[test]
+fn watch_unlocks_the_key_once() {
+    let world = World::new();
+    let passphrase = world.write("passphrase", "correct horse\n");
+    let command = |words| {
+        let mut command = world.command(words);
+        command.env("PARAPH_PASSPHRASE_FILE", &passphrase);
+        command
+    };
+    Ran::of(&mut command("init")).ok();
+    let mut terminal = Terminal::new(command("watch"));
+    std::fs::remove_file(&passphrase).unwrap();
+    for _ in 0..2 {
+        let waiting = world.spawn("act --wait 60s 'exec:git push'");
+        terminal.answers("[q] quit", "a");
+        Ran::wait(waiting).ok();
+    }
+    terminal.answers("is approved", "q");
+    assert!(terminal.watch.wait().unwrap().success());
 }
 
 #[test]

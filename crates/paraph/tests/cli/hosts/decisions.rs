@@ -5,7 +5,7 @@ use std::thread;
 use serde_json::json;
 
 use super::{HOSTS, Host, POLICY, actions, is_stored, with};
-use crate::world::{World, eventually};
+use crate::world::{Ran, World, eventually};
 
 fn each_host(test: impl Fn(&World, &Host)) {
     for name in HOSTS {
@@ -91,7 +91,7 @@ fn a_hook_that_nobody_answers_denies_and_has_told_the_desktop() {
         world.write("call.json", host.shell("ls && migrate --password hunter2").to_string());
     let mut hook = world.command("hook gemini --wait 1s");
     hook.env("PATH", world.app.join("bin")).stdin(fs::File::open(input).unwrap());
-    assert!(host.denies(&crate::world::Ran::of(&mut hook)).contains("pending"));
+    assert!(host.denies(&Ran::of(&mut hook)).contains("pending"));
     let told = eventually(|| {
         fs::read_to_string(world.user.join("told")).ok().filter(|it| it.ends_with('\n'))
     });
@@ -269,6 +269,19 @@ fn the_hook_takes_its_options_in_any_spelling_and_blocks_on_a_wrong_one() {
     host.passes(&send("hook claude-code --json --observe"));
     send("hook claude-code --wait soon").exits(2).says("soon");
     send("hook claude-code --wait 0s --as nobody").exits(2).says("no key for nobody");
+}
+
+#[test]
+fn wide_text_is_cut_between_characters_and_stays_in_the_last_column() {
+    let world = World::with_policy(POLICY);
+    let host = Host::new(&world, "claude-code");
+    for start in ["a", "ab", "文"] {
+        let call = host.shell(&format!("git push {start}{}", "分支🎉".repeat(500)));
+        assert!(host.denies(&host.send(&call)).contains('…'));
+    }
+    let table = world.run("holds").ok().stdout;
+    let column = table.find("WHAT");
+    assert_eq!(table.lines().skip(1).map(|row| row.find('`')).collect::<Vec<_>>(), [column; 3]);
 }
 
 #[test]
