@@ -15,7 +15,7 @@ pub(crate) use self::names::is_secret_name;
 const LONGEST_ARGUMENT: usize = 64 << 10;
 /// Bytes of arguments that are recorded in all, which leaves room in a request for the effects.
 const LONGEST_ARGUMENTS: usize = 256 << 10;
-/// Bytes of one word of a command. The whole command is among the arguments.
+/// Bytes of one word of a command, where all the effects together are longer than an argument.
 const LONGEST_WORD: usize = 1 << 10;
 
 /// Masks under one identity's key. The same secret always gets the same mask, so an approval is
@@ -36,7 +36,9 @@ impl Masker {
         programs.sort_unstable();
         programs.dedup();
         let args = self.value(&action.args, false, &programs);
-        action.effects = action.effects.iter().map(|effect| self.effect(effect)).collect();
+        let bytes: usize = action.effects.iter().map(|effect| effect.to_string().len()).sum();
+        let longest = if bytes <= LONGEST_ARGUMENT { usize::MAX } else { LONGEST_WORD };
+        action.effects = action.effects.iter().map(|effect| self.effect(effect, longest)).collect();
         Action { tool: self.text(&action.tool), args: bounded(args), ..action }
     }
 
@@ -135,10 +137,10 @@ impl Masker {
         }
     }
 
-    fn effect(&self, effect: &Effect) -> Effect {
-        let text = |text: &str| abridged(self.text(text), LONGEST_WORD);
+    fn effect(&self, effect: &Effect, longest: usize) -> Effect {
+        let text = |text: &str| abridged(self.text(text), longest);
         match effect {
-            Effect::Exec(words) => Effect::Exec(self.words(words)),
+            Effect::Exec(words) => Effect::Exec(self.words(words, longest)),
             Effect::Net(net) => self.tokens(&net.to_string()).parse().map_or_else(
                 |_| Effect::Opaque(format!("a connection to {}", text(&net.to_string()))),
                 Effect::Net,
@@ -154,7 +156,7 @@ impl Masker {
         }
     }
 
-    fn words(&self, words: &[Word]) -> Vec<Word> {
+    fn words(&self, words: &[Word], longest: usize) -> Vec<Word> {
         let mut program = words.first().map_or("", written);
         let before = [""].into_iter().chain(words.iter().map(written));
         let masked = words.iter().zip(before).map(|(word, before)| {
@@ -166,7 +168,7 @@ impl Masker {
             };
             // A flag that takes no value may have hidden a word that some rule looks for.
             let is_hidden = masked.starts_with(MASK_PREFIX) && masked != self.text(written(word));
-            match (word, abridged(masked, LONGEST_WORD)) {
+            match (word, abridged(masked, longest)) {
                 (Word::Known(_), masked) if !is_hidden => Word::Known(masked),
                 (_, unknown) => Word::Unknown { unknown },
             }
