@@ -113,6 +113,8 @@ impl Home {
         let output = private(&path)
             .and_then(|file| file.set_len(0).map(|()| file))
             .map_err(Error::file(&path))?;
+        // A pipe or a lock that this process was handed would otherwise stay open as long as the kernel.
+        close_fds::set_fds_cloexec_threadsafe(3, &[]);
         let mut command = Command::new(program);
         // It outlives its caller, so it keeps none of the caller's secrets and pins none of its folders.
         command

@@ -60,6 +60,8 @@ pub enum Denial {
         "the log has no such delegation, waiver or passkey; a delegation signed offline must be presented first"
     )]
     UnknownDelegation,
+    #[error("that delegation was denied when it was presented; `paraph show {entry}` tells why")]
+    NeverValid { entry: EntryId },
     #[error("the delegation in entry {delegation} was given to {holder}")]
     NotHolder { delegation: EntryId, holder: Name },
     #[error("the delegation in entry {delegation} is for scope {scope}")]

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use paraph_core::{
     Answer, AnswerKind, Authenticated, Body, Event, Fault, Input, Leaf, Name, Nonces, Op, Ruling,
-    Stored, Time, decide,
+    Stored, Time, decide, limits,
 };
 use paraph_tlog::{Checkpoint, Hash, leaf_hash};
 
@@ -23,6 +23,8 @@ pub(crate) struct Sequencer {
     pub(crate) unlogged: Nonces,
     /// Denials past the limit: the minute that they fell in, and how many.
     counted: BTreeMap<Name, (u64, u64)>,
+    /// A minute, and the bytes of each identity's denied requests in it.
+    denied_bytes: (u64, BTreeMap<Name, usize>),
     /// Why it will answer nothing more.
     pub(crate) halted: Option<String>,
 }
@@ -43,6 +45,7 @@ impl Sequencer {
             checkpoint_file,
             unlogged: Nonces::default(),
             counted: BTreeMap::new(),
+            denied_bytes: Default::default(),
             halted: None,
         }
     }
@@ -91,6 +94,9 @@ impl Sequencer {
         };
         batch.expire()?;
         let minute = batch.now.0 / 60_000;
+        if self.denied_bytes.0 != minute {
+            self.denied_bytes = (minute, BTreeMap::new());
+        }
         for (identity, (_, count)) in
             self.counted.extract_if(.., |_, (counted_in, _)| closing || *counted_in < minute)
         {
@@ -130,7 +136,12 @@ impl Sequencer {
         if let Some(entry) = self.unlogged.get(header) {
             return Ok(Ok(Answer::earlier(AnswerKind::Duplicate, entry)));
         }
-        let ruling = decide(state, &Input::Request(request), batch.now);
+        let ruling = match decide(state, &Input::Request(request), batch.now) {
+            Ruling::Entry(Leaf { event: Event::Deny(denial), .. }) if self.is_too_much(request) => {
+                Ruling::Counted(denial)
+            }
+            ruling => ruling,
+        };
         if let (Ruling::Entry(_), Some(seen)) = (&ruling, header.seen)
             && !batch.log.had(seen.size, Hash(seen.root.0), &*batch.kernel.store)
         {
@@ -163,6 +174,13 @@ impl Sequencer {
         };
         self.unlogged.insert(header, entry, batch.now);
         Ok(Ok(answer))
+    }
+
+    /// Whether keeping this denied request would let its signer fill the disk for free.
+    fn is_too_much(&mut self, request: &Authenticated) -> bool {
+        let bytes = self.denied_bytes.1.entry(request.header().identity.clone()).or_default();
+        *bytes = bytes.saturating_add(request.bytes().len());
+        *bytes > limits::DENIED_BYTES_A_MINUTE
     }
 
     /// On failure the log is dropped, since no one knows how much of the batch reached the disk.

@@ -45,6 +45,13 @@ enum Role<'a> {
 
 impl ExecPattern {
     pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
+        // Pasted from a page or a word processor, these would make a deny that never matches.
+        let is_typographic = |c| matches!(c, '\u{a0}' | '\u{2000}'..='\u{200c}' | '\u{2010}'..='\u{201f}' | '\u{202f}' | '\u{2212}' | '\u{3000}' | '\u{feff}');
+        if text.contains(is_typographic) {
+            return Err(
+                "it has a typographic space, dash or quote; type it again in plain ASCII, or write `?` for that character",
+            );
+        }
         // shlex would eat the backslashes that globs need, and take `#` for a comment.
         let words = shlex::split(&text.replace('\\', r"\\").replace('#', r"\#"))
             .ok_or("a quote is not closed")?;

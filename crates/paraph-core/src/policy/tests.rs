@@ -275,6 +275,8 @@ fn a_mistake_is_refused_with_its_place_and_a_way_out() {
         ("[[rule]]\ndeny = ['read:./vault/']", "write `./vault/**`"),
         ("[[rule]]\ndeny = ['read:./../x']", "without `.` and `..`"),
         ("[[rule]]\ndeny = ['net:https://a.org']", "with no scheme"),
+        ("[[rule]]\ndeny = ['exec:git\u{a0}push']", "typographic"),
+        ("[[rule]]\ndeny = ['exec:git push –force']", "typographic"),
         ("[[rule]]\ndeny = 'exec:rm'", "expected a list"),
         ("[[rule]]\nallow = []\ndeny = []", "start another with `[[rule]]`"),
         ("[[rule]]\nallow = []\ndefault = 'hold'", "it belongs at the top of the file"),

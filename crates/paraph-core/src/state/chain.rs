@@ -25,11 +25,10 @@ impl State {
         let direct =
             |scope: &Name| Basis { scope: scope.clone(), delegation: None, mission: under.mission };
         let delegation = match under.delegation {
-            Some(id) => self
-                .presented
-                .get(&id)
-                .and_then(|entry| self.delegations.get(entry))
-                .ok_or(Denial::UnknownDelegation)?,
+            Some(id) => {
+                let entry = *self.presented.get(&id).ok_or(Denial::UnknownDelegation)?;
+                self.delegations.get(&entry).ok_or(Denial::NeverValid { entry })?
+            }
             None => {
                 let scope = self.scope(named.unwrap_or(&Name::DEFAULT))?;
                 if self.governs(caller, &scope.name) {

@@ -383,6 +383,13 @@ fn append_only() {
     fs::write(rig.checkpoint_file(), &checkpoint).unwrap();
     assert!(matches!(rig.start(), Err(OpenError::Forked { published: 10 })));
 
+    // Entries that the file has not caught up with are held to the database's own checkpoint.
+    fs::write(rig.database(), &sound).unwrap();
+    fs::write(rig.checkpoint_file(), &older_checkpoint).unwrap();
+    let edit = "UPDATE entries SET leaf = leaf || ' ' WHERE entry = 9";
+    rusqlite::Connection::open(rig.database()).unwrap().execute_batch(edit).unwrap();
+    assert!(matches!(rig.start(), Err(OpenError::OtherRoot)));
+
     // A database that is merely ahead of the file is what a power cut leaves.
     fs::write(rig.database(), &sound).unwrap();
     fs::write(rig.checkpoint_file(), &older_checkpoint).unwrap();

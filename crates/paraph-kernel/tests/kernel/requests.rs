@@ -396,3 +396,17 @@ fn recording_a_signal_takes_no_authority_or_energy_and_is_bounded() {
     rig.done(&newcomer, record(RecordKind::Signal));
     rig.audit().unwrap();
 }
+
+#[test]
+fn large_denied_requests_cannot_fill_the_disk() {
+    let rig = Rig::new();
+    let (size, large) = (
+        rig.kernel().size(),
+        Action { args: Json::String("x".repeat(1_000_000)), ..command("shred") },
+    );
+    (0..12).for_each(|_| assert_denied!(rig.act(&rig.agent, large.clone()), Denial::Rule { .. }));
+    assert_eq!(rig.kernel().size(), size + 8);
+    rig.clock.pass(seconds(60));
+    rig.act(&rig.agent, large).is(Deny);
+    assert_eq!(rig.audit().unwrap().denials_only_counted, 4);
+}

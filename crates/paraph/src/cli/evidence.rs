@@ -70,7 +70,7 @@ pub fn receipt(args: ReceiptArgs) -> Outcome {
     let client = args.session.client(&Name::OWNER)?;
     await_witnesses(&args.session, client.credential().log())?;
     let (receipt, _) = client.receipt(args.entry)?;
-    output::write_json(&mut std::io::stdout(), &serde_json::to_string_pretty(&receipt)?)?;
+    output::write_ascii_json(&mut std::io::stdout(), &serde_json::to_string_pretty(&receipt)?)?;
     Ok(0)
 }
 

@@ -41,9 +41,18 @@ pub fn json(value: &impl Serialize) -> io::Result<()> {
 
 /// JSON leaves bidirectional and C1 controls as they are, and it is read on terminals too.
 pub fn write_json(out: &mut impl Write, text: &str) -> io::Result<()> {
+    write_escaped(out, text, Printable::is_hidden)
+}
+
+/// No mail program or editor changes a byte of JSON that is all ASCII.
+pub fn write_ascii_json(out: &mut impl Write, text: &str) -> io::Result<()> {
+    write_escaped(out, text, |_| true)
+}
+
+fn write_escaped(out: &mut impl Write, text: &str, is_escaped: fn(char) -> bool) -> io::Result<()> {
     let mut safe = String::with_capacity(text.len() + 1);
     for c in text.chars() {
-        if c >= '\x7f' && Printable::is_hidden(c) {
+        if c >= '\x7f' && is_escaped(c) {
             safe.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
         } else {
             safe.push(c);

@@ -73,6 +73,9 @@ pub fn run(PolicyArgs { command, scope, session }: PolicyArgs) -> Outcome {
             }))?;
             note_absent_approvers(&client, &policy)?;
             let rules = policy.rules().len();
+            if rules == 0 {
+                note!("this policy has no rules, so it allows nothing");
+            }
             session.format.done(
                 &json!({"scope": scope, "entry": entry, "rules": rules}),
                 format!("Scope {scope} now has this policy of {rules} rules (entry {entry})."),

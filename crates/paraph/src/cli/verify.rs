@@ -1,6 +1,6 @@
 //! `verify`: checks a receipt or a proof, offline.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -52,11 +52,15 @@ struct VerifiedView<'a> {
 
 pub fn run(args: VerifyArgs) -> Outcome {
     let (key, text) = (args.trust.key()?, input::text(&args.file, RECEIPT_BYTES)?);
+    let intent = args.intent.as_deref().map(read_intent).transpose()?;
     let is_proof = [InclusionProof::FIRST_LINE.trim(), ConsistencyProof::START]
         .iter()
         .any(|start| text.trim_start().starts_with(start));
-    let verified =
-        if is_proof { proof(&args, &tidy(&text), &key) } else { receipt(&args, &text, &key) };
+    let verified = if is_proof {
+        proof(&args, &tidy(&text), &key)
+    } else {
+        receipt(&args, &text, intent, &key)
+    };
     verified.map_err(|why| {
         if why.is::<Usage>() || why.is::<std::io::Error>() {
             why
@@ -66,7 +70,7 @@ pub fn run(args: VerifyArgs) -> Outcome {
     })
 }
 
-fn receipt(args: &VerifyArgs, text: &str, key: &VerifierKey) -> Outcome {
+fn receipt(args: &VerifyArgs, text: &str, intent: Option<Intent>, key: &VerifierKey) -> Outcome {
     if !args.trust.kept(key)?.is_empty() {
         bail!(Usage(
             "a receipt has no proof from another checkpoint; `paraph proof --from` makes one"
@@ -88,11 +92,7 @@ fn receipt(args: &VerifyArgs, text: &str, key: &VerifierKey) -> Outcome {
             .map_err(|why| anyhow!("its timestamp is bad: {why}"))?;
         attested.stamped(&Checkpoint::open(&stamp.checkpoint, key)?, time);
     }
-    if let Some(path) = &args.intent {
-        let intent: Intent = serde_json::from_str(&input::text(path, 4 * limits::BODY_BYTES)?)
-            .map_err(|why| {
-                anyhow!("{} is not an intent: {}", Printable(path.display()), Printable(why))
-            })?;
+    if let Some(intent) = intent {
         intent.check(
             story.first.action().context("it is not for an action, or its action is erased")?,
         )?;
@@ -127,6 +127,12 @@ fn receipt(args: &VerifyArgs, text: &str, key: &VerifierKey) -> Outcome {
         },
         words,
     )
+}
+
+fn read_intent(path: &Path) -> Result<Intent> {
+    serde_json::from_str(&input::text(path, 4 * limits::BODY_BYTES)?).map_err(|why| {
+        anyhow!("{} is not an intent: {}", Printable(path.display()), Printable(why))
+    })
 }
 
 fn proof(args: &VerifyArgs, text: &str, key: &VerifierKey) -> Outcome {

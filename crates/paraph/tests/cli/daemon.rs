@@ -150,3 +150,12 @@ fn an_embedded_kernel_and_a_daemon_never_share_a_home() {
     world.run("id add builder --kind agent").ok();
     assert_eq!(u64::from(size(&paraph::Paraph::open(&world.home).unwrap()).pid), pid(&world));
 }
+
+#[test]
+fn the_kernel_keeps_nothing_of_its_callers_open() {
+    let world = World::new();
+    // This returns only once every copy of the pipe is closed.
+    let script = "\"$0\" status 7>&1";
+    Ran::of(world.program("sh").args(["-c", script, env!("CARGO_BIN_EXE_paraph")])).ok();
+    world.run("stop").ok().says("Stopped");
+}

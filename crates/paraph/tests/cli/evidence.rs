@@ -209,6 +209,7 @@ fn a_receipt_verifies_anywhere_and_only_for_its_intent() {
         .says("owner: approve hold")
         .says("self-reported by agent");
 
+    assert!(receipt.is_ascii());
     let mailed =
         format!("\u{feff}\r\n{}\r\n", receipt.replace("\n  ", "\n\t").replace('\n', "\r\n"));
     assert_eq!(verify(&mailed, "").ok().stdout, verify(&receipt, "").stdout);
