@@ -43,6 +43,28 @@ fn the_main_job() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn the_readmes_demo_runs_twice() {
+    let world = World::new();
+    for _ in 0..2 {
+        let mut demo = world.program(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/demo"));
+        for (variable, folder) in [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")] {
+            demo.env(
+                variable,
+                std::env::var_os(variable)
+                    .map_or(std::env::home_dir().unwrap().join(folder), Into::into),
+            );
+        }
+        Ran::of(demo.env("PARAPH_BIN", env!("CARGO_BIN_EXE_paraph")))
+            .ok()
+            .says("1 passed")
+            .says("Verified")
+            .says("The audit passed");
+    }
+    assert!(!world.home.exists());
+}
+
+#[test]
 fn the_policy_page_runs() {
     let world = World::new();
     let policy = blocks(POLICY_PAGE, "toml").next().unwrap();
