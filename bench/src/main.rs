@@ -2,6 +2,7 @@
 //!
 //! It runs the `paraph` that lies beside it, in a scratch home. docs/performance.md has the method.
 
+mod console;
 mod floor;
 mod load;
 mod site;
@@ -27,7 +28,18 @@ type Group = (fn(&Report) -> Result<()>, &'static [&'static str]);
 const GROUPS: [Group; 3] = [
     (latency, &["latency", "floor", "latency_over_floor"]),
     (throughput, &["throughput", "throughput_p99", "throughput_16_clients"]),
-    (large_log, &["start", "idle_rss_mib", "bytes_per_action", "audit_rate", "proof"]),
+    (
+        large_log,
+        &[
+            "start",
+            "idle_rss_mib",
+            "bytes_per_action",
+            "audit_rate",
+            "proof",
+            "console_page",
+            "console_release",
+        ],
+    ),
 ];
 
 struct Report {
@@ -126,6 +138,9 @@ fn large_log(report: &Report) -> Result<()> {
             line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok()
         });
         report.figure("idle_rss_mib", kib.unwrap_or(f64::NAN) / 1024.0, "MiB", Some(64.0));
+    }
+    if report.wants("console_page") || report.wants("console_release") {
+        console::time(&site, status.size, report)?;
     }
     Ok(())
 }

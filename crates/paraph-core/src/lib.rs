@@ -62,6 +62,6 @@ pub use relay::*;
 pub use request::{
     Authenticated, Header, Origin, Request, Seen, Signer, authenticate, verify_headers,
 };
-pub use state::{Inapplicable, Nonces, Reader, State, apply};
+pub use state::{Footing, Inapplicable, Nonces, Reader, State, apply};
 pub use text_form::{Invalid, ParseVisitor};
 pub use time::{Duration, Time};

@@ -18,6 +18,7 @@ mod refine;
 mod resolve;
 mod shell;
 mod tools;
+mod waiver;
 mod workspace;
 
 pub use context::{Context, ContextError};
@@ -26,6 +27,7 @@ pub use mask::Masker;
 pub use net::urls_in;
 pub use places::{places, policy_text};
 pub use refine::{needs_rules, refine};
+pub use waiver::{WaiverError, waiver};
 pub use workspace::Workspace;
 
 /// A hub sets this variable for the commands that it confines.

@@ -20,7 +20,8 @@ struct Needle {
 }
 
 impl Kernel {
-    pub(crate) fn page(&self, caller: &Name, filter: &Filter) -> Result<Page, Fault> {
+    /// For a `caller` who is authenticated already.
+    pub fn page(&self, caller: &Name, filter: &Filter) -> Result<Page, Fault> {
         let limit = if filter.limit == 0 { PAGE_ENTRIES } else { filter.limit.min(PAGE_ENTRIES) };
         let needle = filter.text.as_deref().map(Needle::new);
         let most = if needle.is_some() { SEARCHED } else { limit };
@@ -70,7 +71,7 @@ impl Kernel {
     }
 
     /// The first entry at or after a time. Kernel time never falls, so halving finds it.
-    fn first_at(&self, time: Time, size: u64) -> Result<u64, Fault> {
+    pub(crate) fn first_at(&self, time: Time, size: u64) -> Result<u64, Fault> {
         let (mut low, mut high) = (0, size);
         while low < high {
             let middle = low.midpoint(high);

@@ -141,6 +141,17 @@ impl Index {
 }
 
 impl Sight<'_> {
+    /// The entries with this decision that are in sight for their own sake.
+    pub(crate) fn decided(&self, decision: Decision) -> RoaringTreemap {
+        let Some(all) = self.index.sets.get(&Key::Decision(decision)) else {
+            return RoaringTreemap::new();
+        };
+        match &self.sets {
+            None => all.clone(),
+            Some(sets) => sets.iter().fold(RoaringTreemap::new(), |seen, set| seen | (*set & all)),
+        }
+    }
+
     /// Whoever may see an action may see what became of it.
     pub(crate) fn includes(&self, entry: u64) -> bool {
         let Some(back) = usize::try_from(entry).ok().and_then(|entry| self.index.back.get(entry))

@@ -6,6 +6,7 @@
 mod clock;
 mod history;
 mod index;
+mod inside;
 mod kernel;
 mod log;
 mod proofs;

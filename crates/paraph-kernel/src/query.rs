@@ -19,6 +19,7 @@ const TICK: Duration = Duration::from_millis(250);
 /// An authenticated query that may have to wait for its answer.
 pub struct Inquiry {
     caller: Name,
+    key: paraph_core::PublicKey,
     query: Query,
     deadline: Instant,
     /// How many entries it has looked at.
@@ -26,8 +27,9 @@ pub struct Inquiry {
 }
 
 impl Inquiry {
-    pub fn caller(&self) -> &Name {
-        &self.caller
+    /// Who asks, and with which key.
+    pub fn caller(&self) -> (&Name, paraph_core::PublicKey) {
+        (&self.caller, self.key)
     }
 
     pub fn query(&self) -> &Query {
@@ -83,6 +85,7 @@ impl Kernel {
         };
         Ok(Inquiry {
             caller: header.identity.clone(),
+            key: header.key,
             query,
             deadline: Instant::now() + LONGEST_WAIT.min(wait),
             looked_at: 0,

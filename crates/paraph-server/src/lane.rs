@@ -12,6 +12,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
+use paraph_console::Console;
 use paraph_kernel::Kernel;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
@@ -48,13 +49,15 @@ pub(crate) struct Lane {
 impl Lane {
     pub(crate) fn new(
         kernel: Arc<Kernel>,
+        console: Arc<Console>,
         commits: watch::Receiver<()>,
         stopping: watch::Receiver<bool>,
     ) -> (Entrance, Self) {
         // Each connection has one request under way, so the queues are as bounded as connections are.
         let ((send_connection, connections), (send_job, jobs)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let router = router(Api { kernel: kernel.clone(), jobs: send_job, commits, stopping });
+        let router =
+            router(Api { kernel: kernel.clone(), console, jobs: send_job, commits, stopping });
         let open = Arc::new(AtomicUsize::new(0));
         (
             Entrance { connections: send_connection, open: open.clone() },

@@ -9,7 +9,8 @@ use axum::extract::State;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{HeaderName, HeaderValue, Request as HttpRequest, Response, StatusCode};
 use axum::routing::post;
-use paraph_core::{Answer, Fault, Op, Request, limits};
+use paraph_console::Console;
+use paraph_core::{Answer, Fault, Op, Query, Request, limits};
 use paraph_kernel::Kernel;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::spawn_blocking;
@@ -24,6 +25,7 @@ pub(crate) type Job = (Request, oneshot::Sender<Result<Answer, Fault>>);
 
 pub(crate) struct Api {
     pub(crate) kernel: Arc<Kernel>,
+    pub(crate) console: Arc<Console>,
     pub(crate) jobs: mpsc::UnboundedSender<Job>,
     /// Changes with every commit.
     pub(crate) commits: watch::Receiver<()>,
@@ -84,8 +86,14 @@ impl Api {
         let (mut commits, mut is_stopping, kernel) =
             (self.commits.clone(), self.stopping.clone(), self.kernel.clone());
         commits.mark_unchanged();
+        let console = self.console.clone();
         let first = move || {
-            kernel.admit(request).and_then(|mut inquiry| Ok((kernel.poll(&mut inquiry)?, inquiry)))
+            let mut inquiry = kernel.admit(request)?;
+            let answer = match (inquiry.query(), inquiry.caller()) {
+                (Query::Console(ask), (name, key)) => Some(console.answer(name, key, ask)?),
+                _ => kernel.poll(&mut inquiry)?,
+            };
+            Ok::<_, Fault>((answer, inquiry))
         };
         let (mut answer, mut inquiry) = spawn_blocking(first).await.map_err(|_| stopping())??;
         loop {

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::Duration;
 
+use paraph_console::Console;
 use paraph_kernel::Kernel;
 use tokio::net::{TcpListener, UnixListener};
 use tokio::runtime::{Builder, Runtime};
@@ -21,6 +22,8 @@ const MOST_LANES: usize = 4;
 pub struct Listeners {
     pub unix: std::os::unix::net::UnixListener,
     pub tcp: Option<std::net::TcpListener>,
+    /// Where the console finds its settings, its port among them.
+    pub home: std::path::PathBuf,
 }
 
 /// Serves until SIGTERM or SIGINT, or until `is_wanted` says no. `ready` is called once a signal
@@ -33,7 +36,8 @@ pub fn serve(
 ) -> io::Result<()> {
     let ((commit, commits), (stop, stopping)) = (watch::channel(()), watch::channel(false));
     kernel.observe(move || commit.send_replace(()));
-    let lane = || Lane::new(kernel.clone(), commits.clone(), stopping.clone());
+    let console = Arc::new(Console::new(kernel.clone(), listeners.home.clone()));
+    let lane = || Lane::new(kernel.clone(), console.clone(), commits.clone(), stopping.clone());
     let cores = thread::available_parallelism().map_or(1, usize::from);
 
     thread::scope(|scope| {

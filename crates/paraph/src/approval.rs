@@ -3,24 +3,11 @@
 use std::time::Instant;
 
 use paraph_client::{Client, Error as ClientError};
-use paraph_core::describe::{clip, list};
-use paraph_core::{
-    Action, Duration, Entry, EntryId, Filter, Page, Pattern, PendingView, Places, Printable, Query,
-    Waive, escape_glob,
-};
+use paraph_core::{Action, Duration, Entry, EntryId, Filter, Page, PendingView, Query, Waive};
+
+pub use paraph_effects::WaiverError;
 
 use crate::{Error, Identity, user_home};
-
-/// Why a pattern cannot be waived.
-#[derive(Debug, thiserror::Error)]
-pub enum WaiverError {
-    #[error("bad pattern: {}", Printable(.0))]
-    Pattern(String),
-    #[error("`{}` matches no effect of this hold: {}", Printable(.typed), clip(.effects, 500))]
-    Unrelated { typed: String, effects: String },
-    #[error("`{}` seems to hold a secret, and a waiver is logged as it is; use `*` in its place", Printable(.0))]
-    Secret(String),
-}
 
 impl Identity {
     /// A hold's entry, to look at and then approve or reject.
@@ -75,26 +62,5 @@ pub fn waiver(
     ttl: Duration,
     action: &Action,
 ) -> Result<Waive, WaiverError> {
-    let (kind, target) = typed.split_once(':').unwrap_or((typed, ""));
-    let (start, rest) = target.split_at(target.find('/').unwrap_or(target.len()));
-    let folder = match (kind, start) {
-        ("exec" | "net" | "call", _) => None,
-        (_, ".") => action.workspace.clone(),
-        (_, "~") => user_home(),
-        _ => None,
-    };
-    let pattern = folder.map_or_else(
-        || typed.to_owned(),
-        |folder| format!("{kind}:{}{rest}", escape_glob(folder.as_str())),
-    );
-    let spellings = Pattern::parse(&pattern, &Places::default()).map_err(WaiverError::Pattern)?;
-    let fits = |spelling: &Pattern| action.effects.iter().any(|it| spelling.covers(it, action));
-    if !spellings.iter().any(fits) {
-        let effects = list(&action.effects);
-        return Err(WaiverError::Unrelated { typed: typed.to_owned(), effects });
-    }
-    match client.masker().text(&pattern) {
-        masked if masked != pattern => Err(WaiverError::Secret(masked)),
-        _ => Ok(Waive { pattern, ttl }),
-    }
+    paraph_effects::waiver(typed, ttl, action, user_home().as_ref(), &client.masker())
 }

@@ -4,6 +4,7 @@ mod apply;
 mod chain;
 mod passkeys;
 mod recent;
+mod standing;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -15,6 +16,7 @@ pub use self::apply::{Inapplicable, apply};
 pub(crate) use self::chain::Chain;
 pub use self::recent::Nonces;
 pub(crate) use self::recent::{Keys, Running, Runs};
+pub use self::standing::Footing;
 pub use self::view::Reader;
 use crate::budget::Ledger;
 use crate::{

@@ -248,17 +248,32 @@ impl Reader<'_> {
     }
 
     pub fn missions(&self) -> Vec<MissionView> {
-        (self.state.missions.iter().filter(|(_, mission)| self.scopes.contains(&mission.scope)))
-            .map(|(entry, mission)| MissionView {
-                entry: *entry,
-                scope: mission.scope.clone(),
-                creator: mission.creator.clone(),
-                name: mission.name.clone(),
-                goal: mission.goal.clone(),
-                workspace: mission.workspace.clone(),
-                stage: mission.stage,
-            })
-            .collect()
+        self.missions_in(..).collect()
+    }
+
+    /// Newest first.
+    pub fn missions_before(&self, before: EntryId, most: usize) -> Vec<MissionView> {
+        self.missions_in(..before).rev().take(most).collect()
+    }
+
+    fn missions_in(
+        &self,
+        range: impl std::ops::RangeBounds<EntryId>,
+    ) -> impl DoubleEndedIterator<Item = MissionView> {
+        (self
+            .state
+            .missions
+            .range(range)
+            .filter(|(_, mission)| self.scopes.contains(&mission.scope)))
+        .map(|(entry, mission)| MissionView {
+            entry: *entry,
+            scope: mission.scope.clone(),
+            creator: mission.creator.clone(),
+            name: mission.name.clone(),
+            goal: mission.goal.clone(),
+            workspace: mission.workspace.clone(),
+            stage: mission.stage,
+        })
     }
 
     pub fn waivers(&self) -> Vec<WaiverText> {
@@ -290,11 +305,11 @@ impl Reader<'_> {
         runs.get(entry, self.now).ok_or(Denial::NotRunning { entry })
     }
 
-    fn sees_delegation(&self, link: &Delegation) -> bool {
+    pub(super) fn sees_delegation(&self, link: &Delegation) -> bool {
         self.scopes.contains(&link.scope) || link.holder == self.name || link.issuer == self.name
     }
 
-    fn sees_pending(&self, pending: &Pending) -> bool {
+    pub(super) fn sees_pending(&self, pending: &Pending) -> bool {
         self.scopes.contains(&pending.basis.scope)
             || pending.requester == self.name
             || pending.executor.as_ref() == Some(&self.name)

@@ -121,7 +121,7 @@ pub fn serve(args: ServeArgs) -> Outcome {
         .map(TcpListener::local_addr)
         .transpose()?
         .map(|address| format!("http://{address}"));
-    let listeners = Listeners { unix: home.listen()?, tcp };
+    let listeners = Listeners { unix: home.listen()?, tcp, home: home.path().to_owned() };
     let (key, socket) = (kernel.key().to_string(), home.socket().display().to_string());
     let words =
         format!("Serving on {}{}", Printable(&socket), paraph::describe::clause(" and ", &url));

@@ -7,6 +7,7 @@ mod actions;
 mod audit;
 mod budget;
 mod card;
+mod console;
 mod delegations;
 mod doctor;
 mod evidence;
@@ -25,6 +26,7 @@ mod missions;
 #[cfg(not(target_os = "linux"))]
 mod not_linux;
 mod outsiders;
+mod passkeys;
 mod policy;
 mod review;
 #[cfg(target_os = "linux")]
@@ -37,6 +39,7 @@ mod trust;
 mod upkeep;
 mod verify;
 mod watch;
+mod webhooks;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -88,6 +91,9 @@ enum Command {
     Approve(holds::ApproveArgs),
     Reject(holds::RejectArgs),
     Watch(watch::WatchArgs),
+    Console(console::ConsoleArgs),
+    Passkey(passkeys::PasskeyArgs),
+    Webhook(webhooks::WebhookArgs),
 
     Connect(hosts::ConnectArgs),
     Disconnect(hosts::DisconnectArgs),
@@ -155,6 +161,9 @@ pub fn main() -> ExitCode {
         Command::Approve(args) => holds::approve(args),
         Command::Reject(args) => holds::reject(args),
         Command::Watch(args) => watch::run(args),
+        Command::Console(args) => console::run(args),
+        Command::Passkey(args) => passkeys::run(args),
+        Command::Webhook(args) => webhooks::run(args),
         Command::Connect(args) => hosts::connect(args),
         Command::Disconnect(args) => hosts::disconnect(args),
         Command::Hook(args) => hook::run(args),
