@@ -102,7 +102,7 @@ pub fn erase(args: EraseArgs) -> Outcome {
     }
     let entries = plan.sign(&owner)?;
     let words = format!(
-        "Erased the actions in {} entries{}.",
+        "Actions erased: {}{}.",
         plan.bodies,
         clause(", as recorded in entry ", &entries)
     );

@@ -19,4 +19,5 @@ mod prompts;
 mod proxy;
 mod recovery;
 mod signal;
+mod stored;
 mod world;
