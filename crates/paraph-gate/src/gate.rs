@@ -120,8 +120,9 @@ impl Passage {
 /// What the model, and through it the user, is told when the gate itself fails.
 pub(crate) fn fault(cause: impl Display) -> String {
     format!(
-        "paraph could not decide this call, so it is denied: {cause}. The user can run \
-         `paraph doctor` to find what to mend."
+        "paraph could not decide this call, so it is denied: {}. The user can run \
+         `paraph doctor` to find what to mend.",
+        cause.to_string().trim_end_matches('.')
     )
 }
 

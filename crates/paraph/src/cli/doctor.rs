@@ -7,6 +7,7 @@ use clap::Args;
 use paraph::{Client, Duration, Home, Kind, Name, Printable, Time, Under};
 use serde::Serialize;
 
+use super::output::explain;
 use super::session::Session;
 use super::{FAILED, Outcome};
 
@@ -45,7 +46,7 @@ pub fn run(DoctorArgs { session }: DoctorArgs) -> Outcome {
     let mut findings = files(&home);
     findings.push(super::hubs::confinement());
     match client.and_then(|client| Ok((client.status()?.0, client))) {
-        Err(error) => findings.push(Level::Fail.says(format!("{error:#}"))),
+        Err(error) => findings.push(Level::Fail.says(explain(&error))),
         Ok((view, client)) => {
             findings.push(Level::Ok.says(format!(
                 "the kernel runs as pid {}, and checked all {} entries or wrote them itself",

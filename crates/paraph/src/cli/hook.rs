@@ -12,6 +12,7 @@ use paraph_gate::hook::{DEFAULT_WAIT, Hook, Reply};
 
 use paraph_gate::setup::{self, HookCommand};
 
+use super::output::explain;
 use super::session::Session;
 
 /// Decide or record one tool call of an agent host, read from stdin
@@ -52,8 +53,9 @@ pub fn run(args: HookArgs) -> ! {
         )
     });
     finish(&match watchdog {
-        Ok(_) => hook
-            .answer(io::stdin().lock(), |host| args.connect(host).map_err(|it| format!("{it:#}"))),
+        Ok(_) => {
+            hook.answer(io::stdin().lock(), |host| args.connect(host).map_err(|it| explain(&it)))
+        }
         Err(error) => hook.fault(error),
     })
 }

@@ -240,7 +240,7 @@ pub fn fail(error: &anyhow::Error) -> u8 {
         Some(paraph::Error::Client(error)) => Some(error),
         _ => error.downcast_ref::<ClientError>(),
     };
-    let message = format!("{error:#}");
+    let message = output::explain(error);
     if from_client.is_some_and(ClientError::is_denial) {
         note!("denied: {message}");
         let entry =

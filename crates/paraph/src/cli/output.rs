@@ -28,6 +28,14 @@ pub fn want_json() {
     WANTS_JSON.store(true, Ordering::Relaxed);
 }
 
+/// An error and its causes. Most errors quote their cause, which is then not said again.
+pub fn explain(error: &anyhow::Error) -> String {
+    error.chain().skip(1).fold(error.to_string(), |said, cause| {
+        let is_said = [cause.to_string(), Printable(cause).to_string()];
+        if is_said.iter().any(|it| said.contains(it)) { said } else { format!("{said}: {cause}") }
+    })
+}
+
 pub fn json_error(error: &serde_json::Value) {
     if WANTS_JSON.load(Ordering::Relaxed) {
         let _ = json(error);

@@ -74,8 +74,8 @@ pub fn run(args: RunArgs) -> Outcome {
             (json!({"decision": "allow", "entry": entry, "exit": status}), status)
         }
         Err(error) => {
-            note!("{error:#}");
-            let reason = format!("{error:#}");
+            let reason = output::explain(&error);
+            note!("{reason}");
             match error.downcast_ref().and_then(paraph_hub::Error::refusal) {
                 Some((decision, entry)) => {
                     (json!({"decision": decision, "entry": entry, "reason": reason}), NOT_ALLOWED)

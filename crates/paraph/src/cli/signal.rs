@@ -11,6 +11,7 @@ use paraph_signal::trust::{Trust, TrustedKey};
 use paraph_signal::{Code, Error, PrivateKey, PublicKey, Recorder, Result, cli};
 
 use super::Outcome;
+use super::output::explain;
 use super::session::{Session, masker};
 
 /// Hand work to other agents with signed pointers, which never carry authority (ITHURIEL/1)
@@ -151,6 +152,6 @@ fn record(client: &Client, signal: &Kept) -> Result<u64> {
     client.carry_out(&Body::Record(record)).map(|entry| entry.0).map_err(unrecorded)
 }
 
-fn local(error: impl std::fmt::Display) -> Error {
-    Code::Local.because(format!("{error:#}"))
+fn local(error: impl Into<anyhow::Error>) -> Error {
+    Code::Local.because(explain(&error.into()))
 }

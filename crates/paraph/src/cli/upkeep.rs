@@ -101,11 +101,8 @@ pub fn erase(args: EraseArgs) -> Outcome {
         return Ok(FAILED);
     }
     let entries = plan.sign(&owner)?;
-    let words = format!(
-        "Actions erased: {}{}.",
-        plan.bodies,
-        clause(", as recorded in entry ", &entries)
-    );
+    let words =
+        format!("Actions erased: {}{}.", plan.bodies, clause(", as recorded in entry ", &entries));
     args.session.format.done(
         &json!({"erased": plan.bodies, "entry": entries.last(), "still_open": plan.still_open}),
         words,

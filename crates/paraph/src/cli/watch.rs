@@ -10,6 +10,7 @@ use paraph::{Client, Duration, Entry, EntryId, Name, PendingView, Query, Story, 
 use paraph_gate::review::narrow_pattern;
 
 use super::keyboard::{END_OF_INPUT, INTERRUPT, Keyboard};
+use super::output::explain;
 use super::session::{Session, masker};
 use super::{Outcome, Usage, card, holds};
 
@@ -110,7 +111,7 @@ impl Watcher {
             match answered {
                 Ok(Some(words)) => return Ok(ControlFlow::Continue(say!("{words}")?)),
                 Ok(None) => say!("Nothing was signed.\n{KEYS}")?,
-                Err(error) => say!("Nothing was signed: {error:#}\n{KEYS}")?,
+                Err(error) => say!("Nothing was signed: {}\n{KEYS}", explain(&error))?,
             }
         }
     }

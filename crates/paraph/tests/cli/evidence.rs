@@ -248,6 +248,15 @@ fn a_receipt_verifies_anywhere_and_only_for_its_intent() {
 }
 
 #[test]
+fn what_a_file_names_is_quoted_once_and_as_text() {
+    let world = World::with_policy("");
+    let verify = format!("verify - --key {}", world.key());
+    let refused = world.run_with(&verify, r#"{"version": 1, "\u001b[2Jodd": 1}"#).exits(1);
+    assert!(!refused.stderr.contains('\u{1b}'), "{refused:?}");
+    assert_eq!(refused.stderr.matches("odd").count(), 1, "{refused:?}");
+}
+
+#[test]
 fn a_denial_has_a_receipt_too() {
     let world = World::new();
     let entry = world.run("act --json read:~/.aws/credentials").exits(3).entry();

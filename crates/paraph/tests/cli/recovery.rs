@@ -105,11 +105,8 @@ fn a_rollback_of_the_whole_home_is_caught_through_a_witness() {
     copy(&world, &world.home, &older);
     world.run("revoke 5").ok();
     copy(&world, &older, &world.home);
-    world
-        .run("act read:./a")
-        .exits(1)
-        .says("the witness w has cosigned 7 entries")
-        .says("paraph recover");
+    let refused = world.run("act read:./a").exits(1).says("paraph recover");
+    assert_eq!(refused.stderr.matches("the witness w has cosigned 7 entries").count(), 1);
 
     drop(witness);
     world.run("status").exits(1).says("rolled back");
