@@ -18,6 +18,9 @@ use crate::{FileUse, limits, net, protected};
 const RUNNING_SETTINGS: &[&str] =
     &["alias.", "core.hookspath", "core.sshcommand", "core.fsmonitor"];
 
+/// The functions of common languages whose first argument is a file to open.
+const OPENERS: &[&str] = &["open", "Path", "expanduser", "readFile", "readFileSync", "File.read"];
+
 impl Walker<'_, '_> {
     /// Follows a program that is started with these words.
     pub(crate) fn program(&mut self, words: &[Text], state: &State, stdin: &Stdin) {
@@ -129,7 +132,11 @@ impl Walker<'_, '_> {
                 }
             }
             Role::Shell => self.shell(text, &[], state, stdin),
-            Role::Code => self.code(text),
+            Role::Code => self.code(text, state),
+            Role::Revision => {
+                let colon = text.start().find(':');
+                self.maybe(&text.after(colon.map_or(0, |at| at + 1)), state);
+            }
             _ => self.file_argument(role, text, reading, state),
         }
     }
@@ -164,12 +171,21 @@ impl Walker<'_, '_> {
         effect.into_iter().for_each(|effect| self.found.add(effect));
     }
 
-    fn code(&mut self, code: &Text) {
+    /// Code in another language is not followed, but `open('.env')` is plain to see.
+    fn code(&mut self, code: &Text, state: &State) {
         if code.known().is_none() && code.start().trim().is_empty() && code.end().trim().is_empty()
         {
             self.found.opaque(format!("the unknown program {code}"));
         }
-        self.mention(&code.to_string());
+        let code = code.to_string();
+        self.mention(&code);
+        for (callee, rest) in code.split('(').zip(code.split('(').skip(1)) {
+            let opens = OPENERS.iter().any(|name| callee.ends_with(name));
+            let path = rest.strip_prefix(['\'', '"']).and_then(|it| it.split(['\'', '"']).next());
+            if let Some(path) = path.filter(|_| opens && self.spend(1, 0)) {
+                self.maybe(&Text::new(&self.found.context.expand_tilde(path)), state);
+            }
+        }
     }
 }
 

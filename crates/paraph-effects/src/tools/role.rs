@@ -104,7 +104,9 @@ roles! {
     Port = "port",
     /// A URL, `user@host:path`, or the name of a remote.
     Repository = "repository",
-    /// A git setting, which may make git run something else.
+    /// `Maybe`, or `commit:path`.
+Revision = "revision",
+/// A git setting, which may make git run something else.
     Setting = "setting",
 
     /// It picks the line of the table that the rest is read by.

@@ -51,7 +51,7 @@ impl Walker<'_, '_> {
             (Role::ShellStdin, _) => self.shell_script(None, words, &state, stdin),
             (Role::Script, _) => {
                 if let Some(code) = self.script_text(first, &state, stdin) {
-                    self.code(&code);
+                    self.code(&code, &state);
                 }
                 let role = reading.roles.last().copied().unwrap_or(Role::Maybe);
                 args.iter().for_each(|arg| self.argument(role, arg, reading, &state, stdin));
