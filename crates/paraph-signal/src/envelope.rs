@@ -317,6 +317,9 @@ mod tests {
             short.as_object_mut().unwrap().remove(name);
             assert!(Envelope::from_json(short).unwrap_err().message.contains(name));
         }
+        let mut mistyped = whole.clone();
+        mistyped["canonical"]["uri"] = Value::Null;
+        assert!(Envelope::from_json(mistyped).unwrap_err().message.starts_with("canonical: uri: "));
         let mut long = whole;
         long["body"] = json!("do this");
         assert_eq!(Envelope::from_json(long).unwrap_err().code, INVALID);

@@ -31,14 +31,15 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Value> {
 pub(crate) fn shape<T: DeserializeOwned>(value: Value, code: Code) -> Result<T> {
     // serde would also fill a struct from an array.
     ensure!(value.is_object(), code, "expected a JSON object");
-    T::deserialize(value).map_err(|error| code.because(error))
+    serde_path_to_error::deserialize(value).map_err(|error| code.because(error))
 }
 
 /// For `deserialize_with` on a member that holds a struct, which must be written as an object.
 pub(crate) fn object<'de, D: Deserializer<'de>, T: DeserializeOwned>(
     member: D,
 ) -> Result<T, D::Error> {
-    T::deserialize(Value::Object(Map::deserialize(member)?)).map_err(de::Error::custom)
+    serde_path_to_error::deserialize(Value::Object(Map::deserialize(member)?))
+        .map_err(de::Error::custom)
 }
 
 /// Sets a member of an object.
