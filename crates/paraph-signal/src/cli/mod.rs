@@ -46,7 +46,9 @@ pub trait Home {
 }
 
 /// The subcommands.
+// Deferred, so that only the one that runs has its flags built.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Send a file to another identity, or a signed envelope to an endpoint
     Send(send::Send),
