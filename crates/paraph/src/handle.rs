@@ -26,6 +26,8 @@ pub struct Paraph {
     pub(crate) link: Arc<Link>,
     key: VerifierKey,
     keys: Keys,
+    /// Those whose keys are sealed, so that each passphrase is asked for once.
+    sealed: Mutex<BTreeMap<Name, Identity>>,
 }
 
 enum Keys {
@@ -43,7 +45,8 @@ impl Paraph {
         reseed_after_fork();
         let home = Home::at(path)?;
         set_up(&home, Passphrase::from_file)?;
-        Ok(Self { key: log_key(&home)?, link: Link::home(home.clone())?, keys: Keys::Home(home) })
+        let key = log_key(&home)?;
+        Ok(Self::new(Link::home(home.clone())?, key, Keys::Home(home)))
     }
 
     /// The kernel at `http://HOST:PORT`, with the keys in `home`. Those say which log to expect:
@@ -53,7 +56,7 @@ impl Paraph {
         let keys = home.key_names().into_iter().filter_map(|name| home.credential(&name).ok());
         let nearest = keys.min_by_key(|key| (key.url.as_deref() != Some(url), key.url.is_some()));
         let key = nearest.ok_or_else(|| Error::NoKeys(home.path().to_owned()))?.log().clone();
-        Ok(Self { link, key, keys: Keys::Home(home) })
+        Ok(Self::new(link, key, Keys::Home(home)))
     }
 
     /// A new log that is set up like a home's, and lasts as long as the process.
@@ -64,7 +67,7 @@ impl Paraph {
         let key = log_key.signer().verifier().clone();
         let (link, keys) = found(Parts::new(log_key, MemoryStore::default()), owner_key)?;
         let keys = keys.into_iter().map(|key| (key.identity.clone(), key)).collect();
-        Ok(Self { link, key, keys: Keys::Memory(Mutex::new(keys)) })
+        Ok(Self::new(link, key, Keys::Memory(Mutex::new(keys))))
     }
 
     /// All that someone needs to verify this log's receipts.
@@ -85,12 +88,19 @@ impl Paraph {
     /// Acts as an identity whose key is in the home.
     pub fn identity(&self, name: impl Display) -> Result<Identity, Error> {
         let name = name.to_string().parse()?;
+        if let Some(identity) = self.sealed.lock().get(&name) {
+            return Ok(identity.clone());
+        }
         let credential = match &self.keys {
             Keys::Home(home) => home.credential(&name)?,
             Keys::Memory(keys) => (keys.lock().get(&name).cloned())
                 .ok_or_else(|| ClientError::NoKey { name, home: "memory".into() })?,
         };
-        Ok(Identity::on(self.link.clone(), credential, self.home().cloned()))
+        let identity = Identity::on(self.link.clone(), credential, self.home().cloned());
+        if identity.credential().is_sealed() {
+            self.sealed.lock().insert(identity.name().clone(), identity.clone());
+        }
+        Ok(identity)
     }
 
     /// Has the owner enrol a new identity, whose key is kept in the home. It has no authority yet.
@@ -140,5 +150,9 @@ impl Paraph {
     /// Lets go of the home. Every later request through this, or its identities, is an error.
     pub fn close(&self) {
         self.link.close();
+    }
+
+    fn new(link: Arc<Link>, key: VerifierKey, keys: Keys) -> Self {
+        Self { link, key, keys, sealed: Mutex::default() }
     }
 }

@@ -45,6 +45,8 @@ mod mission;
 mod recover;
 mod serving;
 mod setup;
+#[cfg(feature = "signal")]
+mod signals;
 mod socket;
 mod stored;
 pub mod view;
@@ -70,3 +72,9 @@ pub use recover::{Recovery, Suspended, recover, resume, suspended};
 pub use serving::Serving;
 pub use setup::{has_log, read_policy, set_up, user_home};
 pub use stored::{audit_home, log_key, open_kernel, published};
+#[cfg(feature = "signal")]
+pub use {paraph_signal as signal, signals::Signals};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;

@@ -137,10 +137,7 @@ impl RecipientFlags {
         (policy.max_ttl_seconds, policy.limits.max_bytes) = (self.max_ttl, self.max_bytes);
         let trust: Arc<dyn Trust> = match &self.trust {
             Some(path) => Arc::new(TrustStore::open(path, &policy.recipient, Missing::Refuse)?),
-            None => {
-                let (path, owner) = home_trust(home)?;
-                home.trust(Arc::new(TrustStore::open(&path, &owner, Missing::Create)?))?
-            }
+            None => trusted_in_home(home)?,
         };
         Ok(Verifier { policy, trust, resolvers: Resolvers::default() })
     }
@@ -209,6 +206,12 @@ impl StoreFlags {
             None => home_trust(home).map(|(path, owner)| (path, owner, Missing::Create)),
         }
     }
+}
+
+/// The home's identities, and the outsiders in the caller's own trust store.
+pub fn trusted_in_home(home: &dyn Home) -> Result<Arc<dyn Trust>> {
+    let (path, owner) = home_trust(home)?;
+    home.trust(Arc::new(TrustStore::open(&path, &owner, Missing::Create)?))
 }
 
 fn home_trust(home: &dyn Home) -> Result<(PathBuf, String)> {

@@ -19,6 +19,8 @@ use std::sync::Arc;
 
 use clap::Subcommand;
 
+pub use self::flags::{home_receiver, trusted_in_home};
+pub use self::send::deliver_in_home;
 use crate::error::{Code, Result};
 use crate::trust::Trust;
 use crate::{PrivateKey, Recorder, json};

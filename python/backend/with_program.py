@@ -1,0 +1,59 @@
+"""maturin, with the `paraph` program added to the wheel.
+
+A hook starts that program before every tool call, so it is the real binary and not a Python script.
+"""
+
+import json
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import maturin  # type: ignore[import-untyped]
+
+Settings = Mapping[str, Any] | None
+
+# maturin installs what is in here beside the environment's other commands.
+DATA = Path("paraph._native.data")
+
+
+def build_wheel(
+    wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
+) -> str:
+    with program(config_settings):
+        return str(maturin.build_wheel(wheel_directory, config_settings, metadata_directory))
+
+
+def build_editable(
+    wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
+) -> str:
+    with program(config_settings):
+        return str(maturin.build_editable(wheel_directory, config_settings, metadata_directory))
+
+
+@contextmanager
+def program(settings: Settings) -> Iterator[None]:
+    """`--config-settings program=PATH` names one that is built already."""
+    built = (settings or {}).get("program") or build_program()
+    (DATA / "scripts").mkdir(parents=True, exist_ok=True)
+    try:
+        shutil.copy(built, DATA / "scripts/paraph")
+        yield
+    finally:
+        shutil.rmtree(DATA)
+
+
+def build_program() -> str:
+    if shutil.which("cargo") is None:
+        raise SystemExit("Building paraph needs Rust; https://rustup.rs installs it.")
+    # Naming both packages gives their dependencies the features that maturin's build will ask for.
+    command = "cargo build --locked --release --package paraph --package paraph-python --bin paraph"
+    built = subprocess.run(
+        [*command.split(), "--message-format=json-render-diagnostics"],
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    made = (json.loads(line).get("executable") for line in built.stdout.splitlines())
+    return str(next(filter(None, made)))

@@ -1,0 +1,233 @@
+"""Asking before a block or a function runs, and reporting after."""
+
+import asyncio
+import copy
+import functools
+import inspect
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Generator
+from contextlib import aclosing
+from datetime import timedelta
+from types import TracebackType
+from typing import Any, Self
+
+from . import _native
+from ._errors import Error, Held, Invalid, Unrecordable
+
+_log = logging.getLogger("paraph")
+
+# A wait comes back to Python this often, so that Ctrl-C ends it.
+SLICE = 0.25
+# A task that waits keeps no thread, so any number can. It looks this often, at first and at last.
+_FIRST_PAUSE, _LAST_PAUSE = 0.01, 0.25
+
+Named = dict[str, Any]
+
+
+class Action:
+    """One action, as a context manager for `with` or `async with`.
+
+    Entering asks the kernel, and raises unless the block may run. Leaving reports the outcome.
+    """
+
+    result: object = None
+    """Set it to have its digest recorded."""
+
+    def __init__(
+        self, identity: _native.Identity, call: _native.Call, args: _native.Arguments, wait: float
+    ) -> None:
+        self._identity, self._call, self._args, self._wait = identity, call, args, wait
+
+    @property
+    def entry(self) -> int:
+        """The action's entry, once it is allowed."""
+        return self._grant.entry
+
+    def __enter__(self) -> Self:
+        end = time.monotonic() + self._wait
+        while True:
+            try:
+                self._grant = self._identity.ask(self._call, self._args)
+                return self
+            except Held as held:
+                while (left := end - time.monotonic()) > 0:
+                    if self._identity.is_released(held.entry, timedelta(seconds=min(left, SLICE))):
+                        break
+                else:
+                    raise
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is None or isinstance(error, GeneratorExit):
+            self._report(self._grant.succeed, self.result)
+        else:
+            self.fail(describe(error))
+
+    async def __aenter__(self) -> Self:
+        end, pause = time.monotonic() + self._wait, _FIRST_PAUSE
+        while True:
+            try:
+                self._grant = await self._ask_in_thread()
+                return self
+            except Held as held:
+                while (left := end - time.monotonic()) > 0:
+                    await asyncio.sleep(min(left, pause))
+                    pause = min(2 * pause, _LAST_PAUSE)
+                    if await asyncio.to_thread(self._identity.is_released, held.entry, timedelta()):
+                        break
+                else:
+                    raise
+
+    async def __aexit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        loop = asyncio.get_running_loop()
+        await asyncio.shield(loop.run_in_executor(None, self.__exit__, kind, error, traceback))
+
+    def fail(self, error: str) -> None:
+        """Reports a failure that is not an exception."""
+        self._report(self._grant.fail, error)
+
+    def _report(self, report: Callable[[Any], None], what: object) -> None:
+        try:
+            report(what)
+        except Error as error:
+            # The tool has run. Raising would lose its result, and invite a second run.
+            _log.warning("the outcome of entry %d stays unknown: %s", self.entry, error)
+
+    async def _ask_in_thread(self) -> _native.Grant:
+        def abandon(asked: "asyncio.Future[_native.Grant]") -> None:
+            if not asked.cancelled() and asked.exception() is None:
+                self._grant = asked.result()
+                self.fail("cancelled before it ran")
+
+        loop = asyncio.get_running_loop()
+        asking = loop.run_in_executor(None, self._identity.ask, self._call, self._args)
+        try:
+            return await asyncio.shield(asking)
+        except asyncio.CancelledError:
+            asking.add_done_callback(abandon)
+            raise
+
+
+def describe(error: BaseException) -> str:
+    try:
+        text = str(error).encode(errors="backslashreplace").decode()
+    except Exception:
+        text = ""
+    return f"{type(error).__qualname__}: {text}" if text else type(error).__qualname__
+
+
+def snapshot(named: Named) -> tuple[Named, _native.Arguments]:
+    """Values that no one else can change, and their record. So what runs is what was decided."""
+    recorded = _native.Arguments(named)
+    if recorded.are_fixed:
+        return named, recorded
+    try:
+        own = copy.deepcopy(named)
+    except Exception as error:
+        raise Unrecordable(f"the arguments cannot be copied: {describe(error)}") from error
+    return own, _native.Arguments(own)
+
+
+class Parameters:
+    """Gives a function's arguments their names."""
+
+    def __init__(self, function: Callable[..., Any], ignore: Collection[str]) -> None:
+        self._signature = inspect.signature(function)
+        kinds = {name: it.kind for name, it in self._signature.parameters.items()}
+        self._rest = next((n for n in kinds if kinds[n] is inspect.Parameter.VAR_KEYWORD), None)
+        self._names, self._tool = set(kinds), getattr(function, "__qualname__", "the tool")
+        self._ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+        self._require(self._ignored)
+        self._ignored |= {"self", "cls"}.intersection(list(kinds)[:1])
+
+    def expect(self, targets: Collection[str]) -> None:
+        self._require(targets)
+        if hidden := self._ignored.intersection(targets):
+            raise Invalid(f"an effect names `{min(hidden)}`, so it cannot be ignored")
+
+    def bind(
+        self, args: tuple[Any, ...], kwargs: Named
+    ) -> tuple[inspect.BoundArguments, Named, _native.Arguments]:
+        """The arguments to call it with, defaults and all; those by name; and their record."""
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        given = bound.arguments
+        rest = given[self._rest] if self._rest else {}
+        if clash := (rest.keys() & given.keys()) - {self._rest}:
+            raise Unrecordable(f"two arguments of {self._tool} are named `{min(clash)}`")
+        named = {name: value for name, value in given.items() if name != self._rest} | rest
+        for name in self._ignored | ({*rest} if self._rest in self._ignored else set()):
+            named.pop(name, None)
+        own, recorded = snapshot(named)
+        if own is not named:
+            for name, value in own.items():
+                (rest if name in rest else given)[name] = value
+        return bound, own, recorded
+
+    def _require(self, names: Collection[str]) -> None:
+        if not self._rest and (unknown := set(names) - self._names):
+            raise Invalid(f"{self._tool} has no argument named `{min(unknown)}`")
+
+
+def wrap(
+    function: Callable[..., Any],
+    parameters: Parameters,
+    action_for: Callable[[Named, _native.Arguments], Action],
+) -> Callable[..., Any]:
+    """The same kind of function, guarded."""
+
+    def ready(args: tuple[Any, ...], kwargs: Named) -> tuple[Action, Callable[[], Any]]:
+        bound, named, recorded = parameters.bind(args, kwargs)
+        return action_for(named, recorded), lambda: function(*bound.args, **bound.kwargs)
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        action, run = ready(args, kwargs)
+        action.__enter__()
+        try:
+            action.result = run()
+        except BaseException as error:
+            action.__exit__(None, error, None)
+            raise
+        if inspect.iscoroutine(action.result):
+            return _finish(action, action.result)
+        action.__exit__(None, None, None)
+        return action.result
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        action, run = ready(args, kwargs)
+        async with action:
+            action.result = await run()
+        return action.result
+
+    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        action, run = ready(args, kwargs)
+        with action:
+            return (yield from run())
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        action, run = ready(args, kwargs)
+        async with action, aclosing(run()) as items:
+            async for item in items:
+                yield item
+
+    kinds: list[tuple[Callable[[Any], bool], Callable[..., Any]]] = [
+        (inspect.iscoroutinefunction, coroutine),
+        (inspect.isgeneratorfunction, generator),
+        (inspect.isasyncgenfunction, async_generator),
+    ]
+    return functools.wraps(function)(next((it for fits, it in kinds if fits(function)), plain))
+
+
+async def _finish(action: Action, running: Awaitable[Any]) -> Any:
+    """For a plain function that turns out to wrap a coroutine: its outcome is that one's."""
+    try:
+        action.result = await running
+    except BaseException as error:
+        await action.__aexit__(None, error, None)
+        raise
+    await action.__aexit__(None, None, None)
+    return action.result
