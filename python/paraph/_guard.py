@@ -142,6 +142,8 @@ class Parameters:
         self._names, self._tool = set(kinds), getattr(function, "__qualname__", "the tool")
         self._ignored = {ignore} if isinstance(ignore, str) else set(ignore)
         self._require(self._ignored)
+        self._plain = tuple(kinds)
+        self._is_plain = set(kinds.values()) <= {inspect.Parameter.POSITIONAL_OR_KEYWORD}
         self._ignored |= {"self", "cls"}.intersection(list(kinds)[:1])
 
     def expect(self, targets: Collection[str]) -> None:
@@ -151,8 +153,16 @@ class Parameters:
 
     def bind(
         self, args: tuple[Any, ...], kwargs: Named
-    ) -> tuple[inspect.BoundArguments, Named, _native.Arguments]:
+    ) -> tuple[tuple[Any, ...], Named, Named, _native.Arguments]:
         """The arguments to call it with, defaults and all; those by name; and their record."""
+        plain = self._plain
+        # The usual call gives every argument. `Signature.bind` would be most of what Python adds.
+        if self._is_plain and len(args) <= len(plain) and (*kwargs,) == plain[len(args) :]:
+            named = dict(zip(plain, args, strict=False), **kwargs)
+            for name in self._ignored:
+                del named[name]
+            if (recorded := _native.Arguments(named)).are_fixed:
+                return args, kwargs, named, recorded
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
         given = bound.arguments
@@ -166,7 +176,7 @@ class Parameters:
         if own is not named:
             for name, value in own.items():
                 (rest if name in rest else given)[name] = value
-        return bound, own, recorded
+        return bound.args, bound.kwargs, own, recorded
 
     def _require(self, names: Collection[str]) -> None:
         if not self._rest and (unknown := set(names) - self._names):
@@ -181,8 +191,8 @@ def wrap(
     """The same kind of function, guarded."""
 
     def ready(args: tuple[Any, ...], kwargs: Named) -> tuple[Action, Callable[[], Any]]:
-        bound, named, recorded = parameters.bind(args, kwargs)
-        return action_for(named, recorded), lambda: function(*bound.args, **bound.kwargs)
+        args, kwargs, named, recorded = parameters.bind(args, kwargs)
+        return action_for(named, recorded), lambda: function(*args, **kwargs)
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         action, run = ready(args, kwargs)
