@@ -1,8 +1,8 @@
 //! Links the release program statically on Linux with glibc, unless PARAPH_LINK=dynamic.
 //!
-//! A hook is a whole process around every tool call, and loading libraries and relocating this
-//! program would take a sixth of it. rustc's own switch, `crt-static`, cannot be set for one
-//! target of a package, so the linker is given stand-ins that lead to the static libraries.
+//! A hook is a whole process around every tool call, and loading libraries is a good part of it.
+//! rustc's own switch, `crt-static`, cannot be set for one target of a package, so the linker is
+//! given stand-ins that lead to the static libraries. The program is still placed at random.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -26,7 +26,7 @@ fn main() -> io::Result<()> {
     for name in ["c", "m", "gcc_s", "dl", "pthread", "rt", "util"] {
         fs::write(folder.join(format!("lib{name}.so")), format!("GROUP({})", archives.join(" ")))?;
     }
-    for flag in [&format!("-L{}", folder.display()), "-static", "-no-pie"] {
+    for flag in [&format!("-L{}", folder.display()), "-static-pie"] {
         println!("cargo::rustc-link-arg-bins={flag}");
     }
     Ok(())

@@ -202,3 +202,16 @@ fn policy_suggest_proposes_only_what_was_approved() {
     world.run("check net:https://docs.rs/c 'exec:cargo test d'").ok();
     world.run("check read:~/notes/b.md").exits(4);
 }
+
+#[test]
+fn a_waiver_for_pushing_covers_no_push_that_rewrites() {
+    let world = World::new();
+    let hold = world.run("act --json 'exec:git push origin main'").exits(4).entry();
+    world.run(&format!("approve {hold} --yes --waive 'exec:git push' --for 1h")).ok();
+    for words in ["origin topic", "-u origin HEAD:topic"] {
+        world.run(&format!("check 'exec:git push {words}'")).ok();
+    }
+    for words in ["-f", "origin +main", "-u origin +HEAD:main", "origin :main", "origin a +b"] {
+        world.run(&format!("check 'exec:git push {words}'")).exits(4).says("shared history");
+    }
+}
