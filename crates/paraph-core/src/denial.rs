@@ -97,6 +97,8 @@ pub enum Denial {
     NotRetrieval { entry: EntryId },
     #[error("too many signals were recorded in this minute; try again in the next")]
     TooManySignals,
+    #[error("the record of a signal is over 64 KiB, which is more than any envelope needs")]
+    SignalTooLarge,
 
     #[error("entry {entry} is not an open hold; `paraph show {entry}` tells what became of it")]
     NotHeld { entry: EntryId },

@@ -57,5 +57,7 @@ pub const REPORT_LIFE: Duration = Duration::seconds(7 * 86_400);
 pub const DENIALS_A_MINUTE: u32 = 1000;
 /// How many signals one identity may record in a minute without resting on a delegation.
 pub const SIGNALS_A_MINUTE: u32 = 1000;
+/// Bytes in one such record.
+pub const SIGNAL_BYTES: usize = 64 << 10;
 /// Bytes of an identity's denied requests a minute that are kept. A denial costs it nothing.
 pub const DENIED_BYTES_A_MINUTE: usize = 8 << 20;

@@ -75,6 +75,7 @@ impl Case<'_> {
             let is_flood =
                 minute == Period::Minute.number(self.now) && count >= limits::SIGNALS_A_MINUTE;
             require(!is_flood, || Denial::TooManySignals)?;
+            require(size <= limits::SIGNAL_BYTES, || Denial::SignalTooLarge)?;
             return Ok(Event::Record { cost: Cost::default() });
         }
         let basis = self.basis(caller, &record.under)?;

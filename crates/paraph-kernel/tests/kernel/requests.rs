@@ -387,6 +387,8 @@ fn recording_a_signal_takes_no_authority_or_energy_and_is_bounded() {
     let free = rig.done(&rig.agent, record(RecordKind::Signal));
     assert!(rig.entry(free).leaf.event.cost().unwrap().is_empty());
     rig.send(&newcomer, record(RecordKind::Note)).is(Deny);
+    let large = Record::new(RecordKind::Signal, &"x".repeat(limits::SIGNAL_BYTES));
+    rig.send(&newcomer, Body::Record(Record { source: Some("peer".into()), ..large })).is(Deny);
     for _ in 0..limits::SIGNALS_A_MINUTE {
         rig.done(&newcomer, record(RecordKind::Signal));
     }
