@@ -174,7 +174,7 @@ fn what_is_erased_is_gone_from_the_home_and_from_the_next_export() {
     world.run(&format!("erase {hold}")).exits(1).says("nothing was erased");
     world.run(&format!("erase {hold} --yes --as agent")).exits(3);
     world.run("erase 2 --yes").exits(1).says("no action to erase");
-    world.run("erase --older-than 1d --yes").ok().says("in 0 entries");
+    world.run("erase --older-than 1d --yes").ok().says("Actions erased: 0.");
     for (which, text, count) in [
         (hold.to_string(), "by-number", 2),
         (format!("--mission {mission}"), "of-the-mission", 1),
