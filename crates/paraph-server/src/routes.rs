@@ -48,17 +48,6 @@ async fn handle(State(api): State<Arc<Api>>, request: HttpRequest<Body>) -> Resp
 
 async fn read(request: HttpRequest<Body>) -> Result<Request, Fault> {
     let (head, body) = request.into_parts();
-    let op = head
-        .uri
-        .path()
-        .strip_prefix("/v1/")
-        .and_then(|op| op.parse().ok())
-        .ok_or_else(no_such_operation)?;
-    let authorization = head
-        .headers
-        .get(AUTHORIZATION)
-        .and_then(|value| value.to_str().ok())
-        .ok_or(Fault::Unauthenticated)?;
     let too_large = || {
         Fault::Malformed("the body is larger than the limit of 1 MiB, or was cut short".to_owned())
     };
@@ -70,6 +59,18 @@ async fn read(request: HttpRequest<Body>) -> Result<Request, Fault> {
         .ok()
         .and_then(Result::ok)
         .ok_or_else(too_large)?;
+    // Only now: a reply to an unread body closes the connection under a client that is sending it.
+    let op = head
+        .uri
+        .path()
+        .strip_prefix("/v1/")
+        .and_then(|op| op.parse().ok())
+        .ok_or_else(no_such_operation)?;
+    let authorization = head
+        .headers
+        .get(AUTHORIZATION)
+        .and_then(|value| value.to_str().ok())
+        .ok_or(Fault::Unauthenticated)?;
     Request::from_http(op, authorization, body.into()).ok_or(Fault::Unauthenticated)
 }
 
