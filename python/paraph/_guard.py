@@ -35,9 +35,15 @@ class Action:
     """Set it to have its digest recorded."""
 
     def __init__(
-        self, identity: _native.Identity, call: _native.Call, args: _native.Arguments, wait: float
+        self,
+        identity: _native.Identity,
+        call: _native.Call,
+        args: _native.Arguments,
+        wait: float,
+        retry: bool = False,
     ) -> None:
         self._identity, self._call, self._args, self._wait = identity, call, args, wait
+        self._retry = retry
 
     @property
     def entry(self) -> int:
@@ -62,7 +68,8 @@ class Action:
     ) -> None:
         if error is None or isinstance(error, GeneratorExit):
             self._report(self._grant.succeed, self.result)
-        else:
+        # What was cancelled may go on in a thread, and a failure could be retried.
+        elif not (self._retry and isinstance(error, asyncio.CancelledError)):
             self.fail(describe(error))
 
     async def __aenter__(self) -> Self:

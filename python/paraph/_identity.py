@@ -85,7 +85,8 @@ class Identity:
         `cause` is the entry of a record, such as a signal, that led to it.
         """
         call = _native.Call(tool, effects, key, cause, retry)
-        return Action(self._acting(), call, _native.Arguments(dict(args or {})), seconds(wait))
+        recorded = _native.Arguments(dict(args or {}))
+        return Action(self._acting(), call, recorded, seconds(wait), retry)
 
     def check(self, *effects: str, args: Mapping[str, Any] | None = None) -> Check:
         """What would be decided. Nothing is recorded."""

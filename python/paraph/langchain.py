@@ -1,5 +1,6 @@
 """Guards the tools of a LangChain agent or a LangGraph `ToolNode`. Needs `paraph[langchain]`."""
 
+import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, ExitStack
@@ -46,6 +47,7 @@ class ParaphMiddleware(AgentMiddleware[Any, Any, Any]):
         self._actor, self._effects, self._server, self._wait = identity, effects or {}, server, wait
         # A resumed `ToolNode` makes all its calls again, and wants the results of those that ran.
         self._recent: deque[tuple[str | None, int, Result]] = deque(maxlen=_REMEMBERED)
+        self._under_way: dict[asyncio.Event, object] = {}
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Result]
@@ -64,16 +66,26 @@ class ParaphMiddleware(AgentMiddleware[Any, Any, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Result]]
     ) -> Result:
-        async with AsyncExitStack() as stack:
-            while True:
+        task = asyncio.get_running_loop(), _task(request)
+        while True:
+            async with AsyncExitStack() as stack:
+                done = asyncio.Event()
+                self._under_way[done] = task
+                stack.callback(done.set)
+                stack.callback(self._under_way.pop, done)
                 try:
                     action = await stack.enter_async_context(self._action(request))
-                except Held as held:
-                    _interrupt(request, held)
+                except Held as error:
+                    held = error
                 except _TOLD as error:
                     return self._refusal(request, error)
                 else:
                     return self._noted(request, action, await handler(request))
+            # An interrupt abandons the other calls of a `ToolNode`, and their results with them.
+            for other, its_task in self._under_way.copy().items():
+                if its_task == task:
+                    await other.wait()
+            _interrupt(request, held)
 
     def _action(self, request: ToolCallRequest) -> Action:
         call = request.tool_call
@@ -103,12 +115,15 @@ class ParaphMiddleware(AgentMiddleware[Any, Any, Any]):
         return ToolMessage(text, tool_call_id=call["id"], name=call["name"], status="error")
 
 
+def _task(request: ToolCallRequest) -> tuple[object, object] | None:
+    """Names the graph's task: the same on each resume, and new for each step."""
+    run = request.runtime.config.get("configurable", {})
+    return (run.get("thread_id"), run["checkpoint_ns"]) if run.get("checkpoint_ns") else None
+
+
 def _key(request: ToolCallRequest) -> str | None:
-    call, run = request.tool_call, request.runtime.config.get("configurable", {})
-    # The namespace names the graph's task: the same on each resume, and new for each step.
-    task = run.get("checkpoint_ns")
-    parts = run.get("thread_id"), task, call["id"], call["name"], call["args"]
-    return key_of(*parts) if task else None
+    call, task = request.tool_call, _task(request)
+    return key_of(*task, call["id"], call["name"], call["args"]) if task else None
 
 
 def _arguments(tool: BaseTool | None, given: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 import asyncio
 import sqlite3
 import sys
+import threading
+import time
 from pathlib import Path
 from typing import Annotated, Any
 from uuid import uuid4
@@ -109,13 +111,41 @@ def test_two_other_processes_resume_and_the_tool_runs_once(kernel, agent, python
     assert (refunds(), kernel.holds()) == (["400"], [])
 
 
-def test_a_tool_node_that_starts_over_runs_nothing_twice(kernel, agent, run):
+def tool_node(agent, meanwhile):
+    """A graph of one `ToolNode`, whose refund takes as long as `meanwhile` does."""
+
+    @tool("refund", description="Refunds.")
+    def slow(amount: int) -> str:
+        meanwhile()
+        return refund.func(None, amount)
+
     gate = ParaphMiddleware(agent, server="billing")
     node = ToolNode(
-        [refund], wrap_tool_call=gate.wrap_tool_call, awrap_tool_call=gate.awrap_tool_call
+        [slow], wrap_tool_call=gate.wrap_tool_call, awrap_tool_call=gate.awrap_tool_call
     )
     graph = StateGraph(MessagesState).add_node("tools", node).add_edge(START, "tools")
-    graph = graph.compile(checkpointer=InMemorySaver())
+    return graph.compile(checkpointer=InMemorySaver())
+
+
+def test_a_cancelled_call_that_went_on_in_its_thread_is_not_run_again(agent):
+    started, may_end = threading.Event(), threading.Event()
+    graph = tool_node(agent, lambda: (started.set(), may_end.wait()))
+
+    async def cancel():
+        task = asyncio.create_task(graph.ainvoke({"messages": [calls({"amount": 1})]}, THREAD))
+        await asyncio.to_thread(started.wait)
+        task.cancel()
+        await asyncio.wait([task])
+        may_end.set()
+
+    asyncio.run(cancel())
+    [(status, text)] = told(asyncio.run(graph.ainvoke(None, THREAD)))
+    assert (status, refunds()) == ("error", ["1"]), text
+
+
+def test_a_tool_node_that_starts_over_runs_nothing_twice(kernel, agent, run):
+    graph = tool_node(agent, lambda: time.sleep(0.2))
+
     state = run(graph, {"messages": [calls({"amount": 1}, {"amount": 400})]})
     kernel.approve(state["__interrupt__"][0].value["hold"])
     results = [text for _, text in told(run(graph, Command(resume=True)))]
