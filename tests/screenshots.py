@@ -17,7 +17,7 @@ RULES = """
 [[rule]]
 hold = ["call:billing/refund"]
 why = "Moves money"
-approvers = ["owner", "ada", "ben"]
+approvers = ["owner", "finance", "security"]
 quorum = 2
 passkey = true
 
@@ -43,7 +43,7 @@ def shoot(person, folder, name, path):
         person.page.screenshot(path=folder / f"{name}-{screen}.png", full_page=True)
 
 
-def work(world, owner, ada):
+def work(world, owner, finance):
     """Gives the pages that are worth a look, by name."""
     policy = world.app / "policy.toml"
     policy.write_text(world.run("policy", "show") + RULES)
@@ -81,7 +81,7 @@ def work(world, owner, ada):
     world.app = Path("/srv")
     args = json.dumps({"order": "A-20817", "amount": 349.5, "reason": "Charged twice"})
     refund = act("refunds", tickets, "--args", args, "call:billing/refund", status=4)
-    ada.press("Approve", refund).get_by_text("Approved").wait_for()
+    finance.press("Approve", refund).get_by_text("Approved").wait_for()
     return {"entry": f"entry/{push}", "hold": f"entry/{refund}", "mission": f"missions/{fix}"}
 
 
@@ -93,9 +93,11 @@ def main(folder):
             owner = Person(chromium, world, device_scale_factor=1.5).sign_in()
             for path in PAGES:
                 shoot(owner, folder, f"empty-{path or 'holds'}", path)
-            for name in ["ada", "ben", "support", "refunds"]:
+            for name in ["finance", "security", "support", "refunds"]:
                 world.run("id", "add", name, "--kind", "human" if len(name) == 3 else "agent")
-            pages = work(world, owner.enrol(), Person(chromium, world, "ada", True).enrol("phone"))
+            pages = work(
+                world, owner.enrol(), Person(chromium, world, "finance", True).enrol("phone")
+            )
             for name, path in ({path or "holds": path for path in PAGES} | pages).items():
                 shoot(owner, folder, f"busy-{name}", path)
             shoot(owner, folder, "missing", "entry/999")
