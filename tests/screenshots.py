@@ -93,8 +93,9 @@ def main(folder):
             owner = Person(chromium, world, device_scale_factor=1.5).sign_in()
             for path in PAGES:
                 shoot(owner, folder, f"empty-{path or 'holds'}", path)
-            for name in ["finance", "security", "support", "refunds"]:
-                world.run("id", "add", name, "--kind", "human" if len(name) == 3 else "agent")
+            for human, agent in [("finance", "support"), ("security", "refunds")]:
+                world.run("id", "add", human, "--kind", "human")
+                world.run("id", "add", agent, "--kind", "agent")
             pages = work(
                 world, owner.enrol(), Person(chromium, world, "finance", True).enrol("phone")
             )
