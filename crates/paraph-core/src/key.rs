@@ -1,6 +1,5 @@
 //! Ed25519 keys and signatures. Alone or in a batch, exactly the same ones verify (ZIP 215).
 
-use std::cell::Cell;
 use std::fmt;
 use std::str::FromStr;
 
@@ -26,22 +25,8 @@ pub struct SecretKey(Box<SigningKey>);
 impl PublicKey {
     #[must_use]
     pub fn verifies(&self, message: &[u8], signature: &Signature) -> bool {
-        self.point().is_some_and(|key| key.verify(&signature.0.into(), message).is_ok())
-    }
-
-    /// Decoding is a tenth of a verification, and the same few keys sign again and again.
-    fn point(&self) -> Option<VerificationKey> {
-        thread_local! {
-            static RECENT: [Cell<Option<VerificationKey>>; 32] =
-                const { [const { Cell::new(None) }; 32] };
-        }
-        RECENT.with(|recent| {
-            let slot = recent.get(usize::from(self.0[0]) % recent.len())?;
-            if slot.get().is_none_or(|key| <[u8; 32]>::from(key) != self.0) {
-                slot.set(VerificationKey::try_from(self.0).ok());
-            }
-            slot.get()
-        })
+        VerificationKey::try_from(self.0)
+            .is_ok_and(|key| key.verify(&signature.0.into(), message).is_ok())
     }
 
     /// Anyone can sign for a key of small order, and ZIP 215 accepts those, so none is enrolled.
@@ -169,17 +154,6 @@ mod tests {
     use curve25519_dalek::constants::EIGHT_TORSION;
 
     use super::*;
-
-    #[test]
-    fn no_key_is_taken_for_one_that_was_used_before() {
-        let keys: Vec<_> = (0..40).map(|seed| SecretKey::from_seed([seed; 32])).collect();
-        for signer in &keys {
-            let signature = signer.sign(b"a");
-            for key in keys.iter().map(SecretKey::public) {
-                assert_eq!(key.verifies(b"a", &signature), key == signer.public());
-            }
-        }
-    }
 
     #[test]
     fn a_batch_accepts_what_single_verification_accepts() {
