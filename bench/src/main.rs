@@ -151,7 +151,7 @@ fn proof_time(site: &Site, size: u64) -> Result<Duration> {
     let hashes = |chunk: Vec<paraph::Stored>| {
         chunk.iter().map(|stored| leaf_hash(stored.leaf.as_bytes())).collect()
     };
-    paraph_audit::read_in_order(&store, size, hashes, |_, hash| {
+    paraph_audit::read_in_order(&store, 0..size, hashes, |_, hash| {
         tree.push(hash);
         anyhow::Ok(())
     })?;

@@ -131,7 +131,7 @@ impl<'a, S: Source + ?Sized> Replay<'a, S> {
         let origin = self.state.origin().clone();
         read_in_order(
             self.source,
-            size,
+            0..size,
             |chunk| check(&origin, chunk),
             |entry, checked| {
                 progress(entry.0, size);

@@ -55,18 +55,32 @@ pub fn leaf_hashes(source: &(impl Source + ?Sized), range: Range<u64>) -> Option
 /// Has `prepare` make one item of each entry, on other threads, and gives them to `take` in order.
 pub fn read_in_order<T: Send, E: From<Unreadable>>(
     source: &(impl Source + ?Sized),
-    size: u64,
+    Range { start, end }: Range<u64>,
     prepare: impl Fn(Vec<Stored>) -> Vec<T> + Sync,
     mut take: impl FnMut(EntryId, T) -> Result<(), E>,
 ) -> Result<(), E> {
+    let mut take_all = |fetch: &dyn Fn(u64) -> Result<Vec<T>, Unreadable>| {
+        let mut next = start;
+        while next < end {
+            let items = Some(fetch(next)?).filter(|items| !items.is_empty());
+            for item in items.ok_or_else(|| Unreadable::missing(next))? {
+                take(EntryId(next), item)?;
+                next += 1;
+            }
+        }
+        Ok(())
+    };
+    if end.saturating_sub(start) <= CHUNK {
+        return take_all(&|next| source.read(next..end).map(&prepare));
+    }
     let cores = thread::available_parallelism().map_or(1, |cores| cores.get().min(8)) as u64;
-    let workers = cores.min(size.div_ceil(CHUNK)).max(1);
+    let workers = cores.min((end - start).div_ceil(CHUNK));
     thread::scope(|scope| {
         let spawn = |worker: u64| {
             let ((sender, receiver), prepare) = (sync_channel(2), &prepare);
             scope.spawn(move || {
-                for first in (worker * CHUNK..size).step_by((workers * CHUNK) as usize) {
-                    let mut rest = first..size.min(first.saturating_add(CHUNK));
+                for first in (start + worker * CHUNK..end).step_by((workers * CHUNK) as usize) {
+                    let mut rest = first..end.min(first.saturating_add(CHUNK));
                     while !rest.is_empty() {
                         let items = source.read(rest.clone()).map(prepare);
                         let count = items.as_ref().map_or(0, Vec::len);
@@ -80,17 +94,9 @@ pub fn read_in_order<T: Send, E: From<Unreadable>>(
             receiver
         };
         let receivers: Vec<_> = (0..workers).map(spawn).collect();
-        let mut next = 0;
-        while next < size {
-            let receiver = receivers.get((next / CHUNK % workers) as usize);
-            for item in receiver
-                .and_then(|receiver| receiver.recv().ok())
-                .ok_or_else(|| Unreadable::missing(next))??
-            {
-                take(EntryId(next), item)?;
-                next += 1;
-            }
-        }
-        Ok(())
+        take_all(&|next| {
+            let receiver = receivers.get(((next - start) / CHUNK % workers) as usize);
+            receiver.and_then(|receiver| receiver.recv().ok()).unwrap_or(Ok(vec![]))
+        })
     })
 }

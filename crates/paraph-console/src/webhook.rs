@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hmac::{Hmac, KeyInit, Mac};
 use paraph_core::{
-    Decision, EntryId, Event, Filter, Leaf, Printable, Salt, Site, Time, describe, words,
+    Decision, Digest, EntryId, Event, Filter, Leaf, Printable, Salt, Site, Time, describe, words,
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -211,7 +211,12 @@ fn announce(
     let filter = Filter { from: Some(from), decision: Some(Decision::Hold), ..Filter::default() };
     let page = shared.kernel.page(&shared.kernel.owner()?, &filter).ok()?;
     let leaves = page.entries.iter().filter_map(|stored| stored.leaf().ok());
-    for message in leaves.filter_map(|leaf| Message::of_hold(&leaf, site)) {
+    // Of several kernels, one tells. In doubt, twice is better than never.
+    let is_ours = |leaf: &Leaf| {
+        let hold = Digest::of(format!("webhook {} {}", shared.kernel.origin(), leaf.entry));
+        shared.kernel.claim(hold.into()).unwrap_or(true)
+    };
+    for message in leaves.filter(is_ours).filter_map(|leaf| Message::of_hold(&leaf, site)) {
         queues.iter().for_each(|queue| drop(queue.try_send(message.clone())));
     }
     Some(page.next.unwrap_or(EntryId(page.size)))

@@ -198,7 +198,7 @@ impl Renewal {
 
 impl Period {
     /// How many such periods began between 1970 and `time`.
-    pub(crate) fn number(self, time: Time) -> u64 {
+    pub fn number(self, time: Time) -> u64 {
         let seconds = time.0 / 1000;
         match self {
             Self::Second => seconds,

@@ -48,6 +48,10 @@ words! {
 }
 
 impl Stored {
+    pub fn bytes(&self) -> usize {
+        self.leaf.len() + self.body.as_ref().map_or(0, String::len)
+    }
+
     /// Reads the leaf, and checks that the body is the one that it names. An action's may be
     /// absent: whether it was erased, only a later entry can tell.
     pub fn leaf(&self) -> Result<Leaf, EntryError> {

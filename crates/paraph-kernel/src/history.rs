@@ -1,11 +1,11 @@
 //! Reading the log back, a page at a time.
 
-use std::fmt::Display;
-
 use memchr::memmem::Finder;
-use paraph_core::{Entry, EntryId, Fault, Filter, Name, Page, Stored, Time};
+use paraph_audit::Source;
+use paraph_core::{EntryId, Fault, Filter, Name, Page, Stored};
 
 use crate::Kernel;
+use crate::entries::{Entries, damaged};
 
 const PAGE_ENTRIES: usize = 1000;
 const PAGE_BYTES: usize = 8 << 20;
@@ -25,17 +25,12 @@ impl Kernel {
         let limit = if filter.limit == 0 { PAGE_ENTRIES } else { filter.limit.min(PAGE_ENTRIES) };
         let needle = filter.text.as_deref().map(Needle::new);
         let most = if needle.is_some() { SEARCHED } else { limit };
-        let (mut found, size) = self.view(caller, |log, reader| {
-            let size = log.tree.size();
-            let start = filter
-                .since
-                .map_or(Ok(0), |since| self.first_at(since, size))?
-                .max(filter.from.map_or(0, |from| from.0));
-            let end = filter
-                .until
-                .map_or(Ok(size), |until| self.first_at(until, size))?
-                .min(filter.before.map_or(size, |before| before.0));
-            Ok((log.index.find(filter, start..end, &log.index.sight(reader), most + 1), size))
+        let committed = self.entries()?;
+        let (size, span) = (committed.size(), committed.span(filter.since, filter.until)?);
+        let start = span.start.max(filter.from.map_or(0, |from| from.0));
+        let end = span.end.min(filter.before.map_or(size, |before| before.0));
+        let mut found = self.view(caller, |log, reader| {
+            Ok(log.index.find(filter, start..end, &log.index.sight(reader), most + 1))
         })?;
 
         let resume_at = |entry: u64| EntryId(if filter.newest_first { entry + 1 } else { entry });
@@ -49,7 +44,7 @@ impl Kernel {
             let mut entries = vec![];
             while entries.len() < run.len() {
                 entries.extend(
-                    self.store
+                    committed
                         .read(first + entries.len() as u64..first + run.len() as u64)
                         .map_err(damaged)?,
                 );
@@ -62,7 +57,7 @@ impl Kernel {
                     return Ok(Page { next: Some(resume_at(*entry)), ..page });
                 }
                 if needle.as_ref().is_none_or(|needle| needle.is_in(&stored)) {
-                    bytes += stored.leaf.len() + stored.body.as_ref().map_or(0, String::len);
+                    bytes += stored.bytes();
                     page.entries.push(stored);
                 }
             }
@@ -70,29 +65,8 @@ impl Kernel {
         Ok(page)
     }
 
-    /// The first entry at or after a time. Kernel time never falls, so halving finds it.
-    pub(crate) fn first_at(&self, time: Time, size: u64) -> Result<u64, Fault> {
-        let (mut low, mut high) = (0, size);
-        while low < high {
-            let middle = low.midpoint(high);
-            if self.entry(EntryId(middle))?.1.leaf.time < time {
-                low = middle + 1
-            } else {
-                high = middle
-            }
-        }
-        Ok(low)
-    }
-
-    pub(crate) fn entry(&self, id: EntryId) -> Result<(Stored, Entry), Fault> {
-        let stored = self
-            .store
-            .read(id.0..id.0 + 1)
-            .map_err(damaged)?
-            .pop()
-            .ok_or_else(|| damaged("an entry is missing"))?;
-        let entry = stored.read().map_err(damaged)?;
-        Ok((stored, entry))
+    pub(crate) fn entries(&self) -> Result<Entries<'_>, Fault> {
+        self.with_log(|log, _| Ok(log.entries(&*self.store)))
     }
 }
 
@@ -124,8 +98,4 @@ impl Needle {
             [entry.summary(), details].iter().any(|text| text.to_lowercase().contains(&self.text))
         })
     }
-}
-
-pub(crate) fn damaged(cause: impl Display) -> Fault {
-    Fault::Unavailable(format!("the log has been damaged since the kernel started: {cause}"))
 }

@@ -33,9 +33,7 @@ impl Kernel {
 
     /// The entries from one time until another.
     pub fn span(&self, since: Option<Time>, until: Option<Time>) -> Result<Range<u64>, Fault> {
-        let size = self.size();
-        let at = |time: Option<Time>, or| time.map_or(Ok(or), |time| self.first_at(time, size));
-        Ok(at(since, 0)?..at(until, size)?)
+        self.entries()?.span(since, until)
     }
 
     /// How many of each decision there were from each of `starts` to the next, or to now.
@@ -45,8 +43,8 @@ impl Kernel {
         starts: &[Time],
         kinds: [Decision; N],
     ) -> Result<Vec<[u64; N]>, Fault> {
-        let size = self.size();
-        let edges = starts.iter().map(|start| self.first_at(*start, size)).chain([Ok(size)]);
+        let entries = self.entries()?;
+        let edges = starts.iter().map(|start| entries.first_at(*start)).chain([Ok(entries.size())]);
         let edges = edges.collect::<Result<Vec<_>, _>>()?;
         let sets = self.view(who, |log, reader| {
             let sight = log.index.sight(reader);

@@ -5,20 +5,26 @@ use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use paraph_core::{
-    Answer, Authenticated, Duration, Fault, Op, Origin, PublicKey, Request, SecretKey, Time,
+    Answer, Authenticated, Duration, Fault, Op, Origin, PublicKey, Request, Salt, SecretKey, Time,
     authenticate,
 };
 use paraph_tlog::{Checkpoint, NoteSigner, VerifierKey};
 use parking_lot::{Condvar, Mutex, RwLock};
 
 use crate::clock::KernelTime;
+use crate::follower::Follower;
 use crate::sequencer::Sequencer;
 use crate::{Attestations, Clock, OpenError, Store, SystemClock};
 
 /// How often memory that no decision needs any more is freed.
 const FORGET_EVERY: Duration = Duration::seconds(10);
+
+/// How often [`Kernel::tick`] should be called: alone, and beside other kernels.
+const TICK: std::time::Duration = std::time::Duration::from_millis(250);
+const SHARED_TICK: std::time::Duration = std::time::Duration::from_millis(25);
 
 type Answers = Vec<Result<Answer, Fault>>;
 
@@ -40,6 +46,8 @@ pub struct Kernel {
     grew: Condvar,
     observers: RwLock<Vec<Box<dyn Fn() + Send + Sync>>>,
     forgot_at: AtomicU64,
+    /// Why it cannot serve.
+    trouble: Mutex<Option<Fault>>,
 }
 
 /// What a kernel is made of.
@@ -71,10 +79,10 @@ struct Queue {
 }
 
 impl Parts {
-    pub fn new(key: LogKey, store: impl Store + 'static) -> Self {
+    pub fn new(key: LogKey, store: impl Into<Box<dyn Store>>) -> Self {
         Self {
             key,
-            store: Box::new(store),
+            store: store.into(),
             checkpoint_file: None,
             clock: Box::new(SystemClock::default()),
             attestations: None,
@@ -125,7 +133,7 @@ impl Kernel {
             time: KernelTime::new(parts.clock),
             attestations: parts.attestations,
             enrolled: RwLock::default(),
-            sequencer: Mutex::new(Sequencer::new(published, checkpoint_file)),
+            sequencer: Mutex::new(Sequencer::new(Follower::new(published, checkpoint_file))),
             relay: Mutex::default(),
             queue: Mutex::default(),
             turn_ended: Condvar::new(),
@@ -133,9 +141,9 @@ impl Kernel {
             grew: Condvar::new(),
             observers: RwLock::default(),
             forgot_at: AtomicU64::new(0),
+            trouble: Mutex::new(None),
         };
-        let size = kernel.sequencer.lock().log(&kernel)?.tree.size();
-        kernel.announce(size);
+        kernel.sequencer.lock().follower.log(&kernel)?;
         Ok(kernel)
     }
 
@@ -152,6 +160,21 @@ impl Kernel {
         self.time.now()
     }
 
+    /// Fails while the store is away or unsound, and once it is halted. It waits for nothing.
+    pub fn ready(&self) -> Result<(), Fault> {
+        self.trouble.lock().clone().map_or(Ok(()), Err)
+    }
+
+    /// Whether other kernels may serve the same log.
+    pub fn is_shared(&self) -> bool {
+        self.store.shared().is_some()
+    }
+
+    /// Whether no kernel of this log has claimed the same in the last few minutes.
+    pub fn claim(&self, nonce: Salt) -> Result<bool, Fault> {
+        Ok(self.store.shared().map_or(Ok(true), |shared| shared.claim(nonce))?)
+    }
+
     /// Answers one request that may add an entry, once that entry is on disk.
     pub fn submit(&self, request: Request) -> Result<Answer, Fault> {
         self.submit_all(vec![request]).pop().unwrap_or(Err(Fault::Unauthenticated))
@@ -159,7 +182,11 @@ impl Kernel {
 
     /// Answers them in order. Their signatures are checked together, on the caller's thread.
     pub fn submit_all(&self, requests: Vec<Request>) -> Answers {
-        let requests = self.authenticate(requests);
+        let count = requests.len();
+        let requests = match self.authenticate(requests) {
+            Ok(requests) => requests,
+            Err(fault) => return vec![Err(fault); count],
+        };
         let passed: Vec<_> = requests.iter().map(Option::is_some).collect();
         let requests: Vec<_> = requests.into_iter().flatten().collect();
         let mut answers =
@@ -172,22 +199,33 @@ impl Kernel {
             .collect()
     }
 
-    /// Enters what is due. A daemon calls this on a timer; otherwise the next request does it.
+    /// Enters what is due, and follows what other kernels have added. A daemon calls this every
+    /// [`Self::tick_every`]; otherwise the next request does it.
     pub fn tick(&self) -> Result<(), Fault> {
+        let lately = Instant::now().checked_sub(SHARED_TICK / 2).unwrap_or_else(Instant::now);
         let mut sequencer = self.sequencer.lock();
-        sequencer.run(self, &[], false)?;
+        sequencer.tick(self, lately)?;
         let now = self.now();
         if now.since(Time(self.forgot_at.load(Ordering::Relaxed))) >= FORGET_EVERY {
             self.forgot_at.store(now.0, Ordering::Relaxed);
             sequencer.unlogged.forget(now);
-            sequencer.log(self)?.state.forget(now);
+            sequencer.follower.log(self)?.state.forget(now);
+            drop(sequencer);
+            self.store.shared().map_or(Ok(()), |shared| shared.forget())?;
         }
         Ok(())
     }
 
+    /// A waiter hears of another kernel's entry within this time.
+    pub fn tick_every(&self) -> std::time::Duration {
+        if self.is_shared() { SHARED_TICK } else { TICK }
+    }
+
     /// Makes it refuse every request from now on, with this reason.
     pub fn halt(&self, why: String) {
-        self.sequencer.lock().halted = Some(why);
+        let mut sequencer = self.sequencer.lock();
+        self.note_trouble(Some(Fault::Unavailable(why.clone())));
+        sequencer.follower.halt(why);
     }
 
     /// Calls `observer` after each commit, and when a hub's output moves.
@@ -196,22 +234,37 @@ impl Kernel {
         self.observers.write().push(Box::new(observer));
     }
 
-    pub(crate) fn authenticate(&self, requests: Vec<Request>) -> Vec<Option<Authenticated>> {
-        let enrolled = self.enrolled.read();
-        let is_heard = |Request { header, .. }: &Request| {
-            enrolled.contains(&header.key) || (enrolled.is_empty() && header.op == Op::Genesis)
+    pub(crate) fn note_trouble(&self, fault: Option<Fault>) {
+        *self.trouble.lock() = fault;
+    }
+
+    pub(crate) fn authenticate(
+        &self,
+        requests: Vec<Request>,
+    ) -> Result<Vec<Option<Authenticated>>, Fault> {
+        let hear = || {
+            let enrolled = self.enrolled.read();
+            let is_heard = |Request { header, .. }: &Request| {
+                enrolled.contains(&header.key) || (enrolled.is_empty() && header.op == Op::Genesis)
+            };
+            requests.iter().map(is_heard).collect::<Vec<_>>()
         };
-        let heard: Vec<_> = requests.iter().map(is_heard).collect();
-        drop(enrolled);
+        let mut heard = hear();
+        if self.is_shared() && heard.contains(&false) {
+            // Another kernel may have enrolled it a moment ago.
+            let arrived = Instant::now();
+            self.sequencer.lock().follower.log_as_of(self, arrived)?;
+            heard = hear();
+        }
         let requests = requests
             .into_iter()
             .zip(&heard)
             .filter_map(|(request, heard)| heard.then_some(request));
         let mut authenticated = authenticate(&self.origin, requests.collect()).into_iter();
-        heard
+        Ok(heard
             .into_iter()
             .map(|heard| heard.then(|| authenticated.next()).flatten().flatten())
-            .collect()
+            .collect())
     }
 
     /// Whoever finds the sequencer free runs it for all who wait. So a lone request changes no

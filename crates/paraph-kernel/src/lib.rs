@@ -4,6 +4,8 @@
 //! `paraph-core`'s business, and how it travels is a transport's.
 
 mod clock;
+mod entries;
+mod follower;
 mod history;
 mod index;
 mod inside;
@@ -20,4 +22,6 @@ pub use kernel::{Kernel, LogKey, Parts};
 pub use log::OpenError;
 pub use proofs::Attestations;
 pub use query::Inquiry;
-pub use store::{MemoryStore, SqliteStore, Store, StoreError};
+pub use store::{Answered, MemoryStore, News, Shared, SqliteStore, Store, StoreError, copy};
+#[cfg(feature = "postgres")]
+pub use store::{Database, PostgresStore};

@@ -7,20 +7,23 @@ use paraph_core::{
     Body, Entry, EntryError, EntryId, Event, Inapplicable, Leaf, Origin, State, Stored, apply,
 };
 use paraph_tlog::{Checkpoint, Hash, NoteError, Tree, VerifierKey, leaf_hash};
-
 use roaring::RoaringTreemap;
 
+use crate::entries::{Entries, Marks};
 use crate::index::Index;
-use crate::{Store, StoreError};
+use crate::{News, Store, StoreError};
 
 pub(crate) struct Log {
     pub(crate) state: State,
     pub(crate) tree: Tree,
     pub(crate) index: Index,
-    /// `None` until the first commit.
+    /// The newest that is committed and checked. `None` until there is one.
     pub(crate) checkpoint: Option<Checkpoint>,
+    gaps: Gaps,
+    /// Only for a shared store.
+    marks: Option<Marks>,
     /// The bodies that an erasure names and the store may still have. `None` once it has no copy.
-    pub(crate) to_erase: Option<RoaringTreemap>,
+    to_erase: Option<RoaringTreemap>,
 }
 
 /// Why a kernel refuses to serve a log.
@@ -54,15 +57,68 @@ pub enum OpenError {
     BadCheckpointFile(NoteError),
 }
 
+/// An entry with its hashes worked out.
+struct Hashed {
+    hash: Hash,
+    leaf: Leaf,
+    has_body: bool,
+    /// Only where `apply` reads it.
+    body: Option<Box<Body>>,
+}
+
 impl Log {
-    /// Hashes every leaf and body again, against the store's checkpoint and the one last published.
-    pub(crate) fn load(
+    pub(crate) fn new(origin: &Origin, store: &dyn Store) -> Self {
+        Self {
+            state: State::new(origin.clone()),
+            tree: Tree::default(),
+            index: Index::default(),
+            checkpoint: None,
+            gaps: Gaps::default(),
+            marks: store.shared().map(|_| Marks::default()),
+            to_erase: None,
+        }
+    }
+
+    /// Whether its checkpoint vouches for all that it holds. Nothing may be shown of one that is
+    /// not: it has entries that are not known to be committed, or not yet checked.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.committed() == self.tree.size()
+    }
+
+    /// Takes in the entries that it lacks, and hashes every leaf and body of them against the
+    /// store's checkpoint. Start-up and following another kernel are both this.
+    pub(crate) fn follow(
+        &mut self,
         store: &dyn Store,
-        origin: &Origin,
         key: &VerifierKey,
-        published: Option<&Checkpoint>,
-    ) -> Result<Self, OpenError> {
-        let head = store.head()?;
+        mut news: News,
+    ) -> Result<(), OpenError> {
+        let own = self.checkpoint.as_ref().map(|own| (own.note(), own.size()));
+        if self.is_settled() && own == news.head.as_ref().map(|(note, size)| (&**note, *size)) {
+            return Ok(());
+        }
+        let mut unexplained = None;
+        loop {
+            let checkpoint = self.take_in(store, key, news)?;
+            match self.gaps.unexplained().map(|(entry, _)| entry) {
+                None => break self.checkpoint = checkpoint,
+                Some(entry) if unexplained == Some(entry) => {
+                    return Err(OpenError::Unsound { entry, cause: EntryError::BodyMissing });
+                }
+                // Another kernel may have erased it meanwhile, and then its entry says so by now.
+                first => unexplained = first,
+            }
+            news = News { head: store.head()?, ..News::default() };
+        }
+        Ok(())
+    }
+
+    fn take_in(
+        &mut self,
+        store: &dyn Store,
+        key: &VerifierKey,
+        News { head, entries, .. }: News,
+    ) -> Result<Option<Checkpoint>, OpenError> {
         let checkpoint = head
             .as_ref()
             .map(|(note, _)| Checkpoint::open(note, key))
@@ -73,56 +129,28 @@ impl Log {
         if size != signed {
             return Err(OpenError::Size { size, signed });
         }
-
-        let mut log = Self {
-            state: State::new(origin.clone()),
-            tree: Tree::default(),
-            index: Index::default(),
-            checkpoint,
-            to_erase: None,
+        let (first, mut absent) = (self.tree.size(), RoaringTreemap::new());
+        let mut take = |entry, hashed: Result<_, EntryError>| {
+            let Hashed { hash, leaf, has_body, body } =
+                hashed.map_err(|cause| OpenError::Unsound { entry, cause })?;
+            let starts_well = entry != EntryId(0)
+                || is_genesis(&Entry { leaf: leaf.clone(), body: body.as_deref().cloned() }, key);
+            self.gaps.note(&leaf, has_body, body.as_deref());
+            absent.extend((!has_body).then_some(entry.0));
+            let pushed = self.push(hash, &leaf, body.as_deref());
+            pushed.ok().filter(|()| starts_well).ok_or(OpenError::Inapplicable { entry })
         };
-        let read = |stored: Stored| {
-            let leaf = stored.leaf()?;
-            let body =
-                if leaf.apply_reads_body() { stored.body(&leaf)?.map(Box::new) } else { None };
-            Ok((leaf_hash(stored.leaf.as_bytes()), leaf, stored.body.is_some(), body))
-        };
-        let (mut gaps, mut absent) = (Gaps::default(), RoaringTreemap::new());
-        read_in_order(
-            store,
-            size,
-            |chunk| chunk.into_iter().map(read).collect(),
-            |entry, read: Result<_, EntryError>| {
-                let (hash, leaf, has_body, body) =
-                    read.map_err(|cause| OpenError::Unsound { entry, cause })?;
-                let starts_well = entry != EntryId(0)
-                    || is_genesis(
-                        &Entry { leaf: leaf.clone(), body: body.as_deref().cloned() },
-                        key,
-                    );
-                gaps.note(&leaf, has_body, body.as_deref());
-                absent.extend((!has_body).then_some(entry.0));
-                let pushed = log.push(hash, &leaf, body.as_deref());
-                pushed.ok().filter(|()| starts_well).ok_or(OpenError::Inapplicable { entry })
-            },
-        )?;
-        if log.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.root() != log.tree.root()) {
+        let mut rest = first..size;
+        for (stored, entry) in entries.iter().zip(&mut rest) {
+            take(EntryId(entry), Hashed::of(stored))?;
+        }
+        read_in_order(store, rest, |chunk| chunk.iter().map(Hashed::of).collect(), take)?;
+        if checkpoint.as_ref().map_or(Tree::default().root(), Checkpoint::root) != self.tree.root()
+        {
             return Err(OpenError::OtherRoot);
         }
-        if let Some((entry, _)) = gaps.unexplained() {
-            return Err(OpenError::Unsound { entry, cause: EntryError::BodyMissing });
-        }
-        log.to_erase = log.to_erase.map(|named| named - absent);
-
-        match published.map(Checkpoint::tree) {
-            Some((published, _)) if published > size => {
-                Err(OpenError::RolledBack { size, published })
-            }
-            Some((published, root)) if !log.had(published, root, store) => {
-                Err(OpenError::Forked { published })
-            }
-            _ => Ok(log),
-        }
+        self.to_erase.iter_mut().for_each(|named| *named -= &absent);
+        Ok(checkpoint)
     }
 
     pub(crate) fn push(
@@ -133,6 +161,7 @@ impl Log {
     ) -> Result<(), Inapplicable> {
         apply(&mut self.state, leaf, body)?;
         self.tree.push(hash);
+        self.marks.iter().for_each(|marks| marks.push(hash));
         self.index.add(leaf);
         if let (Event::Done, Some(Body::Erase(erase))) = (&leaf.event, body) {
             *self.to_erase.get_or_insert_default() |= self.index.add_erasure(leaf.entry, erase);
@@ -157,11 +186,43 @@ impl Log {
         Ok(())
     }
 
+    /// The committed entries, for reading without the log in hand.
+    pub(crate) fn entries<'a>(&self, store: &'a dyn Store) -> Entries<'a> {
+        Entries::new(store, self.committed(), self.marks.clone())
+    }
+
     /// Whether the committed tree had this root at this size.
-    pub(crate) fn had(&self, size: u64, root: Hash, store: &dyn Store) -> bool {
-        let committed = self.checkpoint.as_ref().map_or(0, Checkpoint::size);
-        let leaves =
-            |range: std::ops::Range<u64>| leaf_hashes(store, range.start..range.end.min(committed));
-        size <= committed && self.tree.root_at(size, &leaves) == Ok(root)
+    pub(crate) fn had(&self, size: u64, root: Hash, store: &dyn Store) -> Result<bool, StoreError> {
+        if size > self.committed() {
+            return Ok(false);
+        }
+        let leaves = |range: std::ops::Range<u64>| {
+            leaf_hashes(&self.entries(store), range.start..range.end.min(self.committed()))
+        };
+        let found = self.tree.root_at(size, &leaves);
+        found.map(|found| found == root).map_err(|cause| StoreError::Failed(cause.to_string()))
+    }
+
+    /// Fails unless it extends a checkpoint that someone may have been shown.
+    pub(crate) fn extends(&self, shown: &Checkpoint, store: &dyn Store) -> Result<(), OpenError> {
+        let (size, (published, root)) = (self.committed(), shown.tree());
+        match self.had(published, root, store)? {
+            true => Ok(()),
+            false if published > size => Err(OpenError::RolledBack { size, published }),
+            false => Err(OpenError::Forked { published }),
+        }
+    }
+
+    fn committed(&self) -> u64 {
+        self.checkpoint.as_ref().map_or(0, Checkpoint::size)
+    }
+}
+
+impl Hashed {
+    fn of(stored: &Stored) -> Result<Self, EntryError> {
+        let leaf = stored.leaf()?;
+        let body = if leaf.apply_reads_body() { stored.body(&leaf)?.map(Box::new) } else { None };
+        let (hash, has_body) = (leaf_hash(stored.leaf.as_bytes()), stored.body.is_some());
+        Ok(Self { hash, leaf, has_body, body })
     }
 }

@@ -1,13 +1,14 @@
 //! Receipts and proofs, with whatever outsiders have signed for them.
 
 use std::collections::{BTreeMap, btree_map};
+use std::time::Instant;
 
 use paraph_audit::{Proven, Receipt, Timestamp, leaf_hashes};
-use paraph_core::{Body, ConsistencyView, Digest, EntryId, Fault, Op, Reader, Stored};
+use paraph_core::{Body, ConsistencyView, Digest, Entry, EntryId, Fault, Op, Reader, Stored};
 use paraph_tlog::{Checkpoint, Hash, InclusionProof, TreeError};
 
 use crate::Kernel;
-use crate::history::damaged;
+use crate::entries::damaged;
 use crate::log::Log;
 
 /// Refused attempts on an action that its receipt shows. Anyone can make more of them.
@@ -23,9 +24,10 @@ pub trait Attestations: Send + Sync {
 }
 
 impl Kernel {
-    /// The newest that is committed.
+    /// The newest that any kernel has committed.
     pub fn checkpoint(&self) -> Result<Checkpoint, Fault> {
-        self.with_log(|log, _| log.signed().cloned())
+        let asked = Instant::now();
+        self.sequencer.lock().follower.log_as_of(self, asked)?.signed().cloned()
     }
 
     pub fn prove_consistency(&self, older: u64, newer: u64) -> Result<Vec<Hash>, Fault> {
@@ -54,7 +56,7 @@ impl Kernel {
         require_sight(log, reader, entry)?;
         let checkpoint = self.checkpoint_for(log, entry)?;
         let (extra, hashes) = (
-            Some(self.entry(entry)?.0.leaf.into_bytes()),
+            Some(self.entry(log, entry)?.0.leaf.into_bytes()),
             self.inclusion(log, entry, &checkpoint)?,
         );
         Ok(InclusionProof {
@@ -74,7 +76,7 @@ impl Kernel {
         entry: EntryId,
     ) -> Result<Receipt, Fault> {
         require_sight(log, reader, entry)?;
-        let subject = self.entry(entry)?.1.subject();
+        let subject = self.entry(log, entry)?.1.subject();
         let entries = self.gather(log, reader, subject)?;
         let last = entries.keys().next_back().copied().unwrap_or_default();
         let checkpoint = self.checkpoint_for(log, last)?;
@@ -109,11 +111,11 @@ impl Kernel {
             .collect();
 
         // An agent can name any entry as its cause. That must not let it read one, or pull in more.
-        if let Some(Body::Act(act)) = self.entry(subject)?.1.body
+        if let Some(Body::Act(act)) = self.entry(log, subject)?.1.body
             && let Some(cause) = act
                 .cause
                 .filter(|cause| *cause < subject && log.index.sight(reader).includes(cause.0))
-            && let leaf = self.entry(cause)?.1.leaf
+            && let leaf = self.entry(log, cause)?.1.leaf
             && leaf.op() == Some(Op::Record)
             && !leaf.is_denial()
         {
@@ -122,7 +124,7 @@ impl Kernel {
         let mut entries = BTreeMap::new();
         while let Some(id) = wanted.pop() {
             if let btree_map::Entry::Vacant(place) = entries.entry(id) {
-                let (stored, entry) = self.entry(id)?;
+                let (stored, entry) = self.entry(log, id)?;
                 wanted.extend(log.state.grounds(&entry.leaf).iter().chain(entry.leaf.waivers()));
                 wanted.extend(stored.body.is_none().then(|| log.index.erasure_of(id)).flatten());
                 place.insert(stored);
@@ -156,7 +158,11 @@ impl Kernel {
     fn own(&self, log: &Log, note: &str) -> Option<Checkpoint> {
         Checkpoint::open(note, self.key())
             .ok()
-            .filter(|checkpoint| log.had(checkpoint.size(), checkpoint.root(), &*self.store))
+            .filter(|checkpoint| log.extends(checkpoint, &*self.store).is_ok())
+    }
+
+    fn entry(&self, log: &Log, id: EntryId) -> Result<(Stored, Entry), Fault> {
+        log.entries(&*self.store).get(id)
     }
 
     fn inclusion(
@@ -166,12 +172,16 @@ impl Kernel {
         checkpoint: &Checkpoint,
     ) -> Result<Vec<Hash>, Fault> {
         log.tree
-            .prove_inclusion(entry.0, checkpoint.size(), &|range| leaf_hashes(&*self.store, range))
+            .prove_inclusion(entry.0, checkpoint.size(), &|range| {
+                leaf_hashes(&log.entries(&*self.store), range)
+            })
             .map_err(damaged)
     }
 
     fn extension(&self, log: &Log, older: u64, newer: u64) -> Result<Vec<Hash>, TreeError> {
-        log.tree.prove_consistency(older, newer, &|range| leaf_hashes(&*self.store, range))
+        log.tree.prove_consistency(older, newer, &|range| {
+            leaf_hashes(&log.entries(&*self.store), range)
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use paraph_core::{
-    Answer, Body, EntryId, Fault, KernelView, Name, Query, Reader, Request, Time, rehearse,
+    Answer, Body, EntryId, Fault, KernelView, Name, Nonces, Query, Reader, Request, Time, rehearse,
 };
 use paraph_tlog::Checkpoint;
 use serde::Serialize;
@@ -13,8 +13,6 @@ use crate::log::Log;
 
 /// The longest that one query waits. A client that would wait longer asks again.
 const LONGEST_WAIT: Duration = Duration::from_secs(25);
-/// How often a waiting thread looks for expiries, where no daemon does.
-const TICK: Duration = Duration::from_millis(250);
 
 /// An authenticated query that may have to wait for its answer.
 pub struct Inquiry {
@@ -56,17 +54,19 @@ impl Kernel {
             }
             self.wait_beyond(
                 inquiry.looked_at,
-                inquiry.deadline.saturating_duration_since(Instant::now()).min(TICK),
+                inquiry.deadline.saturating_duration_since(Instant::now()).min(self.tick_every()),
             );
         }
     }
 
     /// The first half of [`Self::query`], for a transport that waits in its own way.
     pub fn admit(&self, request: Request) -> Result<Inquiry, Fault> {
+        let arrived = Instant::now();
         let request =
-            self.authenticate(vec![request]).pop().flatten().ok_or(Fault::Unauthenticated)?;
+            self.authenticate(vec![request])?.pop().flatten().ok_or(Fault::Unauthenticated)?;
         let (header, mut sequencer) = (request.header(), self.sequencer.lock());
-        let is_recognised = sequencer.log(self)?.state.recognises(header, self.now());
+        let log = sequencer.follower.log_as_of(self, arrived)?;
+        let is_recognised = log.state.recognises(header, self.now());
         if !is_recognised || sequencer.unlogged.get(header).is_some() {
             return Err(Fault::Unauthenticated);
         }
@@ -76,6 +76,8 @@ impl Kernel {
             Err(malformed) => return Err(Fault::Malformed(malformed.0.clone())),
         };
         sequencer.unlogged.insert(header, EntryId(0), self.now());
+        drop(sequencer);
+        self.claim(Nonces::key(header))?.then_some(()).ok_or(Fault::Unauthenticated)?;
         let wait = match &query {
             Query::Log(filter) => filter.wait.into(),
             Query::Heartbeat(beat) => beat.wait.into(),
@@ -197,7 +199,7 @@ impl Kernel {
         &self,
         look: impl FnOnce(&Log, Time) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        look(self.sequencer.lock().log(self)?, self.now())
+        look(self.sequencer.lock().follower.log(self)?, self.now())
     }
 }
 

@@ -1,52 +1,45 @@
 //! The sequencer: decides what has queued, in order, and commits it in one synced transaction.
 
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::collections::{BTreeMap, HashMap};
+use std::time::Instant;
 
 use paraph_core::{
-    Answer, AnswerKind, Authenticated, Body, Event, Fault, Input, Leaf, Name, Nonces, Op, Ruling,
-    Stored, Time, decide, limits,
+    Answer, AnswerKind, Authenticated, Body, EntryId, Event, Fault, Header, Input, Leaf, Name,
+    Nonces, Op, Period, Ruling, Salt, Seen, Stored, Time, decide, limits,
 };
-use paraph_tlog::{Checkpoint, Hash, leaf_hash};
+use paraph_tlog::{Hash, leaf_hash};
 
+use crate::follower::Follower;
 use crate::log::Log;
-use crate::{Kernel, OpenError};
+use crate::{Kernel, OpenError, StoreError};
 
 pub(crate) struct Sequencer {
-    /// `None` after a failed commit, until it has been read from the store again.
-    log: Option<Log>,
-    /// The newest checkpoint that anyone may have been shown.
-    published: Option<Checkpoint>,
-    checkpoint_file: Option<File>,
+    pub(crate) follower: Follower,
     /// Of requests that were answered with no entry of their own.
     pub(crate) unlogged: Nonces,
     /// Denials past the limit: the minute that they fell in, and how many.
     counted: BTreeMap<Name, (u64, u64)>,
     /// A minute, and the bytes of each identity's denied requests in it.
     denied_bytes: (u64, BTreeMap<Name, usize>),
-    /// Why it will answer nothing more.
-    pub(crate) halted: Option<String>,
 }
 
 /// Entries that are decided and applied, but not yet committed.
 struct Batch<'a> {
     kernel: &'a Kernel,
-    log: Log,
+    log: Box<Log>,
     entries: Vec<Stored>,
+    /// The requests that got no entry of their own, by nonce: here, and from other kernels.
+    unlogged: HashMap<Salt, (Option<&'a Header>, EntryId)>,
     now: Time,
 }
 
 impl Sequencer {
-    pub(crate) fn new(published: Option<Checkpoint>, checkpoint_file: Option<File>) -> Self {
+    pub(crate) fn new(follower: Follower) -> Self {
         Self {
-            log: None,
-            published,
-            checkpoint_file,
+            follower,
             unlogged: Nonces::default(),
             counted: BTreeMap::new(),
             denied_bytes: Default::default(),
-            halted: None,
         }
     }
 
@@ -54,28 +47,17 @@ impl Sequencer {
         !self.counted.is_empty()
     }
 
-    /// Only ever what is committed.
-    pub(crate) fn log(&mut self, kernel: &Kernel) -> Result<&mut Log, OpenError> {
-        let log = self.take_log(kernel)?;
-        Ok(self.log.insert(log))
-    }
-
-    fn take_log(&mut self, kernel: &Kernel) -> Result<Log, OpenError> {
-        if let Some(why) = &self.halted {
-            return Err(OpenError::Halted(why.clone()));
+    /// Enters what is due, with all that any kernel had committed by `then` in view.
+    pub(crate) fn tick(&mut self, kernel: &Kernel, then: Instant) -> Result<(), Fault> {
+        let (log, now) = (self.follower.log_as_of(kernel, then)?, kernel.now());
+        // Whoever asked for an erasure has been told that it is not finished.
+        let _ = log.finish_erasures(&*kernel.store, false);
+        if log.state.next_expiry().is_some_and(|due| due <= now)
+            || self.counted.values().any(|(minute, _)| *minute < Period::Minute.number(now))
+        {
+            self.run(kernel, &[], false)?;
         }
-        if let Some(log) = self.log.take() {
-            return Ok(log);
-        }
-        let log = Log::load(&*kernel.store, &kernel.origin, kernel.key(), self.published.as_ref())?;
-        // The store may be ahead, if the last commit was cut short. It is about to be shown.
-        log.checkpoint
-            .iter()
-            .try_for_each(|checkpoint| self.publish(checkpoint))
-            .map_err(OpenError::CheckpointFile)?;
-        kernel.time.at_least(log.state.time());
-        *kernel.enrolled.write() = log.state.keys().clone();
-        Ok(log)
+        Ok(())
     }
 
     /// Decides the requests, after whatever is due. `closing` also writes out every count of denials.
@@ -85,15 +67,44 @@ impl Sequencer {
         requests: &[&Authenticated],
         closing: bool,
     ) -> Result<Vec<Result<Answer, Fault>>, Fault> {
-        let log = self.take_log(kernel)?;
+        let mut answers = self.decide_and_commit(kernel, requests, closing).inspect_err(|_| {
+            // It also ends by itself, but the others would wait for that.
+            let _ = kernel.store.shared().map(|shared| shared.end_turn(false));
+        })?;
+        let erases = |request: &Authenticated| request.header().op == Op::Erase;
+        if requests.iter().any(|request| erases(request))
+            && let Err(cause) = self.follower.log(kernel)?.finish_erasures(&*kernel.store, true)
+        {
+            for (_, answer) in
+                requests.iter().zip(&mut answers).filter(|(request, _)| erases(request))
+            {
+                if answer.as_ref().is_ok_and(|answer| answer.result == AnswerKind::Done) {
+                    *answer = Err(Fault::Unavailable(format!(
+                        "the erasure is logged, but not yet off the disk: {cause}. The kernel keeps trying"
+                    )));
+                }
+            }
+        }
+        Ok(answers)
+    }
+
+    fn decide_and_commit(
+        &mut self,
+        kernel: &Kernel,
+        requests: &[&Authenticated],
+        closing: bool,
+    ) -> Result<Vec<Result<Answer, Fault>>, Fault> {
+        let nonces = requests.iter().map(|request| Nonces::key(request.header()));
+        let (log, answered) = self.follower.take_turn(kernel, nonces)?;
         let mut batch = Batch {
             kernel,
             log,
             entries: Vec::with_capacity(requests.len()),
+            unlogged: answered.into_iter().map(|(nonce, entry)| (nonce, (None, entry))).collect(),
             now: kernel.time.now(),
         };
         batch.expire()?;
-        let minute = batch.now.0 / 60_000;
+        let minute = Period::Minute.number(batch.now);
         if self.denied_bytes.0 != minute {
             self.denied_bytes = (minute, BTreeMap::new());
         }
@@ -108,32 +119,26 @@ impl Sequencer {
             // A revocation makes the holds below it due at once.
             batch.expire()?;
         }
-        self.commit(batch)?;
-        let erases = |request: &Authenticated| request.header().op == Op::Erase;
-        let is_awaited = requests.iter().any(|request| erases(request));
-        if let Err(cause) = self.log(kernel)?.finish_erasures(&*kernel.store, is_awaited) {
-            for (_, answer) in
-                requests.iter().zip(&mut answers).filter(|(request, _)| erases(request))
-            {
-                if answer.as_ref().is_ok_and(|answer| answer.result == AnswerKind::Done) {
-                    *answer = Err(Fault::Unavailable(format!(
-                        "the erasure is logged, but not yet off the disk: {cause}. The kernel keeps trying"
-                    )));
-                }
-            }
-        }
+        let own = batch
+            .unlogged
+            .iter()
+            .filter_map(|(nonce, (header, entry))| Some((*nonce, (*header)?, *entry)));
+        let answered = own.clone().map(|(nonce, _, entry)| (nonce, entry));
+        self.follower.commit(kernel, batch.log, &batch.entries, answered)?;
+        // Only now: an answer may name an entry of this very batch.
+        own.for_each(|(_, header, entry)| self.unlogged.insert(header, entry, batch.now));
         Ok(answers)
     }
 
     /// The outer error spoils the whole batch.
-    fn answer(
+    fn answer<'a>(
         &mut self,
-        batch: &mut Batch,
-        request: &Authenticated,
+        batch: &mut Batch<'a>,
+        request: &'a Authenticated,
     ) -> Result<Result<Answer, Fault>, Fault> {
         let (header, body, state) = (request.header(), request.body().ok(), &batch.log.state);
         let action = body.and_then(Body::action);
-        if let Some(entry) = self.unlogged.get(header) {
+        if let Some(entry) = self.unlogged.get(header).or_else(|| batch.answered(header)) {
             return Ok(Ok(Answer::earlier(AnswerKind::Duplicate, entry)));
         }
         let ruling = match decide(state, &Input::Request(request), batch.now) {
@@ -143,12 +148,9 @@ impl Sequencer {
             ruling => ruling,
         };
         if let (Ruling::Entry(_), Some(seen)) = (&ruling, header.seen)
-            && !batch.log.had(seen.size, Hash(seen.root.0), &*batch.kernel.store)
+            && let Err(fault) = batch.require_seen(seen)
         {
-            return Ok(Err(Fault::Malformed(format!(
-                "the signer saw a checkpoint of {} entries that this log never had",
-                seen.size
-            ))));
+            return Ok(Err(fault));
         }
         let (answer, entry) = match ruling {
             Ruling::Entry(leaf) => {
@@ -167,12 +169,12 @@ impl Sequencer {
             Ruling::Counted(denial) => {
                 self.counted
                     .entry(header.identity.clone())
-                    .or_insert((batch.now.0 / 60_000, 0))
+                    .or_insert((Period::Minute.number(batch.now), 0))
                     .1 += 1;
                 (Answer::of(Event::Deny(denial), action), state.last_denial(&header.identity))
             }
         };
-        self.unlogged.insert(header, entry, batch.now);
+        batch.unlogged.insert(Nonces::key(header), (Some(header), entry));
         Ok(Ok(answer))
     }
 
@@ -182,40 +184,23 @@ impl Sequencer {
         *bytes = bytes.saturating_add(request.bytes().len());
         *bytes > limits::DENIED_BYTES_A_MINUTE
     }
-
-    /// On failure the log is dropped, since no one knows how much of the batch reached the disk.
-    fn commit(&mut self, batch: Batch) -> Result<(), Fault> {
-        let Batch { kernel, mut log, entries, .. } = batch;
-        if !entries.is_empty() {
-            let failed = |cause: &dyn std::fmt::Display| {
-                Fault::Unavailable(format!(
-                    "the log cannot be written, so nothing is allowed: {cause}"
-                ))
-            };
-            let checkpoint = Checkpoint::sign(&log.tree, &kernel.signer);
-            let first = log.tree.size() - entries.len() as u64;
-            kernel
-                .store
-                .append(first, &entries, checkpoint.note())
-                .map_err(|cause| failed(&cause))?;
-            self.publish(&checkpoint).map_err(|cause| failed(&cause))?;
-            log.checkpoint = Some(checkpoint);
-            kernel.announce(log.tree.size());
-        }
-        self.log = Some(log);
-        Ok(())
-    }
-
-    /// Written in place: a checkpoint never gets shorter, and fits in one disk sector.
-    fn publish(&mut self, checkpoint: &Checkpoint) -> std::io::Result<()> {
-        self.published = Some(checkpoint.clone());
-        self.checkpoint_file
-            .iter()
-            .try_for_each(|file| file.write_all_at(checkpoint.note().as_bytes(), 0))
-    }
 }
 
 impl Batch<'_> {
+    fn answered(&self, header: &Header) -> Option<EntryId> {
+        let unlogged = Some(&self.unlogged).filter(|unlogged| !unlogged.is_empty())?;
+        unlogged.get(&Nonces::key(header)).map(|(_, entry)| *entry)
+    }
+
+    fn require_seen(&self, Seen { size, root }: Seen) -> Result<(), Fault> {
+        let had = self.log.had(size, Hash(root.0), &*self.kernel.store)?;
+        had.then_some(()).ok_or_else(|| {
+            Fault::Malformed(format!(
+                "the signer saw a checkpoint of {size} entries that this log never had"
+            ))
+        })
+    }
+
     fn expire(&mut self) -> Result<(), Fault> {
         while self.log.state.next_expiry().is_some_and(|due| due <= self.now) {
             self.enter(&Input::Expiry)?;
@@ -259,5 +244,11 @@ impl Batch<'_> {
 impl From<OpenError> for Fault {
     fn from(error: OpenError) -> Self {
         Self::Unavailable(error.to_string())
+    }
+}
+
+impl From<StoreError> for Fault {
+    fn from(error: StoreError) -> Self {
+        OpenError::from(error).into()
     }
 }

@@ -15,7 +15,6 @@ use tokio::sync::watch;
 
 use crate::lane::{Connection, Entrance, Lane};
 
-const TICK: Duration = Duration::from_millis(250);
 /// One sequencer cannot keep more than these busy.
 const MOST_LANES: usize = 4;
 
@@ -80,7 +79,7 @@ async fn accept(
         .transpose()?;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut tick = tokio::time::interval(TICK);
+    let mut tick = tokio::time::interval(kernel.tick_every());
     tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let mut last_fault = None;
     ready();

@@ -72,6 +72,7 @@ impl Gatherer {
                     *standing = Standing { size: checkpoint.size(), ..Standing::default() };
                     lines += &line;
                 }
+                Err(Failure::Overtaken) => {}
                 Err(Failure::Other(why)) => {
                     problems.extend(standing.fail().then(|| {
                         format!("the witness {} did not cosign: {why}", witness.key.name())

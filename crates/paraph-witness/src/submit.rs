@@ -17,6 +17,8 @@ pub struct Alarm(pub(crate) String);
 
 pub(crate) enum Failure {
     Alarm(Alarm),
+    /// The witness has a newer checkpoint of this log already.
+    Overtaken,
     /// It says nothing of the log, and may pass.
     Other(String),
 }
@@ -53,6 +55,9 @@ pub(crate) fn submit(
                 });
             }
             (409, Ok(theirs)) if theirs > size => {
+                // Another kernel of this log may have been there since the checkpoint was taken.
+                let newest = log.checkpoint().map(|newest| newest.size());
+                let size = newest.filter(|newest| *newest < theirs).ok_or(Failure::Overtaken)?;
                 return alarm(format!(
                     "has cosigned {theirs} entries of this log, which now has {size}: the home was rolled back"
                 ));

@@ -9,7 +9,7 @@ use paraph_client::{Error as ClientError, Home, write_private};
 use paraph_kernel::SqliteStore;
 use paraph_witness::Outsiders;
 
-use crate::stored::published;
+use crate::stored::{Snapshot, published};
 use crate::{Error, audit_home, log_key};
 
 /// Makes `folder` a home that can be audited and recovered from, and that never serves. The copy
@@ -17,7 +17,7 @@ use crate::{Error, audit_home, log_key};
 pub fn back_up(
     home: &Home,
     folder: &Path,
-    progress: impl FnMut(u64, u64),
+    mut progress: impl FnMut(u64, u64),
 ) -> Result<AuditReport, Error> {
     let (key, copy) = (log_key(home)?, Home::at(folder)?);
     if fs::read_dir(folder).is_ok_and(|mut files| files.next().is_some()) {
@@ -28,7 +28,11 @@ pub fn back_up(
     }
     copy.create()?;
     write_private(&copy.kept_checkpoint(), published(home, &key)?.note().as_bytes(), false)?;
-    SqliteStore::copy(&home.database(), &copy.database())?;
+    paraph_kernel::copy(
+        &*Snapshot::take(home, &key)?.store,
+        &SqliteStore::create(&copy.database())?,
+        &mut progress,
+    )?;
     for (from, to) in [
         (home.log_key(), copy.log_key()),
         (home.keys(), copy.keys()),

@@ -50,6 +50,12 @@ pub enum Error {
     Alarm(#[from] Alarm),
     #[error("{} is a backup, or has a successor, and never serves; `paraph recover` starts a new log from it", Printable(.0.display()))]
     Kept(PathBuf),
+    #[error(
+        "the log is in {0} already; a further node is a copy of the home that put it there, and `paraph store set` gives it a new address"
+    )]
+    Elsewhere(String),
+    #[error("the log is in the home's SQLite file; `paraph store move` takes it to PostgreSQL")]
+    NotShared,
     #[error("setting up the home was cut short; `paraph init` finishes it")]
     Unfinished,
     #[error(transparent)]

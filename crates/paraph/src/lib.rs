@@ -43,11 +43,14 @@ mod intent;
 mod link;
 mod mission;
 mod recover;
+#[cfg(feature = "postgres")]
+mod relocate;
 mod serving;
 mod setup;
 #[cfg(feature = "signal")]
 mod signals;
 mod socket;
+mod storage;
 mod stored;
 pub mod view;
 
@@ -69,8 +72,11 @@ pub use paraph_client::{Client, Credential, Error as ClientError, Home, Http, Of
 pub use paraph_core::*;
 pub use paraph_tlog::{Checkpoint, VerifierKey};
 pub use recover::{Recovery, Suspended, recover, resume, suspended};
+#[cfg(feature = "postgres")]
+pub use relocate::{move_log, set_storage};
 pub use serving::Serving;
-pub use setup::{has_log, read_policy, set_up, user_home};
+pub use setup::{has_log, read_policy, set_up, set_up_in, user_home};
+pub use storage::Storage;
 pub use stored::{audit_home, log_key, open_kernel, published};
 #[cfg(feature = "signal")]
 pub use {paraph_signal as signal, signals::Signals};

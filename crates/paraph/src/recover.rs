@@ -7,18 +7,20 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
-use paraph_audit::{Source, salvage};
+use paraph_audit::salvage;
 use paraph_client::{Client, Credential, Error as ClientError, Home, Passphrase, write_private};
 use paraph_core::{
     AddScope, ApplyPolicy, Body, Delegate, Digest, EntryId, Event, FORMAT, Kind, Limit, Name,
     Policy, Previous, Reader, Renewal, Revoke, Rotate, SecretKey, SetScope, State, Status, Under,
 };
-use paraph_kernel::{SqliteStore, Store};
+use paraph_kernel::{Store, StoreError};
 use paraph_tlog::VerifierKey;
 use serde::{Deserialize, Serialize};
 
 use crate::setup::{Keys, furnish, succeed};
-use crate::{Error, has_log, log_key};
+use crate::storage::Access;
+use crate::stored::origin_of;
+use crate::{Error, Storage, has_log, log_key};
 
 /// What a recovery did.
 #[derive(Debug, Serialize)]
@@ -50,7 +52,7 @@ struct SuspendedFile {
 
 /// What can be read of the old log.
 struct Old {
-    store: Option<SqliteStore>,
+    store: Option<Box<dyn Store>>,
     state: State,
     /// Named by a freeze, retirement or revocation past the sound entries.
     doubted_names: BTreeSet<Name>,
@@ -141,14 +143,17 @@ pub(crate) fn suspended_path(home: &Home) -> PathBuf {
 
 impl Old {
     fn read(home: &Home, key: &VerifierKey) -> Result<Self, Error> {
-        let store = match SqliteStore::snapshot(&home.database()) {
-            Err(newer @ paraph_kernel::StoreError::Newer(_)) => return Err(newer.into()),
+        let storage = Storage::of(home)?;
+        let store = match storage.open(home, &origin_of(key)?, Access::Snapshot) {
+            Err(newer @ StoreError::Newer(_)) => return Err(newer.into()),
+            // A database that is away is not a log that is lost.
+            Err(away @ StoreError::Failed(_)) if storage.is_shared() => return Err(away.into()),
             opened => opened.ok(),
         };
         let size = store.as_ref().and_then(|store| store.head().ok()?).map_or(0, |(_, size)| size);
         let state = store
             .as_ref()
-            .map_or_else(|| salvage(key, &vec![], 0), |store| salvage(key, store, size))?;
+            .map_or_else(|| salvage(key, &vec![], 0), |store| salvage(key, &**store, size))?;
         let mut old = Self {
             store,
             state,

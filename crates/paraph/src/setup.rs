@@ -11,13 +11,14 @@ use paraph_core::{
     AbsPath, Amount, ApplyPolicy, Body, Delegate, Genesis, Kind, Limit, Name, Period, Policy,
     Previous, Renewal, STARTER_POLICY, SecretKey, SetScope,
 };
-use paraph_kernel::{Kernel, LogKey, Parts, SqliteStore};
+use paraph_kernel::{Kernel, LogKey, Parts};
 use paraph_witness::Outsiders;
 
-use crate::Error;
 use crate::link::Link;
 use crate::recover::suspended_path;
+use crate::storage::Access;
 use crate::stored::write_log_key;
+use crate::{Error, Storage};
 
 /// 40,000 commands at once, then two a second for each core: a day's work never meets it, and a
 /// runaway loop does within a minute or so.
@@ -45,6 +46,15 @@ pub fn set_up(
     home: &Home,
     passphrase: impl FnOnce() -> Result<Option<Passphrase>, ClientError>,
 ) -> Result<bool, Error> {
+    set_up_in(home, &Storage::Sqlite, passphrase)
+}
+
+/// As [`set_up`], with the place for a new log.
+pub fn set_up_in(
+    home: &Home,
+    storage: &Storage,
+    passphrase: impl FnOnce() -> Result<Option<Passphrase>, ClientError>,
+) -> Result<bool, Error> {
     let (building, built) =
         (Home::at(home.path().join(BUILDING))?, Home::at(home.path().join(BUILT))?);
     let is_started = || has_log(home) || built.path().exists();
@@ -67,7 +77,7 @@ pub fn set_up(
             );
             return Err(ClientError::File { path: taken, cause }.into());
         }
-        build(&building, passphrase.as_ref(), None, first_entries)?;
+        build(&building, storage, passphrase.as_ref(), None, first_entries)?;
         fs::rename(building.path(), built.path()).map_err(ClientError::file(built.path()))?;
     }
     if built.path().exists() {
@@ -98,7 +108,9 @@ pub(crate) fn succeed(
         if count == 1 { format!("previous/{tag}") } else { format!("previous/{tag}-{count}") }
     });
     let kept = kept.take(1000).find(|name| !home.path().join(name).exists()).unwrap_or_default();
-    build(&building, passphrase, Some(previous), |owner| fill(&building, owner))?;
+    let (storage, origin) = (Storage::of(home)?, previous.origin.clone());
+    build(&building, &storage, passphrase, Some(previous), |owner| fill(&building, owner))?;
+    storage.mark_succeeded(&origin)?;
     write_private(&building.path().join(REPLACES), kept.as_bytes(), false)?;
     fs::rename(building.path(), built.path()).map_err(ClientError::file(built.path()))?;
     finish(&built, home)?;
@@ -107,6 +119,7 @@ pub(crate) fn succeed(
 
 fn build(
     home: &Home,
+    storage: &Storage,
     passphrase: Option<&Passphrase>,
     previous: Option<Previous>,
     fill: impl FnOnce(&Client) -> Result<Keys, Error>,
@@ -119,10 +132,12 @@ fn build(
     let key = LogKey::random(&owner_key.public());
     write_log_key(home, &key)?;
     write_private(&home.checkpoint(), b"", false)?;
-    let parts = Parts {
-        checkpoint_file: Some(home.checkpoint()),
-        ..Parts::new(key, SqliteStore::create(&home.database())?)
-    };
+    let store = storage.open(home, &key.origin, Access::Create).inspect_err(|_| {
+        // Nothing of value is in it yet, and the next try clears it anyway.
+        let _ = fs::remove_dir_all(home.path());
+    })?;
+    storage.remember(home)?;
+    let parts = Parts { checkpoint_file: Some(home.checkpoint()), ..Parts::new(key, store) };
     let (link, owner) = begin(parts, owner_key, passphrase, previous)?;
     for (name, credential) in
         fill(&owner)?.into_iter().chain([(Name::OWNER, owner.credential().clone())])
@@ -161,6 +176,7 @@ fn move_out(home: &Home, kept: &Home) -> Result<(), ClientError> {
         home.log_key(),
         home.kept_checkpoint(),
         suspended_path(home),
+        Storage::file(home),
         Outsiders::of(home).path().to_owned(),
     ];
     let same_name =

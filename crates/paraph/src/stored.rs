@@ -4,15 +4,16 @@ use std::fs::{self, File};
 
 use paraph_audit::{AuditError, AuditReport, audit};
 use paraph_client::{Error as ClientError, Home, write_private};
-use paraph_core::{FORMAT, Invalid};
-use paraph_kernel::{Kernel, LogKey, OpenError, Parts, SqliteStore, Store, StoreError};
+use paraph_core::{FORMAT, Invalid, Origin};
+use paraph_kernel::{Kernel, LogKey, OpenError, Parts, Store, StoreError};
 use paraph_tlog::{Checkpoint, VerifierKey};
 use paraph_witness::Outsiders;
 use serde::{Deserialize, Serialize};
 
 use crate::serving::{Serving, Signed};
 use crate::setup::is_unfinished;
-use crate::{Error, has_log};
+use crate::storage::Access;
+use crate::{Error, Storage, has_log};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,8 +35,9 @@ pub fn open_kernel(home: &Home, daemon: bool) -> Result<(Serving, File), Error> 
         .map_err(|error| if has_log(home) { Error::NoLogKey(error.to_string()) } else { error })?;
     home.create()?;
     let lock = home.kernel_lock(daemon)?.ok_or_else(|| Error::Busy(home.path().to_owned()))?;
+    let storage = Storage::of(home)?;
     let open = || {
-        let store = SqliteStore::open(&home.database())?;
+        let store = storage.open(home, &key.origin, Access::Serve)?;
         // Only set-up may find a log empty.
         store.head()?.ok_or(OpenError::Size { size: 0, signed: 1 })?;
         let attestations = Box::new(Signed(Outsiders::of(home)));
@@ -46,7 +48,12 @@ pub fn open_kernel(home: &Home, daemon: bool) -> Result<(Serving, File), Error> 
         })
     };
     let kernel = open().map_err(|cause| match cause {
-        OpenError::Store(newer @ StoreError::Newer(_)) => newer.into(),
+        // These are no damage, and a recovery is not the way out.
+        OpenError::Store(error)
+            if storage.is_shared() || matches!(error, StoreError::Newer(_) | StoreError::Moved) =>
+        {
+            error.into()
+        }
         cause => Error::Refused(cause),
     })?;
     Ok((Serving::start(kernel, Outsiders::of(home))?, lock))
@@ -65,7 +72,7 @@ pub fn audit_home(
     progress: impl FnMut(u64, u64),
 ) -> Result<AuditReport, Error> {
     let Snapshot { store, checkpoint, size, published } = Snapshot::take(home, key)?;
-    let report = audit(key, checkpoint.note(), &[kept, &[published]].concat(), &store, progress)?;
+    let report = audit(key, checkpoint.note(), &[kept, &[published]].concat(), &*store, progress)?;
     if size != report.entries {
         return Err(AuditError::OtherRoot.into());
     }
@@ -74,7 +81,7 @@ pub fn audit_home(
 
 /// A home's log at one moment.
 pub(crate) struct Snapshot {
-    pub(crate) store: SqliteStore,
+    pub(crate) store: Box<dyn Store>,
     pub(crate) checkpoint: Checkpoint,
     /// By the database's rows.
     pub(crate) size: u64,
@@ -85,7 +92,7 @@ impl Snapshot {
     pub(crate) fn take(home: &Home, key: &VerifierKey) -> Result<Self, Error> {
         // Read before the database, which a running kernel keeps ahead of it.
         let published = published(home, key)?;
-        let store = SqliteStore::snapshot(&home.database())?;
+        let store = Storage::of(home)?.open(home, &origin_of(key)?, Access::Snapshot)?;
         let (note, size) = store.head()?.unwrap_or_default();
         let checkpoint = Checkpoint::open(&note, key).map_err(AuditError::Checkpoint)?;
         if checkpoint.size() < published.size() {
@@ -111,6 +118,10 @@ pub fn published(home: &Home, key: &VerifierKey) -> Result<Checkpoint, Error> {
     };
     // A read can catch a kernel in the middle of writing it, so one failure is not yet a finding.
     read().or_else(|_: Error| read())
+}
+
+pub(crate) fn origin_of(key: &VerifierKey) -> Result<Origin, AuditError> {
+    key.name().parse().map_err(|_| AuditError::NotALog)
 }
 
 pub(crate) fn write_log_key(home: &Home, key: &LogKey) -> Result<(), ClientError> {

@@ -30,7 +30,8 @@ impl Nonces {
         }
     }
 
-    fn key(header: &Header) -> Salt {
+    /// Tells a request from all others, whoever signed them.
+    pub fn key(header: &Header) -> Salt {
         let halves = [Salt::from(Digest(header.key.0)).0, header.nonce.0];
         Digest::of(halves.as_flattened()).into()
     }

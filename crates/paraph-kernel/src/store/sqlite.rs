@@ -1,5 +1,7 @@
 //! The log in one SQLite file. It has no index and no hash: start-up works those out, so there is
 //! nothing in the file that the checkpoint does not vouch for.
+//!
+//! The checkpoint is the row after the last entry, so that a commit mostly writes one page.
 
 use std::fs::File;
 use std::ops::Range;
@@ -10,15 +12,17 @@ use std::time::Duration;
 use paraph_audit::{Source, Unreadable};
 use paraph_core::{EntryId, Stored};
 use parking_lot::Mutex;
-use rusqlite::types::ValueRef;
+use rusqlite::types::{FromSqlError, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
 
-use super::{Store, StoreError};
+use super::packed::{pack, unpack};
+use super::{READ_BYTES, Store, StoreError};
 
 const APPLICATION_ID: u32 = u32::from_be_bytes(*b"prph");
+/// In its place, once the log has moved to another store.
+const MOVED_ID: u32 = u32::from_be_bytes(*b"prpm");
 const VERSION: u32 = 1;
-/// A read stops once it has this many bytes.
-const READ_BYTES: usize = 4 << 20;
+
 const IDLE_READERS: usize = 4;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -40,8 +44,8 @@ impl SqliteStore {
              BEGIN;
              PRAGMA application_id = {APPLICATION_ID};
              PRAGMA user_version = {VERSION};
-             CREATE TABLE entries (entry INTEGER PRIMARY KEY, leaf TEXT NOT NULL, body TEXT);
-             CREATE TABLE head (checkpoint TEXT NOT NULL);
+             CREATE TABLE entries (entry INTEGER PRIMARY KEY, leaf BLOB, body TEXT, checkpoint TEXT);
+             INSERT INTO entries (entry) VALUES (0);
              COMMIT;"
         ))?;
         Self::open(path)
@@ -60,24 +64,21 @@ impl SqliteStore {
         Ok(Self { is_snapshot: true, ..store })
     }
 
-    /// Writes the log as it is now to a new file, synced.
-    pub fn copy(from: &Path, to: &Path) -> Result<(), StoreError> {
-        let file = create_private(to)?;
-        let to =
-            to.to_str().ok_or_else(|| StoreError::Failed("the path is not UTF-8".to_owned()))?;
-        Self::open_with(from, OpenFlags::SQLITE_OPEN_READ_ONLY)?
-            .writer
-            .lock()
-            .execute("VACUUM INTO ?", [to])?;
-        file.sync_all().map_err(|error| StoreError::Failed(error.to_string()))
+    /// From now on it can be read, and never opened for a kernel. This can be repeated.
+    pub fn mark_moved(path: &Path) -> Result<(), StoreError> {
+        let writer = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        Ok(writer.pragma_update(None, "application_id", MOVED_ID)?)
     }
 
     fn open_with(path: &Path, flags: OpenFlags) -> Result<Self, StoreError> {
         let writer = connect(path, flags)?;
         let pragma = |name| writer.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
         match (pragma("application_id")?, pragma("user_version")?) {
-            (APPLICATION_ID, VERSION) => {}
-            (APPLICATION_ID, newer) => return Err(StoreError::Newer(newer)),
+            (MOVED_ID, VERSION) if flags.contains(OpenFlags::SQLITE_OPEN_READ_WRITE) => {
+                return Err(StoreError::Moved);
+            }
+            (APPLICATION_ID | MOVED_ID, VERSION) => {}
+            (APPLICATION_ID | MOVED_ID, newer) => return Err(StoreError::Newer(newer)),
             _ => return Err(StoreError::Foreign),
         }
         // A trigger could drop what is appended, after the checks at start-up have passed.
@@ -130,13 +131,15 @@ fn read_into(
     while bytes < READ_BYTES
         && let Some(row) = rows.next()?
         && row.get::<_, i64>(0)? == row_id(range.start + found.len() as u64)
+        && let Some(leaf) = row.get_ref(1)?.as_bytes_or_null()?
     {
+        let leaf = unpack(leaf).ok_or_else(|| FromSqlError::Other("its leaf is garbled".into()))?;
         let body = match row.get_ref(2)? {
             ValueRef::Blob(zeros) if zeros.iter().all(|byte| *byte == 0) => None,
             _ => row.get(2)?,
         };
-        let stored = Stored { leaf: row.get(1)?, body };
-        bytes += stored.leaf.len() + stored.body.as_ref().map_or(0, String::len);
+        let stored = Stored { leaf, body };
+        bytes += stored.bytes();
         found.push(stored);
     }
     Ok(())
@@ -155,12 +158,13 @@ fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
 }
 
 /// SQLite gives a WAL the mode of its database.
-fn create_private(path: &Path) -> Result<File, StoreError> {
+fn create_private(path: &Path) -> Result<(), StoreError> {
     File::options()
         .write(true)
         .create_new(true)
         .mode(0o600)
         .open(path)
+        .map(drop)
         .map_err(|error| StoreError::Failed(error.to_string()))
 }
 
@@ -183,15 +187,14 @@ impl Source for SqliteStore {
 impl Store for SqliteStore {
     fn head(&self) -> Result<Option<(String, u64)>, StoreError> {
         // One statement, so that a kernel which is appending cannot come between its parts.
-        let select = "SELECT (SELECT group_concat(checkpoint) FROM head), (SELECT min(entry) FROM entries), (SELECT max(entry) FROM entries)";
+        let select = "SELECT checkpoint, entry + (leaf IS NOT NULL), (SELECT min(entry) FROM entries) FROM entries ORDER BY entry DESC LIMIT 1";
         let row = self.writer.lock().query_one(select, [], |row| row.try_into()).optional()?;
         match row.unwrap_or_default() {
-            (None::<String>, None::<i64>, None::<i64>) => Ok(None),
-            (_, Some(..0), _) => Err(StoreError::Conflict),
-            (checkpoint, _, last) => Ok(Some((
-                checkpoint.unwrap_or_default(),
-                last.map_or(0, |last| last.unsigned_abs() + 1),
-            ))),
+            (None::<String>, 0_i64, 0_i64) => Ok(None),
+            (_, _, ..0) => Err(StoreError::Conflict),
+            (checkpoint, size, _) => {
+                Ok(Some((checkpoint.unwrap_or_default(), size.unsigned_abs())))
+            }
         }
     }
 
@@ -199,20 +202,28 @@ impl Store for SqliteStore {
         let writer = self.writer.lock();
         let write = || {
             writer.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
-            let mut insert = writer.prepare_cached("INSERT INTO entries VALUES (?, ?, ?)")?;
-            for (entry, stored) in (first..).zip(entries) {
-                insert.execute((row_id(entry), &stored.leaf, &stored.body))?;
+            let (mut replace, mut insert) = (
+                writer.prepare_cached("UPDATE entries SET leaf = ?2, body = ?3, checkpoint = ?4 WHERE entry = ?1 AND leaf IS NULL")?,
+                writer.prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?)")?,
+            );
+            let rows = entries
+                .iter()
+                .map(|stored| (Some(pack(&stored.leaf)), stored.body.as_deref(), None));
+            for (entry, (leaf, body, checkpoint)) in
+                (first..).zip(rows.chain([(None, None, Some(checkpoint))]))
+            {
+                let statement = if entry == first { &mut replace } else { &mut insert };
+                if statement.execute((row_id(entry), leaf, body, checkpoint))? != 1 {
+                    return Err(StoreError::Conflict);
+                }
             }
-            writer
-                .prepare_cached("REPLACE INTO head (rowid, checkpoint) VALUES (1, ?)")?
-                .execute([checkpoint])?;
-            writer.prepare_cached("COMMIT")?.execute([])
+            Ok(writer.prepare_cached("COMMIT")?.execute([])?)
         };
         let written = write();
         if !writer.is_autocommit() {
             writer.execute_batch("ROLLBACK")?;
         }
-        Ok(written.map(drop)?)
+        written.map(drop)
     }
 
     /// Zeros of the same length are written over the body where it lies. Removing it would move its

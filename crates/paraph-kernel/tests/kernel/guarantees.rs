@@ -10,6 +10,7 @@ use paraph_tlog::VerifierKey;
 
 use crate::assert_denied;
 use crate::rig::*;
+use crate::stores::rewrite;
 
 #[test]
 fn attributed() {
@@ -350,15 +351,17 @@ fn append_only() {
     for tampering in [
         "DELETE FROM entries WHERE entry = 9",
         "DELETE FROM entries WHERE entry = 7",
-        "DELETE FROM entries WHERE entry > 7; DELETE FROM head",
-        "DELETE FROM entries; DELETE FROM head",
+        "DELETE FROM entries WHERE entry > 7",
+        "DELETE FROM entries WHERE entry IN (8, 9); UPDATE entries SET entry = 8 WHERE entry = 10",
+        "DELETE FROM entries",
         "UPDATE entries SET body = replace(body, 'ls', 'id') WHERE entry = 7",
         "UPDATE entries SET body = NULL WHERE entry = 9",
-        "UPDATE entries SET leaf = replace(leaf, '\"25\"', '\"1\"') WHERE entry = 8",
-        "UPDATE entries SET leaf = leaf || ' ' WHERE entry = 9",
+        "UPDATE entries SET leaf = (SELECT leaf FROM entries WHERE entry = 7) WHERE entry = 8",
+        "UPDATE entries SET leaf = substr(leaf, 2) WHERE entry = 9",
         "UPDATE entries SET entry = -entry WHERE entry IN (7, 8); UPDATE entries SET entry = 15 + entry WHERE entry < 0",
-        "INSERT INTO entries SELECT 10, leaf, body FROM entries WHERE entry = 8",
-        "UPDATE head SET checkpoint = substr(checkpoint, 1, length(checkpoint) - 9) || 'AAAAAAA=' || char(10)",
+        "INSERT INTO entries SELECT 11, leaf, body, NULL FROM entries WHERE entry = 8",
+        "INSERT INTO entries SELECT -1, leaf, body, NULL FROM entries WHERE entry = 8",
+        "UPDATE entries SET checkpoint = substr(checkpoint, 1, length(checkpoint) - 9) || 'AAAAAAA=' || char(10)",
         "CREATE TRIGGER lose BEFORE INSERT ON entries BEGIN SELECT RAISE(IGNORE); END",
     ] {
         rusqlite::Connection::open(rig.database()).unwrap().execute_batch(tampering).unwrap();
@@ -386,8 +389,7 @@ fn append_only() {
     // Entries that the file has not caught up with are held to the database's own checkpoint.
     fs::write(rig.database(), &sound).unwrap();
     fs::write(rig.checkpoint_file(), &older_checkpoint).unwrap();
-    let edit = "UPDATE entries SET leaf = leaf || ' ' WHERE entry = 9";
-    rusqlite::Connection::open(rig.database()).unwrap().execute_batch(edit).unwrap();
+    rewrite(&rig.database(), |entries| entries[9].leaf.push(' '));
     assert!(matches!(rig.start(), Err(OpenError::OtherRoot)));
 
     // A database that is merely ahead of the file is what a power cut leaves.

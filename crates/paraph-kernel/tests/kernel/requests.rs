@@ -197,7 +197,8 @@ fn an_idempotency_key_stands_for_one_action_once() {
 
 #[test]
 fn a_flood_of_denials_is_counted_in_one_entry() {
-    let mut rig = Rig::new();
+    // Each node counts for itself.
+    let mut rig = Rig::in_memory();
     rig.done(
         &rig.owner,
         Body::SetScope(SetScope {
@@ -401,7 +402,8 @@ fn recording_a_signal_takes_no_authority_or_energy_and_is_bounded() {
 
 #[test]
 fn large_denied_requests_cannot_fill_the_disk() {
-    let rig = Rig::new();
+    // Each node counts for itself.
+    let rig = Rig::in_memory();
     let (size, large) = (
         rig.kernel().size(),
         Action { args: Json::String("x".repeat(1_000_000)), ..command("shred") },

@@ -1,17 +1,20 @@
 //! A log with an owner, a policy, two more humans, a hub and an agent that holds a delegation.
 
-use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use paraph_audit::{AuditError, AuditReport, Receipt, Source, Unreadable, audit};
+use paraph_audit::{AuditError, AuditReport, Receipt, audit};
 use paraph_core::*;
 use paraph_kernel::*;
-use paraph_tlog::Checkpoint;
+
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
+
+use crate::postgres::database;
+pub use crate::trouble::Trouble;
+use crate::trouble::Troubled;
 
 pub const POLICY: &str = r#"
 [[rule]]
@@ -34,11 +37,13 @@ amount = "amount"
 "#;
 
 pub struct Rig {
-    kernel: Option<Kernel>,
+    /// Requests go to each in turn.
+    kernels: Vec<Kernel>,
+    turn: AtomicU64,
     pub key: LogKey,
     pub clock: Hands,
     pub trouble: Arc<Mutex<Trouble>>,
-    memory: Option<MemoryStore>,
+    place: Place,
     pub folder: TempDir,
     pub owner: Signer,
     pub ada: Signer,
@@ -49,21 +54,15 @@ pub struct Rig {
     pub delegation: Digest,
 }
 
+enum Place {
+    Memory(MemoryStore),
+    Disk,
+    Postgres,
+}
+
 /// A wall clock and a steady one, in milliseconds.
 #[derive(Clone)]
 pub struct Hands(Arc<[AtomicU64; 2]>);
-
-/// What the next commit does.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Trouble {
-    #[default]
-    None,
-    Fails,
-    /// It reaches the disk, and the kernel is told that it failed.
-    LosesItsAnswer,
-}
-
-struct Troubled(Box<dyn Store>, Arc<Mutex<Trouble>>);
 
 pub fn name(text: &str) -> Name {
     text.parse().unwrap()
@@ -125,15 +124,28 @@ impl Expect for Answer {
 }
 
 impl Rig {
+    /// With `PARAPH_TEST_NODES` set, every test that asks for no store runs across two nodes.
     pub fn new() -> Self {
-        Self::on(Some(MemoryStore::default()))
+        if std::env::var_os("PARAPH_TEST_NODES").is_some() {
+            Self::on_two_nodes()
+        } else {
+            Self::in_memory()
+        }
+    }
+
+    pub fn in_memory() -> Self {
+        Self::on(Place::Memory(MemoryStore::default()))
+    }
+
+    pub fn on_two_nodes() -> Self {
+        Self::on(Place::Postgres)
     }
 
     pub fn on_disk() -> Self {
-        Self::on(None)
+        Self::on(Place::Disk)
     }
 
-    fn on(memory: Option<MemoryStore>) -> Self {
+    fn on(place: Place) -> Self {
         let owner_key = SecretKey::random();
         let key = LogKey::random(&owner_key.public());
         let signer = |identity: &str| Signer {
@@ -142,11 +154,12 @@ impl Rig {
             key: SecretKey::random(),
         };
         let mut rig = Self {
-            kernel: None,
+            kernels: vec![],
+            turn: 0.into(),
             // Noon on 15 January 2027.
             clock: Hands(Arc::new([1_800_014_400_000.into(), 0.into()])),
             trouble: Arc::default(),
-            memory,
+            place,
             folder: TempDir::new().unwrap(),
             owner: Signer { key: owner_key, ..signer("owner") },
             ada: signer("ada"),
@@ -157,8 +170,10 @@ impl Rig {
             key: key.clone(),
         };
         std::fs::write(rig.checkpoint_file(), "").unwrap();
-        if rig.memory.is_none() {
-            SqliteStore::create(&rig.database()).unwrap();
+        match rig.place {
+            Place::Memory(_) => {}
+            Place::Disk => drop(SqliteStore::create(&rig.database()).unwrap()),
+            Place::Postgres => drop(PostgresStore::create(&database(), &key.origin).unwrap()),
         }
         rig.start().unwrap();
         let genesis =
@@ -187,28 +202,31 @@ impl Rig {
     }
 
     pub fn store(&self) -> Result<Box<dyn Store>, StoreError> {
-        Ok(match &self.memory {
-            Some(memory) => Box::new(memory.clone()),
-            None => Box::new(SqliteStore::open(&self.database())?),
+        Ok(match &self.place {
+            Place::Memory(memory) => memory.clone().into(),
+            Place::Disk => SqliteStore::open(&self.database())?.into(),
+            Place::Postgres => PostgresStore::open(&database(), &self.key.origin)?.into(),
         })
     }
 
     pub fn open(&self) -> Result<Kernel, OpenError> {
         let parts = Parts::new(self.key.clone(), Troubled(self.store()?, self.trouble.clone()));
         Kernel::open(Parts {
-            checkpoint_file: Some(self.checkpoint_file()),
+            checkpoint_file: self.kernels.is_empty().then(|| self.checkpoint_file()),
             clock: Box::new(self.clock.clone()),
             ..parts
         })
     }
 
     pub fn stop(&mut self) {
-        self.kernel = None;
+        self.kernels.clear();
     }
 
     pub fn start(&mut self) -> Result<(), OpenError> {
         self.stop();
-        self.kernel = Some(self.open()?);
+        for _ in 0..if matches!(self.place, Place::Postgres) { 2 } else { 1 } {
+            self.kernels.push(self.open()?);
+        }
         Ok(())
     }
 
@@ -217,7 +235,11 @@ impl Rig {
     }
 
     pub fn kernel(&self) -> &Kernel {
-        self.kernel.as_ref().unwrap()
+        self.node(self.turn.load(SeqCst) as usize % self.kernels.len())
+    }
+
+    pub fn node(&self, number: usize) -> &Kernel {
+        &self.kernels[number]
     }
 
     pub fn now(&self) -> Time {
@@ -225,11 +247,7 @@ impl Rig {
     }
 
     pub fn seen(&self) -> Seen {
-        let checkpoint = Checkpoint::open(
-            &self.store().unwrap().head().unwrap().unwrap().0,
-            self.kernel().key(),
-        )
-        .unwrap();
+        let checkpoint = self.kernel().checkpoint().unwrap();
         Seen { size: checkpoint.size(), root: Digest(checkpoint.root().0) }
     }
 
@@ -239,6 +257,7 @@ impl Rig {
     }
 
     pub fn submit(&self, request: Request) -> Result<Answer, Fault> {
+        self.turn.fetch_add(1, SeqCst);
         self.kernel().submit(request)
     }
 
@@ -253,6 +272,7 @@ impl Rig {
     }
 
     pub fn query<T: DeserializeOwned>(&self, signer: &Signer, query: Query) -> Result<T, Fault> {
+        self.turn.fetch_add(1, SeqCst);
         Ok(serde_json::from_slice(&self.kernel().query(signer.sign(
             &Body::Query(query),
             self.now(),
@@ -397,7 +417,9 @@ impl Rig {
     }
 
     pub fn entry(&self, entry: EntryId) -> Entry {
-        self.store().unwrap().read(entry.0..entry.0 + 1).unwrap()[0].read().unwrap()
+        let filter = Filter { entries: vec![entry], ..Filter::default() };
+        self.kernel().checkpoint().unwrap();
+        self.kernel().page(&Name::OWNER, &filter).unwrap().entries[0].read().unwrap()
     }
 
     pub fn receipt(&self, entry: EntryId) -> Receipt {
@@ -437,33 +459,5 @@ impl Hands {
 impl Clock for Hands {
     fn read(&self) -> (Time, Duration) {
         (Time(self.0[0].load(SeqCst)), Duration(self.0[1].load(SeqCst)))
-    }
-}
-
-impl Source for Troubled {
-    fn read(&self, range: Range<u64>) -> Result<Vec<Stored>, Unreadable> {
-        self.0.read(range)
-    }
-}
-
-impl Store for Troubled {
-    fn erase(&self, entries: &[u64], patient: bool) -> Result<(), StoreError> {
-        self.0.erase(entries, patient)
-    }
-
-    fn head(&self) -> Result<Option<(String, u64)>, StoreError> {
-        self.0.head()
-    }
-
-    fn append(&self, first: u64, entries: &[Stored], checkpoint: &str) -> Result<(), StoreError> {
-        let trouble = std::mem::take(&mut *self.1.lock());
-        if trouble != Trouble::Fails {
-            self.0.append(first, entries, checkpoint)?;
-        }
-        if trouble == Trouble::None {
-            Ok(())
-        } else {
-            Err(StoreError::Failed("the disk is full".into()))
-        }
     }
 }

@@ -1,14 +1,31 @@
 //! What every store must do.
 
+use std::path::Path;
+
+use paraph_audit::Source;
 use paraph_core::*;
 use paraph_kernel::*;
 
+use crate::postgres::database;
 use crate::rig::*;
 
 fn on_every_store(test: impl Fn(&dyn Store)) {
     let folder = tempfile::TempDir::new().unwrap();
     test(&MemoryStore::default());
     test(&SqliteStore::create(&folder.path().join("log.db")).unwrap());
+    let origin = LogKey::random(&SecretKey::random().public()).origin;
+    test(&PostgresStore::create(&database(), &origin).unwrap());
+}
+
+/// Changes a SQLite log's entries, and leaves its checkpoint.
+pub fn rewrite(path: &Path, change: impl FnOnce(&mut Vec<Stored>)) {
+    let store = SqliteStore::open(path).unwrap();
+    let (mut entries, (checkpoint, _)) =
+        (store.read(0..u64::MAX).unwrap(), store.head().unwrap().unwrap());
+    change(&mut entries);
+    drop(store);
+    std::fs::remove_file(path).unwrap();
+    SqliteStore::create(path).unwrap().append(0, &entries, &checkpoint).unwrap();
 }
 
 #[test]
@@ -20,7 +37,9 @@ fn a_store_gives_back_exactly_what_it_took_and_only_at_its_end() {
         ];
         assert_eq!(store.head().unwrap(), None);
         store.append(0, &entries, "first").unwrap();
-        assert!(matches!(store.append(1, &entries, "second"), Err(StoreError::Conflict)));
+        for first in [0, 1, 3] {
+            assert!(matches!(store.append(first, &entries, "second"), Err(StoreError::Conflict)));
+        }
         assert_eq!(store.head().unwrap(), Some(("first".into(), 2)));
         assert_eq!(store.read(0..9).unwrap(), entries);
         assert_eq!(store.read(2..3).unwrap_err().entry, EntryId(2));
@@ -28,8 +47,40 @@ fn a_store_gives_back_exactly_what_it_took_and_only_at_its_end() {
 }
 
 #[test]
+fn a_store_erases_bodies_and_nothing_else() {
+    on_every_store(|store| {
+        let entry = |body: Option<&str>| Stored { leaf: "leaf".into(), body: body.map(Into::into) };
+        store.append(0, &[entry(Some("a")), entry(Some("b"))], "first").unwrap();
+        store.append(2, &[entry(Some("c"))], "second").unwrap();
+        for _ in 0..2 {
+            store.erase(&[0, 2], true).unwrap();
+            assert_eq!(store.read(0..3).unwrap(), [entry(None), entry(Some("b")), entry(None)]);
+            assert_eq!(store.head().unwrap(), Some(("second".into(), 3)));
+        }
+    });
+}
+
+#[test]
+fn a_log_is_copied_to_any_store_in_pieces_and_a_copy_can_be_taken_up_again() {
+    let large =
+        |number: u64| Stored { leaf: number.to_string(), body: Some("x".repeat(900 << 10)) };
+    let (folder, entries) =
+        (tempfile::TempDir::new().unwrap(), (0..12).map(large).collect::<Vec<_>>());
+    let from = SqliteStore::create(&folder.path().join("log.db")).unwrap();
+    from.append(0, &entries, "whole").unwrap();
+    on_every_store(|store| {
+        store.append(0, &entries[..1], "").unwrap();
+        copy(&from, store, |_, _| assert_eq!(store.head().unwrap().unwrap().0, "")).unwrap();
+        let back = MemoryStore::default();
+        copy(store, &back, |_, _| {}).unwrap();
+        assert_eq!(back.head().unwrap(), Some(("whole".into(), 12)));
+        assert!(back.read(0..12).unwrap() == entries);
+    });
+}
+
+#[test]
 fn two_kernels_on_one_store_cannot_fork_it() {
-    for rig in [Rig::new(), Rig::on_disk()] {
+    for rig in [Rig::in_memory(), Rig::on_disk()] {
         let second = rig.open().unwrap();
         let added = rig.add("added", Kind::Agent);
         let request = || rig.sign(&rig.agent, &Body::Act(Act::new(command("ls"))));
@@ -59,10 +110,8 @@ fn a_log_of_large_bodies_is_read_in_pieces() {
 fn a_newer_format_is_refused_by_name() {
     let mut rig = Rig::on_disk();
     rig.stop();
+    rewrite(&rig.database(), |entries| entries[3].leaf = r#"{"v":2,"shape":"new"}"#.into());
     let database = rusqlite::Connection::open(rig.database()).unwrap();
-    database
-        .execute_batch(r#"UPDATE entries SET leaf = '{"v":2,"shape":"new"}' WHERE entry = 3"#)
-        .unwrap();
     assert!(rig.start().unwrap_err().to_string().contains("format 2"));
     database.execute_batch("PRAGMA user_version = 2").unwrap();
     assert!(matches!(rig.start(), Err(OpenError::Store(StoreError::Newer(2)))));

@@ -138,18 +138,20 @@ fn stamped(
 
 /// A bar on the terminal that follows a long audit, and is gone when it ends.
 pub fn progress() -> impl FnMut(u64, u64) {
-    let mut bar = Bar { is_wanted: std::io::stderr().is_terminal(), is_shown: false };
+    let mut bar = Bar { is_wanted: std::io::stderr().is_terminal(), is_shown: false, step: 0 };
     move |done, all| bar.show(done, all)
 }
 
 struct Bar {
     is_wanted: bool,
     is_shown: bool,
+    step: u64,
 }
 
 impl Bar {
     fn show(&mut self, done: u64, all: u64) {
-        if self.is_wanted && done % (1 << 14) == (1 << 14) - 1 {
+        let step = std::mem::replace(&mut self.step, done >> 14);
+        if self.is_wanted && step != self.step {
             self.is_shown = true;
             eprint!(
                 "\r[{:<30}] {done} of {all} entries ",

@@ -5,11 +5,11 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::Context;
 use clap::Args;
-use paraph::{Home, Name, Printable};
+use paraph::{Home, Name, Printable, Storage};
 use paraph_server::Listeners;
 use serde_json::json;
 
-use super::session::{Format, Session, set_up};
+use super::session::{Format, Session, set_up, set_up_in};
 use super::{Outcome, Usage};
 
 /// Set up the home: an owner, the starter policy, an agent and a local hub
@@ -19,6 +19,10 @@ use super::{Outcome, Usage};
 #[derive(Args)]
 #[command(after_help = "Example:\n  PARAPH_HOME=/srv/paraph paraph init")]
 pub struct InitArgs {
+    /// Keep the log in PostgreSQL, so that copies of this home are further nodes. The password may
+    /// be in PGPASSWORD instead, where other users cannot see it
+    #[arg(long, value_name = "postgres://…")]
+    store: Option<String>,
     #[command(flatten)]
     format: Format,
 }
@@ -58,7 +62,13 @@ pub struct StopArgs {
 
 pub fn init(args: InitArgs) -> Outcome {
     let home = Home::locate()?;
-    let (is_new, key) = (set_up(&home)?, paraph::log_key(&home)?);
+    let wanted = args.store.as_deref().map(super::store::storage).transpose()?;
+    let is_new = set_up_in(&home, &wanted.clone().unwrap_or_default())?;
+    let (key, storage) = (paraph::log_key(&home)?, Storage::of(&home)?);
+    if wanted.is_some_and(|wanted| wanted.to_string() != storage.to_string()) {
+        let way = if storage.is_shared() { "set" } else { "move" };
+        anyhow::bail!("this home has a log already, in {storage}; see `paraph store {way} --help`");
+    }
     let words = format!(
         "{}The log's key, which verifies its receipts anywhere:\n{key}",
         if is_new { "" } else { "This home is set up already. " }

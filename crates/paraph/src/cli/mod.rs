@@ -35,6 +35,7 @@ mod scopes;
 mod session;
 mod sheet;
 mod signal;
+mod store;
 mod trust;
 mod upkeep;
 mod verify;
@@ -113,6 +114,7 @@ enum Command {
     Erase(upkeep::EraseArgs),
     Backup(upkeep::BackupArgs),
     Recover(upkeep::RecoverArgs),
+    Store(store::StoreArgs),
 
     Id(identities::IdArgs),
     Scope(scopes::ScopeArgs),
@@ -181,6 +183,7 @@ pub fn main() -> ExitCode {
         Command::Erase(args) => upkeep::erase(args),
         Command::Backup(args) => upkeep::backup(args),
         Command::Recover(args) => upkeep::recover(args),
+        Command::Store(args) => store::run(args),
         Command::Id(args) => identities::run(args),
         Command::Scope(args) => scopes::run(args),
         Command::Policy(args) => policy::run(args),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use paraph::{
     Client, ClientError, Credential, DelegationView, Digest, EntryId, Home, Http, Name, Offer,
-    Passphrase, Printable, Query, Under, limits,
+    Passphrase, Printable, Query, Storage, Under, limits,
 };
 use paraph_effects::Masker;
 use serde::Serialize;
@@ -137,7 +137,11 @@ impl Session {
 
 /// First use. Says whether that is what this was.
 pub fn set_up(home: &Home) -> Result<bool> {
-    let is_new = paraph::set_up(home, || Passphrase::choose(&Name::OWNER))?;
+    set_up_in(home, &Storage::Sqlite)
+}
+
+pub fn set_up_in(home: &Home, storage: &Storage) -> Result<bool> {
+    let is_new = paraph::set_up_in(home, storage, || Passphrase::choose(&Name::OWNER))?;
     if is_new {
         note!("set up a new home in {}, with the starter policy", Printable(home.path().display()));
     }

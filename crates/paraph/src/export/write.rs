@@ -6,10 +6,10 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use paraph_audit::{AuditError, Finding, Gaps, Source};
+use paraph_audit::{AuditError, Finding, Gaps};
 use paraph_client::Home;
 use paraph_core::{Body, EntryId, Erase, Event, Op};
-use paraph_kernel::SqliteStore;
+use paraph_kernel::Store;
 use paraph_tlog::{Checkpoint, Place, TILE_WIDTH, Tile, Tiler, VerifierKey, leaf_hash};
 use paraph_witness::{Outsiders, Timestamps};
 use roaring::RoaringTreemap;
@@ -29,7 +29,7 @@ pub struct Exported {
 
 struct Writer<'a> {
     folder: &'a Path,
-    store: &'a SqliteStore,
+    store: &'a dyn Store,
     size: u64,
     withhold: bool,
     tiler: Tiler,
@@ -67,7 +67,7 @@ pub fn export(
 
     let mut writer = Writer {
         folder,
-        store: &snapshot.store,
+        store: &*snapshot.store,
         size,
         withhold,
         tiler,

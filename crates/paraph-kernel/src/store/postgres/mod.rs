@@ -1,0 +1,268 @@
+//! Logs in a PostgreSQL database, which gives them order and durability and is trusted for no more.
+
+mod database;
+mod driver;
+mod session;
+
+use std::ops::Range;
+use std::pin::Pin;
+use std::time::{Duration, Instant, SystemTime};
+
+use paraph_audit::{Source, Unreadable};
+use paraph_core::{EntryId, Origin, Salt, Stored};
+use parking_lot::Mutex;
+
+pub use self::database::Database;
+use self::driver::Driver;
+use self::session::{Session, Standing};
+use super::{Answered, News, READ_BYTES, Shared, Store, StoreError};
+
+const VERSION: i32 = 1;
+/// For one exchange of ordinary size. It outlasts a silent kernel's turn.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// For set-up and snapshots, which no agent waits on.
+const LONG_PATIENCE: Duration = Duration::from_secs(60);
+/// A server that has just taken over may lack entries. Before anyone appends to it, a kernel that
+/// saw them gets this long to say so.
+const GRACE: Duration = Duration::from_millis(500);
+const IDLE_READERS: usize = 4;
+const ERASED_AT_ONCE: usize = 2000;
+
+type Work<'a, T> = Pin<Box<dyn Future<Output = Result<T, tokio_postgres::Error>> + Send + 'a>>;
+
+pub struct PostgresStore {
+    readers: Mutex<Vec<Session>>,
+    writer: Mutex<Option<Session>>,
+    /// When the server started, and from when it may be appended to.
+    server: Mutex<Option<(SystemTime, Instant)>>,
+    /// Then `writer` only reads, within one transaction, and is the only reader.
+    is_snapshot: bool,
+    log: i32,
+    driver: Driver,
+}
+
+impl PostgresStore {
+    /// Opens the log, after making it and the tables if they are not there.
+    pub fn create(database: &Database, origin: &Origin) -> Result<Self, StoreError> {
+        let driver = Driver::start(database)?;
+        let (connection, name) = (driver.connect()?, origin.to_string());
+        driver.run(LONG_PATIENCE, async move {
+            let client = &connection.client;
+            // Two that make the tables at once would collide.
+            client.batch_execute("BEGIN; SELECT pg_advisory_xact_lock(hashtext('paraph'))").await?;
+            if !client.query_one_scalar(HAS_TABLES, &[]).await? {
+                client.batch_execute(include_str!("schema.sql")).await?;
+            }
+            let add =
+                "INSERT INTO paraph_logs (origin, version) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+            client.execute(add, &[&name, &VERSION]).await?;
+            client.batch_execute("COMMIT").await
+        })?;
+        Self::open(database, origin)
+    }
+
+    /// Never makes a log: one that has gone missing must not come back empty.
+    pub fn open(database: &Database, origin: &Origin) -> Result<Self, StoreError> {
+        let driver = Driver::start(database)?;
+        let (connection, name) = (driver.connect()?, origin.to_string());
+        let found = driver.run(PATIENCE, async move {
+            let client = &connection.client;
+            if !client.query_one_scalar(HAS_TABLES, &[]).await? {
+                return Ok(None);
+            }
+            let find = "SELECT id, version, current_setting('fsync')::boolean FROM paraph_logs WHERE origin = $1";
+            let row = client.query_opt(find, &[&name]).await?;
+            row.map(|row| Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?))).transpose()
+        })?;
+        match found.ok_or_else(|| StoreError::Absent(database.to_string()))? {
+            (_, _, false) => Err(StoreError::Failed(format!(
+                "{database} runs with fsync off, so nothing in it is durable; turn fsync on"
+            ))),
+            (log, VERSION, true) => Ok(Self {
+                readers: Mutex::default(),
+                writer: Mutex::default(),
+                server: Mutex::default(),
+                is_snapshot: false,
+                log,
+                driver,
+            }),
+            (_, newer, _) => Err(StoreError::Newer(newer.unsigned_abs())),
+        }
+    }
+
+    /// The log as it is now, whatever running kernels go on to add or erase.
+    pub fn snapshot(database: &Database, origin: &Origin) -> Result<Self, StoreError> {
+        let store = Self::open(database, origin)?;
+        store.write(PATIENCE, |session| Box::pin(session.freeze()))?;
+        let store = Self { is_snapshot: true, ..store };
+        store.head().map(|_| store)
+    }
+
+    /// From now on every kernel refuses the log, and it can still be audited.
+    pub fn mark_succeeded(&self) -> Result<(), StoreError> {
+        self.ask(|session| Box::pin(session.succeed())).map(drop)
+    }
+
+    fn connect(&self) -> Result<Session, StoreError> {
+        let connection = self.driver.connect()?;
+        let session = self.driver.run(PATIENCE, Session::prepare(connection, self.log))?;
+        let mut server = self.server.lock();
+        match *server {
+            None => *server = Some((session.server, Instant::now())),
+            Some((known, _)) if known == session.server => {}
+            Some(_) => *server = Some((session.server, Instant::now() + GRACE)),
+        }
+        Ok(session)
+    }
+
+    /// A session that has failed is not given back: no one knows what state it is in.
+    fn with<T: Send + 'static>(
+        &self,
+        mut session: Session,
+        patience: Duration,
+        work: impl FnOnce(&mut Session) -> Work<T> + Send + 'static,
+    ) -> Result<(T, Session), StoreError> {
+        self.driver.run(patience, async move { Ok((work(&mut session).await?, session)) })
+    }
+
+    fn write<T: Send + 'static>(
+        &self,
+        patience: Duration,
+        work: impl FnOnce(&mut Session) -> Work<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let mut writer = self.writer.lock();
+        // What was begun in a turn must fail with it, not go on without it.
+        let session = match writer.take().filter(|it| it.has_turn() || !it.is_closed()) {
+            Some(session) => session,
+            None if self.is_snapshot => {
+                return Err(StoreError::Failed(format!(
+                    "the connection to {} was lost",
+                    self.driver.database()
+                )));
+            }
+            None => self.connect()?,
+        };
+        let (value, session) = self.with(session, patience, work)?;
+        *writer = Some(session);
+        Ok(value)
+    }
+
+    /// Outside any turn.
+    fn ask<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Session) -> Work<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        if self.is_snapshot {
+            return self.write(LONG_PATIENCE, work);
+        }
+        let idle = std::iter::from_fn(|| self.readers.lock().pop()).find(|it| !it.is_closed());
+        let asked = self.with(idle.map_or_else(|| self.connect(), Ok)?, PATIENCE, work);
+        // The other idle ones lead to the same server, and each would take as long to fail.
+        let (value, session) = asked.inspect_err(|_| {
+            self.readers.lock().clear();
+            self.writer.try_lock().map(|mut writer| writer.take_if(|it| !it.has_turn()));
+        })?;
+        let mut readers = self.readers.lock();
+        if readers.len() < IDLE_READERS {
+            readers.push(session);
+        }
+        Ok(value)
+    }
+}
+
+const HAS_TABLES: &str = "SELECT to_regclass('paraph_logs') IS NOT NULL";
+
+fn serving((news, succeeded): Standing) -> Result<News, StoreError> {
+    if succeeded { Err(StoreError::Succeeded) } else { Ok(news) }
+}
+
+impl Source for PostgresStore {
+    fn read(&self, range: Range<u64>) -> Result<Vec<Stored>, Unreadable> {
+        let start = range.start;
+        match self.ask(|session| Box::pin(session.read(range))) {
+            Ok(found) if found.is_empty() => Err(Unreadable::missing(start)),
+            Ok(found) => Ok(found),
+            Err(error) => Err(Unreadable { entry: EntryId(start), cause: error.to_string() }),
+        }
+    }
+}
+
+impl Store for PostgresStore {
+    fn head(&self) -> Result<Option<(String, u64)>, StoreError> {
+        Ok(self.ask(|session| Box::pin(session.standing()))?.0.head)
+    }
+
+    fn append(&self, first: u64, entries: &[Stored], checkpoint: &str) -> Result<(), StoreError> {
+        let bytes: usize = entries.iter().map(Stored::bytes).sum();
+        let patience = PATIENCE + Duration::from_secs((bytes / READ_BYTES) as u64);
+        let (entries, checkpoint) = (entries.to_vec(), checkpoint.to_owned());
+        let added = self.write(patience, move |session| {
+            Box::pin(async move { session.append(first, &entries, &checkpoint).await })
+        })?;
+        added.then_some(()).ok_or(StoreError::Conflict)
+    }
+
+    /// Old row versions stay in the server's files until it reuses their space.
+    fn erase(&self, entries: &[u64], _: bool) -> Result<(), StoreError> {
+        for some in entries.chunks(ERASED_AT_ONCE).map(<[u64]>::to_vec) {
+            self.ask(|session| Box::pin(async move { session.erase(&some).await }))?;
+        }
+        Ok(())
+    }
+
+    fn shared(&self) -> Option<&dyn Shared> {
+        Some(self)
+    }
+}
+
+impl Shared for PostgresStore {
+    fn news(&self) -> Result<News, StoreError> {
+        serving(self.ask(|session| Box::pin(session.standing()))?)
+    }
+
+    fn take_turn(&self, size: u64, nonces: Vec<Salt>) -> Result<News, StoreError> {
+        let mut writer = self.writer.lock();
+        if writer.as_ref().is_none_or(Session::is_closed) {
+            *writer = Some(self.connect()?);
+        }
+        drop(writer);
+        let grace =
+            self.server.lock().and_then(|(_, from)| from.checked_duration_since(Instant::now()));
+        grace.into_iter().for_each(std::thread::sleep);
+        let turn = self.write(PATIENCE, move |session| {
+            Box::pin(async move { session.take_turn(size, &nonces).await })
+        });
+        serving(turn.inspect_err(|_| self.readers.lock().clear())?)
+    }
+
+    fn note_answered(&self, answered: Vec<Answered>) -> Result<(), StoreError> {
+        let answered: Vec<_> =
+            answered.into_iter().map(|(nonce, entry)| (nonce, Some(entry))).collect();
+        if !answered.is_empty() {
+            self.write(PATIENCE, |session| Box::pin(async move { session.note(&answered).await }))?;
+        }
+        Ok(())
+    }
+
+    fn end_turn(&self, keep: bool) -> Result<(), StoreError> {
+        if self.writer.lock().as_ref().is_some_and(Session::has_turn) {
+            self.write(PATIENCE, move |session| Box::pin(session.end_turn(keep)))?;
+        }
+        Ok(())
+    }
+
+    fn claim(&self, nonce: Salt) -> Result<bool, StoreError> {
+        Ok(self
+            .ask(move |session| Box::pin(async move { session.note(&[(nonce, None)]).await }))?
+            == 1)
+    }
+
+    fn forget(&self) -> Result<(), StoreError> {
+        self.ask(|session| Box::pin(session.forget())).map(drop)
+    }
+
+    fn dispute(&self, checkpoint: &str) -> Result<(), StoreError> {
+        let checkpoint = checkpoint.to_owned();
+        self.ask(|session| Box::pin(async move { session.dispute(&checkpoint).await })).map(drop)
+    }
+}
