@@ -73,11 +73,12 @@ impl Transport for Timed {
         let started = Instant::now();
         let result = self.kernel.submit(request);
         self.nanos.store(started.elapsed().as_nanos() as u64, Ordering::Relaxed);
-        Ok(Reply { result, time: self.kernel.now() })
+        Ok(Reply::new(self.kernel.now(), result))
     }
 
     fn query(&self, request: Request) -> Result<Reply<Vec<u8>>, ClientError> {
-        Ok(Reply { result: self.kernel.query(request), time: self.kernel.now() })
+        let result = self.kernel.query(request);
+        Ok(Reply::new(self.kernel.now(), result))
     }
 
     fn is_private(&self) -> bool {

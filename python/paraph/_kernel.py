@@ -25,9 +25,10 @@ def open(home: Folder | None = None) -> "Kernel":
     return Kernel(_native.Kernel.open(_expanded(home)))
 
 
-def connect(url: str, home: Folder | None = None) -> "Kernel":
-    """The kernel at `http://HOST:PORT`, with the keys in `home`."""
-    return Kernel(_native.Kernel.connect(url, _expanded(home)))
+def connect(url: str | list[str] | tuple[str, ...], home: Folder | None = None) -> "Kernel":
+    """The kernel at `https://HOST:PORT`, or any of several nodes, with the keys in `home`."""
+    urls = url if isinstance(url, str) else ",".join(url)
+    return Kernel(_native.Kernel.connect(urls, _expanded(home)))
 
 
 def in_memory() -> "Kernel":

@@ -58,7 +58,7 @@ fn class_of(error: &Error) -> &'static str {
         | Error::Policy(_)
         | Error::Token(_)
         | Error::NotAHold(_)
-        | Error::Client(ClientError::BadUrl(_) | ClientError::Fault(Fault::Malformed(_))) => {
+        | Error::Client(ClientError::BadUrl { .. } | ClientError::Fault(Fault::Malformed(_))) => {
             "Invalid"
         }
         Error::Client(

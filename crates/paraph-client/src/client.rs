@@ -13,6 +13,9 @@ use serde::de::DeserializeOwned;
 
 use crate::{Credential, Error, Offer};
 
+/// How often a query whose answer was lost is signed anew.
+const ASKED_AGAIN: usize = 3;
+
 /// A way to a kernel.
 pub trait Transport: Send + Sync {
     fn submit(&self, request: Request) -> Result<Reply<Answer>, Error>;
@@ -21,12 +24,19 @@ pub trait Transport: Send + Sync {
 
     /// Whether no one else could be answering. If not, an allow is believed only with its proof.
     fn is_private(&self) -> bool;
+
+    /// The longest that a query should ask to wait, where silence is taken for a lost node.
+    fn longest_wait(&self) -> Option<std::time::Duration> {
+        None
+    }
 }
 
 pub struct Reply<T> {
     /// The kernel's.
     pub time: Time,
     pub result: Result<T, Fault>,
+    /// The transport had sent these bytes before, and lost the answer.
+    pub is_resent: bool,
 }
 
 /// It may be shared between threads.
@@ -35,6 +45,19 @@ pub struct Client {
     pub(crate) transport: Arc<dyn Transport>,
     /// Kernel time less this machine's, in milliseconds.
     skew: AtomicI64,
+}
+
+struct Exchanged<T> {
+    header: Header,
+    answer: T,
+    is_resent: bool,
+}
+
+impl<T> Reply<T> {
+    /// To a request that was sent once.
+    pub fn new(time: Time, result: Result<T, Fault>) -> Self {
+        Self { time, result, is_resent: false }
+    }
 }
 
 impl Client {
@@ -74,15 +97,23 @@ impl Client {
         accepted(self.write(body)?)
     }
 
-    pub fn query<T: DeserializeOwned>(&self, query: Query) -> Result<T, Error> {
-        let signer = self.credential.query_signer();
-        crate::http::parse(
-            &self
-                .exchange(&signer, &Body::Query(query), None, |request| {
-                    self.transport.query(request)
-                })?
-                .1,
-        )
+    /// As [`Self::carry_out`], for a request that gives the key of `new` its place, by a key that
+    /// cannot read the log afterwards. If the answer is lost, `new` finds out.
+    pub fn hand_over(&self, body: &Body, new: &Credential) -> Result<EntryId, Error> {
+        match self.carry_out(body) {
+            Err(Error::Duplicate(entry)) if self.with(new.clone()).status().is_ok() => Ok(entry),
+            result => result,
+        }
+    }
+
+    /// A query that may wait can come back empty before its time: ask again.
+    pub fn query<T: DeserializeOwned>(&self, mut query: Query) -> Result<T, Error> {
+        if let (Some(wait), Some(longest)) = (query.wait_mut(), self.transport.longest_wait()) {
+            *wait = (*wait).min(longest.into());
+        }
+        let (signer, body) = (self.credential.query_signer(), Body::Query(query));
+        let send = |request| self.transport.query(request);
+        crate::http::parse(&self.exchange(&signer, &body, None, send)?.answer)
     }
 
     /// The kernel's state, with its checkpoint checked against the log key that this identity knows.
@@ -128,23 +159,37 @@ impl Client {
                 .map(|(_, seen)| Some(Seen { size: seen.size(), root: Digest(seen.root().0) }))?,
             _ => None,
         };
-        match self.exchange(&signer, body, seen, |request| self.transport.submit(request))? {
-            (_, Answer { result: AnswerKind::Duplicate, entry: Some(entry), .. }) => {
-                Err(Error::Duplicate(entry))
+        let mut may_ask_anew = true;
+        loop {
+            let Exchanged { header, answer, is_resent } =
+                self.exchange(&signer, body, seen, |request| self.transport.submit(request))?;
+            let Answer { result: AnswerKind::Duplicate, entry: Some(entry), .. } = answer else {
+                return Ok((header, answer));
+            };
+            // Unless this very call lost the first answer, someone else has had it. And an erasure's
+            // entry does not tell if it is off the disk.
+            let may_learn = is_resent && body.op() != Op::Erase;
+            let story = may_learn.then(|| self.story(entry).ok()).flatten();
+            let story = story.ok_or(Error::Duplicate(entry))?;
+            match story.entries().find(|entry| entry.leaf.request.as_ref() == Some(&header)) {
+                Some(own) => return Ok((header, Answer::logged(own.leaf.clone(), body.action()))),
+                // It joined a hold or was only counted, and so changed nothing.
+                None if may_ask_anew => may_ask_anew = false,
+                None => return Err(Error::Duplicate(entry)),
             }
-            signed_and_answered => Ok(signed_and_answered),
         }
     }
 
     /// A request that is not recognised is tried again where there is cause to: once by the
-    /// kernel's clock, and once after presenting the delegations that would enrol this key.
+    /// kernel's clock, once after presenting the delegations that would enrol this key, and if it
+    /// is a query that a node has heard already.
     fn exchange<T>(
         &self,
         signer: &Signer,
         body: &Body,
         seen: Option<Seen>,
         send: impl Fn(Request) -> Result<Reply<T>, Error>,
-    ) -> Result<(Header, T), Error> {
+    ) -> Result<Exchanged<T>, Error> {
         let bytes = body.to_bytes();
         if bytes.len() > limits::BODY_BYTES {
             return Err(Error::Fault(Fault::Malformed(format!(
@@ -153,11 +198,14 @@ impl Client {
             ))));
         }
         let (mut may_reset, mut offers) = (true, self.credential.offers.as_slice());
+        // These two move a hub's output, so a second hearing would double it or hide a gap.
+        let is_repeatable = !matches!(body, Body::Query(Query::Deliver(_) | Query::Collect(_)));
+        let mut asked_again = 0;
         loop {
             let request =
                 signer.sign_bytes(body.op(), bytes.clone(), self.now(), Salt::random(), seen);
             let header = request.header.clone();
-            let Reply { time, result } = send(request)?;
+            let Reply { time, result, is_resent } = send(request)?;
             let is_skewed = time.since(header.time).max(header.time.since(time))
                 > Duration(limits::REQUEST_WINDOW.0 / 2);
             self.skew.store(
@@ -165,7 +213,19 @@ impl Client {
                 Ordering::Relaxed,
             );
             match result {
-                Ok(answer) => return Ok((header, answer)),
+                Ok(answer) => return Ok(Exchanged { header, answer, is_resent }),
+                // Too late by this node's clock, it may have been in time for the one before.
+                Err(Fault::Unauthenticated)
+                    if is_resent && (!is_repeatable || is_skewed && header.op != Op::Query) =>
+                {
+                    let why = "the answer was lost, and the request may or may not have been heard";
+                    return Err(Error::Fault(Fault::Unavailable(why.to_owned())));
+                }
+                Err(Fault::Unauthenticated)
+                    if is_resent && header.op == Op::Query && asked_again < ASKED_AGAIN =>
+                {
+                    asked_again += 1
+                }
                 Err(Fault::Unauthenticated) if is_skewed && may_reset => may_reset = false,
                 Err(Fault::Unauthenticated) if !offers.is_empty() => {
                     std::mem::take(&mut offers)

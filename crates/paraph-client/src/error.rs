@@ -23,7 +23,7 @@ pub enum Error {
     Duplicate(EntryId),
     #[error("there is no entry {0} that you may read; `paraph log` lists them")]
     NoEntry(EntryId),
-    #[error("cannot reach the kernel at {address}: {cause}")]
+    #[error("cannot reach the kernel at {address}: {}", Printable(.cause))]
     Unreachable { address: String, cause: io::Error },
     #[error("the kernel's reply cannot be trusted: {}", Printable(.0))]
     BadReply(String),
@@ -37,8 +37,8 @@ pub enum Error {
     KeyExists(PathBuf),
     #[error("the kernel did not start: {0}")]
     NotStarted(String),
-    #[error("`{}` is not a kernel's address; write http://HOST:PORT", Printable(.0))]
-    BadUrl(String),
+    #[error("`{}` cannot be a kernel's address: {why}", Printable(.url))]
+    BadUrl { url: String, why: &'static str },
     #[error("{}: {cause}", Printable(.path.display()))]
     File { path: PathBuf, cause: io::Error },
     #[error("{} is not {what}: {}", Printable(.path.display()), Printable(.cause))]
@@ -63,16 +63,21 @@ impl Error {
 
     /// Whether a request that ended so may yet have taken effect.
     pub fn may_have_been_logged(&self) -> bool {
-        use io::ErrorKind::{ConnectionRefused, NotFound};
+        use io::ErrorKind::{ConnectionRefused, NotConnected, NotFound};
         match self {
             Self::Unreachable { cause, .. } => {
-                !matches!(cause.kind(), ConnectionRefused | NotFound)
+                !matches!(cause.kind(), ConnectionRefused | NotConnected | NotFound)
             }
             other => matches!(
                 other,
                 Self::Duplicate(_) | Self::BadReply(_) | Self::Fault(Fault::Unavailable(_))
             ),
         }
+    }
+
+    /// Whether the kernel may well answer if it is asked again later.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Fault(Fault::Unavailable(_)))
     }
 
     /// Whether the kernel said no, rather than something having failed.

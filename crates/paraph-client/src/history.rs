@@ -7,6 +7,9 @@ use paraph_core::{Entry, EntryId, Filter, Page, Query, Stage, Stored, Story};
 
 use crate::{Client, Error};
 
+/// How soon a wait is taken up again when no kernel answers.
+const RETRY: Duration = Duration::from_millis(200);
+
 /// The entries that meet a filter, fetched a page at a time.
 pub struct Entries<'a> {
     client: &'a Client,
@@ -56,24 +59,39 @@ impl Client {
     }
 
     /// Waits until a hold is answered or has ended, or `most` has passed. A hold outlives a restart
-    /// of the kernel, and so does the wait.
+    /// of the kernel or its database, and so does the wait.
     pub fn wait(&self, hold: EntryId, most: Duration) -> Result<Story, Error> {
         let started = Instant::now();
         loop {
+            match self.wait_unbroken(hold, started, most) {
+                Err(error) if error.is_passing() && started.elapsed() + RETRY < most => {
+                    std::thread::sleep(RETRY)
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn wait_unbroken(
+        &self,
+        hold: EntryId,
+        started: Instant,
+        most: Duration,
+    ) -> Result<Story, Error> {
+        loop {
             let story = self.story(hold)?;
-            let left = most.saturating_sub(started.elapsed());
-            if story.stage() != Some(Stage::Held) || left.is_zero() {
+            if story.stage() != Some(Stage::Held) || started.elapsed() >= most {
                 return Ok(story);
             }
-            let from = story.entries().last().map(|last| last.id().next());
-            let news = Filter {
-                about: Some(hold),
-                from,
-                limit: 1,
-                wait: left.into(),
-                ..Filter::default()
-            };
-            self.query::<Page>(Query::Log(news))?;
+            let mut from = story.entries().last().map(|last| last.id().next());
+            while let Some(wait) = most.checked_sub(started.elapsed()).map(Into::into) {
+                let news = Filter { about: Some(hold), from, limit: 1, wait, ..Filter::default() };
+                let page: Page = self.query(Query::Log(news))?;
+                if !page.entries.is_empty() {
+                    break;
+                }
+                from = from.max(Some(EntryId(page.size)));
+            }
         }
     }
 }

@@ -60,6 +60,11 @@ impl Home {
         self.0.join("kernel.out")
     }
 
+    /// If it is there, it has the only authorities that are trusted for `https://` nodes.
+    pub fn ca_file(&self) -> PathBuf {
+        self.0.join("ca.pem")
+    }
+
     pub fn keys(&self) -> PathBuf {
         self.0.join("keys")
     }

@@ -1,133 +1,210 @@
-//! HTTP/1.1 to a kernel, over the home's socket or TCP, on connections that are kept open.
+//! HTTP to a log's kernel: the home's own, or whichever of several nodes answers.
+//!
+//! A request that gets no answer is sent again as the very same bytes, which are decided only once.
 
-use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use paraph_core::{Answer, Fault, Request, Time};
-use parking_lot::Mutex;
+use paraph_core::{Answer, Fault, Op, Request};
 
+use crate::address::{Address, Scheme};
+use crate::connection::{Connection, Response, is_silence};
+use crate::detour::Detour;
+use crate::node::Node;
+use crate::tls::Tls;
 use crate::{Error, Home, Reply, Transport};
 
-/// Longer than a kernel ever makes a query wait.
+/// How long a request may go unanswered. It is longer than a kernel ever makes a query wait.
 const TIMEOUT: Duration = Duration::from_secs(60);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// A kernel that is on its way out may still take one more connection, and drop it.
-const RESEND_AFTER: [Duration; 3] =
-    [Duration::ZERO, Duration::from_millis(20), Duration::from_millis(200)];
-const HEAD_BYTES: usize = 16 << 10;
-const REPLY_BYTES: usize = 256 << 20;
+/// How long one of several nodes may say nothing before the next is asked too.
+const SILENCE: Duration = Duration::from_millis(1200);
+/// Short enough that a node which waits is not taken for one that hangs.
+const LONGEST_WAIT: Duration = Duration::from_millis(800);
+/// How long nodes that fail or turn a request away are tried again.
+const PATIENCE: Duration = Duration::from_secs(3);
+const LOCAL_PATIENCE: Duration = Duration::from_secs(1);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Http {
-    address: Address,
-    /// With the process that opened each: a forked child must not share its parent's.
-    idle: Mutex<Vec<(u32, Box<dyn Stream>)>>,
+    nodes: Vec<Node>,
+    detour: Detour,
 }
 
-enum Address {
-    /// With the program that starts its kernel.
-    Home(Home, Option<PathBuf>),
-    Tcp(String),
+/// One request on its way round the nodes.
+struct Delivery<'a> {
+    request: &'a Request,
+    silence: Duration,
+    /// Some node may have heard it, and has not said what came of it.
+    is_in_doubt: bool,
 }
 
-trait Stream: Read + Write + Send {}
-impl<T: Read + Write + Send> Stream for T {}
-
-struct Response {
-    is_ok: bool,
-    time: Time,
-    body: Vec<u8>,
+/// Why a node has given no answer.
+enum Miss {
+    /// It may only be slow, so it is listened to again in its next turn.
+    Silent(Connection),
+    Failed(io::Error),
+    /// With 429 or 503.
+    TurnedAway(Response),
 }
 
 impl Http {
     /// To the home's kernel. If none is running, `program` is asked to serve in the background.
     pub fn local(home: Home, program: Option<PathBuf>) -> Self {
-        Self { address: Address::Home(home, program), idle: Mutex::default() }
+        Self { nodes: vec![Node::local(home, program)], detour: Detour::default() }
     }
 
-    /// To `http://HOST:PORT`.
-    pub fn remote(url: &str) -> Result<Self, Error> {
-        let is_plain = |authority: &&str| {
-            authority.contains(':')
-                && authority
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte))
+    /// To the nodes of one log: URLs with commas between them, in the order to try them. `home` may
+    /// have their CA file, and remembers which of them to avoid.
+    pub fn remote(urls: &str, home: Option<&Home>) -> Result<Self, Error> {
+        let addresses = Address::list(urls)?;
+        let is_secure = |address: &Address| address.scheme == Scheme::Https;
+        let tls = addresses.iter().any(is_secure).then(|| Tls::new(home).map(Arc::new));
+        let tls = tls.transpose()?;
+        let node = |address| {
+            let tls = tls.clone().filter(|_| is_secure(&address));
+            Node::remote(address, tls)
         };
-        let authority =
-            url.strip_prefix("http://").map(|rest| rest.trim_end_matches('/')).filter(is_plain);
-        Ok(Self {
-            address: Address::Tcp(
-                authority.ok_or_else(|| Error::BadUrl(url.to_owned()))?.to_owned(),
-            ),
-            idle: Mutex::default(),
-        })
+        let detour = Detour::new(urls, home.filter(|_| addresses.len() > 1));
+        Ok(Self { nodes: addresses.into_iter().map(node).collect(), detour })
     }
 
-    fn connect(&self) -> Result<Box<dyn Stream>, Error> {
-        match &self.address {
-            Address::Home(home, program) => {
-                let stream = match (home.connect(), program) {
-                    (Err(_), Some(program)) => home.start_daemon(program)?,
-                    (stream, _) => stream.map_err(|cause| self.unreachable(cause))?,
-                };
-                stream
-                    .set_read_timeout(Some(TIMEOUT))
-                    .and_then(|()| stream.set_write_timeout(Some(TIMEOUT)))
-                    .map_err(|cause| self.unreachable(cause))?;
-                Ok(Box::new(stream))
-            }
-            Address::Tcp(authority) => {
-                Ok(Box::new(connect_tcp(authority).map_err(|cause| self.unreachable(cause))?))
-            }
-        }
-    }
-
-    /// A kernel may have closed an idle connection, or be stopping. Sending the same bytes again is
-    /// safe, since it decides them only once.
     fn send(&self, request: &Request) -> Result<Reply<Vec<u8>>, Error> {
-        let host =
-            if let Address::Tcp(authority) = &self.address { authority } else { "localhost" };
-        let (op, authorization, length) =
-            (request.header.op, request.header.authorization(), request.body.len());
-        let mut bytes = format!("POST /v1/{op} HTTP/1.1\r\nhost: {host}\r\nauthorization: {authorization}\r\ncontent-length: {length}\r\n\r\n").into_bytes();
-        bytes.extend(&request.body);
-
-        let process = std::process::id();
-        let idle = self.idle.lock().pop().filter(|(opener, _)| *opener == process);
-        let mut stream = idle.map_or_else(|| self.connect(), |(_, stream)| Ok(stream))?;
-        let mut response = exchange(&mut *stream, &bytes);
-        for pause in RESEND_AFTER {
-            if response.as_ref().is_err_and(is_dropped) {
-                std::thread::sleep(pause);
-                stream = self.connect()?;
-                response = exchange(&mut *stream, &bytes);
+        let silence = if self.nodes.len() > 1 { SILENCE } else { TIMEOUT };
+        let patience = if self.is_private() { LOCAL_PATIENCE } else { PATIENCE };
+        let mut delivery = Delivery { request, silence, is_in_doubt: false };
+        let mut turns: Vec<_> = self.nodes.iter().enumerate().map(|node| (node, None)).collect();
+        turns.rotate_left(self.detour.first().min(self.nodes.len() - 1));
+        let (started, mut troubled, mut pause) = (Instant::now(), None, FIRST_PAUSE);
+        loop {
+            for (turn, ((index, node), miss)) in turns.iter_mut().enumerate() {
+                match delivery.ask(node, miss.take())? {
+                    Ok(response) => {
+                        if turn > 0 {
+                            self.detour.take(*index);
+                        }
+                        return delivery.reply(response);
+                    }
+                    Err(new) => *miss = Some(new),
+                }
             }
+            let any = |is: fn(&Miss) -> bool| turns.iter().flat_map(|(_, miss)| miss).any(is);
+            let is_refused = any(|miss| matches!(miss, Miss::TurnedAway(_)));
+            let goes_on = if any(|miss| matches!(miss, Miss::Silent(_))) && !is_refused {
+                started.elapsed() < TIMEOUT
+            } else {
+                // With no one listening on the home's socket, it is for the caller to take over.
+                let is_gone = self.is_private()
+                    && any(|miss| matches!(miss, Miss::Failed(cause) if is_absence(cause)));
+                (is_refused || delivery.is_in_doubt && !is_gone)
+                    && troubled.get_or_insert_with(Instant::now).elapsed() < patience
+            };
+            if !goes_on {
+                let misses = turns.into_iter().filter_map(|((_, node), miss)| Some((node, miss?)));
+                return delivery.give_up(misses);
+            }
+            // At random, so that a crowd which was turned away together does not come back so.
+            std::thread::sleep(pause.mul_f32(rand::random_range(0.5..1.0)));
+            pause = LONGEST_PAUSE.min(pause * 2);
         }
-        let Response { is_ok, time, body } = response.map_err(|cause| self.unreachable(cause))?;
-        self.idle.lock().push((process, stream));
-        Ok(Reply { time, result: if is_ok { Ok(body) } else { Err(parse::<Fault>(&body)?) } })
+    }
+}
+
+impl Delivery<'_> {
+    /// The outer error ends the delivery.
+    fn ask(&mut self, node: &Node, last: Option<Miss>) -> Result<Result<Response, Miss>, Error> {
+        if let Some(Miss::Silent(connection)) = last {
+            return Ok(self.listen(node, connection));
+        }
+        match node.reuse().map(|connection| self.exchange(node, connection)) {
+            // A node that has closed an idle connection is none the worse for it.
+            Some(Err(Miss::Failed(cause))) if !is_silence(&cause) => {}
+            Some(outcome) => return Ok(outcome),
+            None => {}
+        }
+        let connection = node.connect(self.silence)?.map_err(Miss::Failed);
+        Ok(connection.and_then(|connection| self.exchange(node, connection)))
     }
 
-    fn unreachable(&self, cause: io::Error) -> Error {
-        let address = match &self.address {
-            Address::Home(home, _) => home.socket().display().to_string(),
-            Address::Tcp(authority) => format!("http://{authority}"),
+    fn exchange(&mut self, node: &Node, mut connection: Connection) -> Result<Response, Miss> {
+        connection.send(node.host(), self.request).map_err(|cause| self.lose(node, cause))?;
+        self.listen(node, connection)
+    }
+
+    fn listen(&mut self, node: &Node, mut connection: Connection) -> Result<Response, Miss> {
+        let response = match connection.receive() {
+            Ok(response) => response,
+            Err(cause) => {
+                return Err(match self.lose(node, cause) {
+                    Miss::Failed(cause) if is_silence(&cause) => Miss::Silent(connection),
+                    miss => miss,
+                });
+            }
         };
-        Error::Unreachable { address, cause }
+        if !response.is_last {
+            node.keep(connection);
+        }
+        match response.status {
+            429 => Err(Miss::TurnedAway(response)),
+            // To an erasure it can mean "logged, but still on the disk", which no entry would tell.
+            503 if self.request.header.op != Op::Erase => {
+                self.is_in_doubt = true;
+                Err(Miss::TurnedAway(response))
+            }
+            _ => Ok(response),
+        }
+    }
+
+    fn lose(&mut self, node: &Node, cause: io::Error) -> Miss {
+        self.is_in_doubt = true;
+        node.forget_connections();
+        Miss::Failed(cause)
+    }
+
+    fn reply(
+        &self,
+        Response { status, time, body, .. }: Response,
+    ) -> Result<Reply<Vec<u8>>, Error> {
+        let result = if status == 200 { Ok(body) } else { Err(parse::<Fault>(&body)?) };
+        Ok(Reply { time, result, is_resent: self.is_in_doubt })
+    }
+
+    /// A kernel's own word on what is wrong says most. Failing that, each node's trouble is named.
+    fn give_up<'a>(
+        &self,
+        misses: impl Iterator<Item = (&'a Node, Miss)>,
+    ) -> Result<Reply<Vec<u8>>, Error> {
+        let (mut names, mut causes) = (vec![], vec![]);
+        for (node, miss) in misses {
+            names.push(node.name());
+            causes.push(match miss {
+                Miss::TurnedAway(response) => return self.reply(response),
+                Miss::Failed(cause) if !is_silence(&cause) => cause,
+                _ => io::Error::new(ErrorKind::TimedOut, "it does not answer"),
+            });
+        }
+        let kind = match causes.first().map(io::Error::kind) {
+            _ if !self.is_in_doubt => ErrorKind::NotConnected,
+            Some(ErrorKind::TimedOut) => ErrorKind::TimedOut,
+            _ => ErrorKind::ConnectionAborted,
+        };
+        let mut causes: Vec<_> = causes.iter().map(io::Error::to_string).collect();
+        causes.dedup();
+        let cause = io::Error::new(kind, causes.join("; "));
+        Err(Error::Unreachable { address: names.join(" or "), cause })
     }
 }
 
 impl Transport for Http {
     fn submit(&self, request: Request) -> Result<Reply<Answer>, Error> {
-        let Reply { time, result } = self.send(&request)?;
-        Ok(Reply {
-            time,
-            result: match result {
-                Ok(body) => Ok(parse(&body)?),
-                Err(fault) => Err(fault),
-            },
-        })
+        let Reply { time, result, is_resent } = self.send(&request)?;
+        let result = match result {
+            Ok(body) => Ok(parse(&body)?),
+            Err(fault) => Err(fault),
+        };
+        Ok(Reply { time, result, is_resent })
     }
 
     fn query(&self, request: Request) -> Result<Reply<Vec<u8>>, Error> {
@@ -135,7 +212,11 @@ impl Transport for Http {
     }
 
     fn is_private(&self) -> bool {
-        matches!(self.address, Address::Home(..))
+        self.nodes.iter().all(Node::is_local)
+    }
+
+    fn longest_wait(&self) -> Option<Duration> {
+        (self.nodes.len() > 1).then_some(LONGEST_WAIT)
     }
 }
 
@@ -145,58 +226,6 @@ pub(crate) fn parse<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Er
     })
 }
 
-fn is_dropped(error: &io::Error) -> bool {
-    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
-    matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)
-}
-
-fn connect_tcp(authority: &str) -> io::Result<TcpStream> {
-    let mut stream = Err(io::ErrorKind::AddrNotAvailable.into());
-    for address in authority.to_socket_addrs()? {
-        stream = stream.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
-    }
-    let stream = stream?;
-    stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(TIMEOUT))?;
-    stream.set_write_timeout(Some(TIMEOUT))?;
-    Ok(stream)
-}
-
-fn exchange(stream: &mut dyn Stream, request: &[u8]) -> io::Result<Response> {
-    let not_a_kernel =
-        || io::Error::new(io::ErrorKind::InvalidData, "what answers there is not a paraph kernel");
-    stream.write_all(request)?;
-    let (mut bytes, mut chunk) = (vec![], [0; 4096]);
-    while bytes.len() < HEAD_BYTES {
-        match stream.read(&mut chunk) {
-            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
-            Ok(count) => bytes.extend(chunk.iter().take(count)),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            Err(error) => return Err(error),
-        }
-        let mut headers = [httparse::EMPTY_HEADER; 32];
-        let mut head = httparse::Response::new(&mut headers);
-        let httparse::Status::Complete(head_length) =
-            head.parse(&bytes).map_err(|_| not_a_kernel())?
-        else {
-            continue;
-        };
-        let number = |name: &str| {
-            let header = head.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
-            header
-                .and_then(|header| str::from_utf8(header.value).ok()?.parse::<u64>().ok())
-                .ok_or_else(not_a_kernel)
-        };
-        let (is_ok, time) = (head.code == Some(200), Time(number("paraph-time")?));
-        let length = usize::try_from(number("content-length")?)
-            .ok()
-            .filter(|length| *length <= REPLY_BYTES)
-            .ok_or_else(not_a_kernel)?;
-        let mut body = bytes.split_off(head_length);
-        let received = body.len();
-        body.resize(length, 0);
-        stream.read_exact(body.get_mut(received..).ok_or_else(not_a_kernel)?)?;
-        return Ok(Response { is_ok, time, body });
-    }
-    Err(not_a_kernel())
+fn is_absence(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::NotFound)
 }

@@ -3,16 +3,21 @@
 //! It has no async runtime, since a hook runs it before every tool call.
 
 mod actions;
+mod address;
 mod client;
+mod connection;
 mod credential;
 mod daemon;
+mod detour;
 mod error;
 mod gate;
 mod history;
 mod home;
 mod http;
+mod node;
 mod offer;
 mod seal;
+mod tls;
 
 pub use actions::{Redeemed, ending};
 pub use client::{Client, Reply, Transport};

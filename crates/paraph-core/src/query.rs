@@ -73,6 +73,19 @@ pub enum Query {
     Console(crate::ConsoleAsk),
 }
 
+impl Query {
+    /// How long it lets the kernel wait for something to say, if it is of a kind that may.
+    pub fn wait_mut(&mut self) -> Option<&mut Duration> {
+        match self {
+            Self::Log(filter) => Some(&mut filter.wait),
+            Self::Heartbeat(beat) => Some(&mut beat.wait),
+            Self::Deliver(parcel) => Some(&mut parcel.wait),
+            Self::Collect(ask) => Some(&mut ask.wait),
+            _ => None,
+        }
+    }
+}
+
 objects! {
     /// Which entries to list. All conditions must hold.
     #[derive(Default)]

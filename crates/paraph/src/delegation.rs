@@ -143,7 +143,7 @@ impl Identity {
     pub fn export(&self) -> Result<String, Error> {
         let (home, url) = match self.link.as_ref().map(|link| &link.place) {
             Some(Place::Home(home)) => (Some(home.path().to_owned()), None),
-            Some(Place::Url(url)) => (None, Some(url.clone())),
+            Some(Place::Url(url, _)) => (None, Some(url.clone())),
             _ => return Err(Error::NeedsHome),
         };
         let (key, under) = (self.credential().reveal(), self.under.clone());
@@ -157,7 +157,7 @@ impl Identity {
         let home = token.home.map(Home::at).transpose()?;
         let link = match (&home, token.url) {
             (Some(home), _) => Link::home(home.clone())?,
-            (None, url) => Link::url(&url.unwrap_or_default())?,
+            (None, url) => Link::url(&url.unwrap_or_default(), Home::locate().ok())?,
         };
         Ok(Self::on(link, credential, home).under(token.under))
     }

@@ -49,10 +49,11 @@ impl Paraph {
         Ok(Self::new(Link::home(home.clone())?, key, Keys::Home(home)))
     }
 
-    /// The kernel at `http://HOST:PORT`, with the keys in `home`. Those say which log to expect:
-    /// the kernel's own word is never taken for it.
+    /// The kernel at `https://HOST:PORT`, or several nodes with commas between them, with the keys
+    /// in `home`. Those say which log to expect: the kernel's own word is never taken for it.
     pub fn connect(url: &str, home: impl AsRef<Path>) -> Result<Self, Error> {
-        let (link, home) = (Link::url(url)?, Home::at(home)?);
+        let home = Home::at(home)?;
+        let link = Link::url(url, Some(home.clone()))?;
         let keys = home.key_names().into_iter().filter_map(|name| home.credential(&name).ok());
         let nearest = keys.min_by_key(|key| (key.url.as_deref() != Some(url), key.url.is_some()));
         let key = nearest.ok_or_else(|| Error::NoKeys(home.path().to_owned()))?.log().clone();

@@ -95,13 +95,13 @@ impl Host {
     pub(crate) fn query(&self, request: Request) -> Option<Reply<Vec<u8>>> {
         let mut inquiry = match self.with(|kernel| kernel.admit(request))? {
             Reply { result: Ok(inquiry), .. } => inquiry,
-            Reply { result: Err(fault), time } => return Some(Reply { result: Err(fault), time }),
+            Reply { result: Err(fault), time, .. } => return Some(Reply::new(time, Err(fault))),
         };
         loop {
             let seen = *self.news.count.lock();
-            let Reply { result, time } = self.with(|kernel| kernel.poll(&mut inquiry))?;
+            let Reply { result, time, .. } = self.with(|kernel| kernel.poll(&mut inquiry))?;
             if let Some(result) = result.transpose() {
-                return Some(Reply { result, time });
+                return Some(Reply::new(time, result));
             }
             std::thread::sleep(LOOK_EVERY);
             let most = inquiry.deadline().saturating_duration_since(Instant::now()).min(TICK);
@@ -114,7 +114,11 @@ impl Host {
         work: impl FnOnce(&Kernel) -> Result<T, Fault>,
     ) -> Option<Reply<T>> {
         let kernel = self.kernel.read();
-        kernel.as_ref().map(|kernel| Reply { result: work(kernel), time: kernel.now() })
+        kernel.as_ref().map(|kernel| Reply {
+            result: work(kernel),
+            time: kernel.now(),
+            is_resent: false,
+        })
     }
 
     /// Requests that are being decided are answered first.

@@ -25,7 +25,8 @@ pub(crate) struct Link {
 pub(crate) enum Place {
     Memory,
     Home(Home),
-    Url(String),
+    /// With the home that has the keys, if one does.
+    Url(String, Option<Home>),
 }
 
 /// One process's way. A forked child adds its own, and takes no lock that its parent may have held.
@@ -52,8 +53,9 @@ impl Link {
         Ok(Self::new(Place::Home(home), way))
     }
 
-    pub(crate) fn url(url: &str) -> Result<Arc<Self>, Error> {
-        Ok(Self::new(Place::Url(url.to_owned()), Way::Served(Http::remote(url)?.into())))
+    pub(crate) fn url(url: &str, home: Option<Home>) -> Result<Arc<Self>, Error> {
+        let way = Way::Served(Http::remote(url, home.as_ref())?.into());
+        Ok(Self::new(Place::Url(url.to_owned(), home), way))
     }
 
     pub(crate) fn is_embedded(&self) -> bool {
@@ -77,7 +79,7 @@ impl Link {
         while line.process != process {
             let way = match &self.place {
                 Place::Home(home) => socket(home),
-                Place::Url(url) => Way::Served(Http::remote(url)?.into()),
+                Place::Url(url, home) => Way::Served(Http::remote(url, home.as_ref())?.into()),
                 // Its copy would be a second log under the same key, with the same budget to spend.
                 Place::Memory => return Err(ClientError::Forked),
             };
@@ -94,22 +96,27 @@ impl Link {
         embedded: impl Fn(&Host, Request) -> Option<Reply<T>>,
         served: impl Fn(&Http, Request) -> Result<Reply<T>, ClientError>,
     ) -> Result<Reply<T>, ClientError> {
-        let mut since = None;
+        let (mut since, mut is_resent) = (None, false);
+        let noted = |reply: Reply<T>, too| Reply { is_resent: reply.is_resent || too, ..reply };
         loop {
             let line = self.line()?;
             let way = line.way.lock().clone();
             let sent = match way {
-                Way::Embedded(host) => return embedded(&host, request).ok_or(ClientError::Closed),
+                Way::Embedded(host) => {
+                    let reply = embedded(&host, request).ok_or(ClientError::Closed)?;
+                    return Ok(noted(reply, is_resent));
+                }
                 Way::Served(http) => served(&http, request.clone()),
             };
             let home = match (&sent, &self.place) {
-                (Err(error @ ClientError::Unreachable { .. }), Place::Home(home))
-                    if !error.may_have_been_logged()
+                (Err(error @ ClientError::Unreachable { cause, .. }), Place::Home(home))
+                    if cause.kind() != std::io::ErrorKind::TimedOut
                         && since.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
                 {
+                    is_resent |= error.may_have_been_logged();
                     home
                 }
-                _ => return sent,
+                _ => return sent.map(|reply| noted(reply, is_resent)),
             };
             if Host::is_inherited(home) && !home.has_kernel() {
                 return Err(ClientError::Forked);
@@ -139,7 +146,14 @@ impl Transport for Link {
     }
 
     fn is_private(&self) -> bool {
-        !matches!(self.place, Place::Url(_))
+        !matches!(self.place, Place::Url(..))
+    }
+
+    fn longest_wait(&self) -> Option<Duration> {
+        match &*self.line().ok()?.way.lock() {
+            Way::Embedded(_) => None,
+            Way::Served(http) => http.longest_wait(),
+        }
     }
 }
 

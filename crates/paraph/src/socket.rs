@@ -80,12 +80,12 @@ fn answer(host: &Host, reader: &mut BufReader<&UnixStream>) -> Option<()> {
     let request = read(reader)?;
     // After a request that could not be read, no one knows where the next one starts.
     let may_go_on = request.is_ok();
-    let Reply { time, result } = match request {
+    let Reply { time, result, .. } = match request {
         Ok(request) if request.header.op == Op::Query => host.query(request)?,
         Ok(request) => {
-            let Reply { time, result } = host.submit(request)?;
+            let Reply { time, result, .. } = host.submit(request)?;
             let result = result.map(|answer| serde_json::to_vec(&answer).unwrap_or_default());
-            Reply { time, result }
+            Reply::new(time, result)
         }
         Err(fault) => host.with(|_| Err(fault))?,
     };

@@ -79,11 +79,11 @@ impl Outside {
 
 impl Transport for Outside {
     fn submit(&self, request: Request) -> Result<Reply<Answer>, paraph_client::Error> {
-        let Reply { time, result } = self.query(request)?;
+        let Reply { time, result, .. } = self.query(request)?;
         let parse = |body: Vec<u8>| {
             serde_json::from_slice(&body).map_err(|error| Fault::Unavailable(error.to_string()))
         };
-        Ok(Reply { time, result: result.and_then(parse) })
+        Ok(Reply::new(time, result.and_then(parse)))
     }
 
     /// Each request has a connection of its own, so that one which waits holds up no other.
@@ -94,7 +94,7 @@ impl Transport for Outside {
         let (time, result): Relayed = own.and_then(|own| own.exchange(&wish)).map_err(|cause| {
             paraph_client::Error::Unreachable { address: AGENT_SOCKET.into(), cause }
         })?;
-        Ok(Reply { time, result: result.map(String::into_bytes) })
+        Ok(Reply::new(time, result.map(String::into_bytes)))
     }
 
     fn is_private(&self) -> bool {

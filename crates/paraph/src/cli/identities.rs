@@ -190,7 +190,7 @@ pub fn join(session: &Session, home: &Home, invite: &str) -> Result<(Name, Entry
     home.create()?;
     let client = session.connect(home, invited)?;
     let joined = with_key_saved(&new, &home.key(&name), || {
-        client.carry_out(&Body::Join(new.rotation(false)?))
+        client.hand_over(&Body::Join(new.rotation(false)?), &new)
     });
     let is_spent =
         |error: &anyhow::Error| matches!(error.downcast_ref(), Some(ClientError::UnknownKey(_)));
@@ -226,7 +226,7 @@ fn rotate(session: &Session, home: &Home, name: &Name, compromised: bool) -> Res
     };
     let new = old.successor(passphrase.as_ref())?;
     let entry = with_key_saved(&new, &next, || {
-        client.carry_out(&Body::Rotate(new.rotation(compromised)?))
+        client.hand_over(&Body::Rotate(new.rotation(compromised)?), &new)
     })?;
     fs::rename(&next, &path)?;
     Ok(entry)

@@ -28,7 +28,7 @@ pub struct Session {
     /// Sign with this key from the home
     #[arg(long = "as", value_name = "NAME", id = "as", global = true, display_order = 901)]
     pub signer: Option<Name>,
-    /// Talk to the kernel at http://HOST:PORT, not the home's own
+    /// Talk to the kernel at https://HOST:PORT, not the home's own; with commas, to any of several
     #[arg(long, env = "PARAPH_URL", global = true, display_order = 902, hide_env_values = true)]
     pub url: Option<String>,
 }
@@ -121,7 +121,7 @@ impl Session {
 
     pub fn connect(&self, home: &Home, credential: Credential) -> Result<Client> {
         let http = match self.url().or(credential.url.as_deref()) {
-            Some(url) => Http::remote(url)?,
+            Some(url) => Http::remote(url, Some(home))?,
             None => Http::local(
                 home.clone(),
                 Some(std::env::current_exe().context("cannot find the paraph program")?),

@@ -11,6 +11,7 @@ mod authority;
 mod daemon;
 mod evidence;
 mod exports;
+mod failover;
 mod hosts;
 #[cfg(target_os = "linux")]
 mod hub;
@@ -18,6 +19,7 @@ mod manual;
 mod prompts;
 mod proxy;
 mod recovery;
+mod relay;
 mod signal;
 mod stored;
 mod world;
