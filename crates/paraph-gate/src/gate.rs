@@ -3,11 +3,8 @@
 use std::fmt::Display;
 use std::time::Instant;
 
-use paraph_client::{Client, denied_for_model, held_for_model};
-use paraph_core::{
-    Act, Answer, AnswerKind, Body, Content, EntryId, Event, Outcome, Printable, Stage, Story,
-    describe,
-};
+use paraph_client::{Client, denied_for_model, ending, held_for_model};
+use paraph_core::{Act, Answer, AnswerKind, Content, EntryId, Event, Outcome, Stage, Story};
 use paraph_effects::Masker;
 
 use crate::{Error, notify};
@@ -68,8 +65,8 @@ impl Gate {
             Some((last, Stage::Unknown)) if last.outcome().is_none() => {
                 Ok(Passage::Open(story.first.id()))
             }
-            Some((_, Stage::Rejected)) => Ok(ending(story)),
-            Some((_, Stage::Denied)) if is_still_denied()? => Ok(ending(story)),
+            Some((_, Stage::Rejected)) => Ok(closed(story)),
+            Some((_, Stage::Denied)) if is_still_denied()? => Ok(closed(story)),
             _ => self.ask(&Act { key: None, ..act.clone() }),
         }
     }
@@ -89,7 +86,7 @@ impl Gate {
             }
             let story = self.client.wait(entry, left)?;
             passage = match story.stage() {
-                Some(Stage::Rejected | Stage::Expired) => ending(&story),
+                Some(Stage::Rejected | Stage::Expired) => closed(&story),
                 Some(Stage::Held) | None => break,
                 _ if !is_wanted() => break,
                 // This spends the grant, or starts a new hold if another call has spent it.
@@ -126,17 +123,12 @@ pub(crate) fn fault(cause: impl Display) -> String {
     )
 }
 
-fn ending(story: &Story) -> Passage {
-    let last = story.turning_point().map_or(&story.first, |(last, _)| last);
-    let reason = match (&last.body, &last.leaf.event, last.leaf.signer()) {
-        (Some(Body::Reject(reject)), _, Some(by)) => {
-            format!(
-                "{by} rejected it{}",
-                describe::clause(": ", reject.note.as_ref().map(Printable))
-            )
-        }
-        (_, Event::Expire { .. }, _) => format!("its hold {}", last.reason()),
-        _ => last.reason(),
+/// For an action that was denied, or whose hold has ended.
+fn closed(story: &Story) -> Passage {
+    let entry = story.first.id();
+    let reason = match story.turning_point() {
+        Some((end, Stage::Rejected | Stage::Expired)) => ending(entry, end),
+        _ => story.first.reason(),
     };
-    Passage::Closed { entry: Some(story.first.id()), reason }
+    Passage::Closed { entry: Some(entry), reason }
 }

@@ -4,6 +4,7 @@ mod conversation;
 mod payload;
 mod reply;
 mod tools;
+mod verdict;
 
 use std::fmt::Display;
 use std::io::Read;
@@ -196,7 +197,7 @@ impl Visit<'_> {
 
     fn record(&self, output: &str, error: Option<&str>) -> Result<(), Error> {
         let Some(running) = self.conversation.finish(self.name())? else { return Ok(()) };
-        let (exit, told) = payload::verdict(output);
+        let (exit, told) = verdict::of(self.call, output);
         let exit = exit.filter(|exit| error.is_none() || *exit != 0);
         let rewritten = (running.target != self.target()).then(|| {
             format!(

@@ -158,6 +158,11 @@ fn kind(tool: &str, input: &Json) -> Option<Kind> {
     })
 }
 
+pub(super) fn is_shell(call: &Call) -> bool {
+    call.server.is_none()
+        && matches!(kind(&call.tool, &call.input), Some(Kind::Shell | Kind::ForeignShell))
+}
+
 /// The call's arguments as they are recorded. They need no look at the file system.
 pub(super) fn arguments(call: &Call) -> Json {
     let Some(kind) = kind(&call.tool, &call.input).filter(|_| call.server.is_none()) else {
