@@ -12,7 +12,7 @@ const MOST_WORDS: usize = 32;
 #[derive(Clone, Debug)]
 pub(super) struct ExecPattern {
     pub(super) program: Glob,
-    positionals: Vec<Glob>,
+    pub(super) positionals: Vec<Glob>,
     long_flags: Vec<Glob>,
     short_flags: Vec<char>,
 }
@@ -214,6 +214,15 @@ impl<'a> Command<'a> {
             };
         }
         Self { program: words.first().and_then(known).map(base_name), args }
+    }
+
+    /// `None` if only the shell will know one of them.
+    pub(super) fn words(&self) -> Option<Vec<&'a str>> {
+        let args = self.args.iter().map(|arg| match arg.role {
+            Role::Positional(word) | Role::Flag(word) | Role::Either(word) => Some(word),
+            Role::Unknown { .. } => None,
+        });
+        [self.program].into_iter().chain(args).collect()
     }
 }
 

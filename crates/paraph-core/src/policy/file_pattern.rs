@@ -26,7 +26,7 @@ pub enum Reach {
 
 /// A glob over the segments of a path. `None` is `**`.
 #[derive(Clone, Debug)]
-pub(super) struct Segments(Vec<Option<Glob>>);
+pub(super) struct Segments(pub(super) Vec<Option<Glob>>);
 
 /// A path, split once for all the patterns that it meets.
 pub(super) struct FileSubject<'a> {

@@ -35,10 +35,7 @@ impl Glob {
                 _ => Token::Char(c),
             });
         }
-        let literal = tokens.iter().map(|token| match token {
-            Token::Char(c) => Some(*c),
-            _ => None,
-        });
+        let literal = tokens.iter().map(Token::char);
         Ok(literal.collect::<Option<_>>().map_or(Self::Wild(tokens), Self::Literal))
     }
 
@@ -47,6 +44,18 @@ impl Glob {
             Self::Literal(text) => Some(text),
             Self::Wild(_) => None,
         }
+    }
+
+    /// What every text that it matches begins with, and what it ends with.
+    pub(crate) fn ends(&self) -> (String, String) {
+        let tokens = match self {
+            Self::Literal(text) => return (text.clone(), text.clone()),
+            Self::Wild(tokens) => tokens,
+        };
+        let mut runs = tokens.split(|token| token.char().is_none());
+        let spell =
+            |run: Option<&[Token]>| run.into_iter().flatten().filter_map(Token::char).collect();
+        (spell(runs.next()), spell(runs.next_back()))
     }
 
     pub(crate) fn matches_everything(&self) -> bool {
@@ -64,6 +73,10 @@ impl Glob {
 }
 
 impl Token {
+    fn char(&self) -> Option<char> {
+        if let Self::Char(c) = self { Some(*c) } else { None }
+    }
+
     fn takes(&self, c: char) -> bool {
         match self {
             Self::Char(expected) => *expected == c,

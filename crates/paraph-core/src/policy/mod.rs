@@ -68,6 +68,7 @@ pub struct Policy {
     rules: Vec<Rule>,
     charges: Vec<Charge>,
     index: Index,
+    charge_index: Index,
 }
 
 #[derive(Debug)]
@@ -193,6 +194,21 @@ impl Policy {
         hits.sort_by_key(|hit| (hit.place, !hit.certain, hit.pattern.text()));
         hits.dedup_by_key(|hit| hit.place);
         hits
+    }
+
+    /// The charges on any of these, in the file's order, each once.
+    fn charges_on(&self, subjects: &[Subject]) -> impl Iterator<Item = &Charge> {
+        let mut found = BTreeMap::new();
+        for subject in subjects {
+            self.charge_index.candidates(subject, &mut |place, pattern| {
+                let applies = |charge: &&Charge| {
+                    let on = charge.on.get(pattern);
+                    on.is_some_and(|on| on.matches(subject, Reading::Any) != Match::No)
+                };
+                found.extend(self.charges.get(place).filter(applies).map(|it| (place, it)));
+            });
+        }
+        found.into_values()
     }
 }
 

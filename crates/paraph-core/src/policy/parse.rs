@@ -64,13 +64,9 @@ pub(super) fn policy(text: PolicyText) -> Parsed<Policy> {
         );
     }
 
-    let mut index = Index::default();
-    for (place, rule) in rules.iter().enumerate() {
-        for (number, pattern) in rule.patterns.iter().enumerate() {
-            index.insert(&pattern.keys(), (place, number));
-        }
-    }
-    Ok(Policy { text, default, workspaces, rules, charges, index })
+    let index = Index::of(rules.iter().map(|rule| rule.patterns.as_slice()));
+    let charge_index = Index::of(charges.iter().map(|charge| charge.on.as_slice()));
+    Ok(Policy { text, default, workspaces, rules, charges, index, charge_index })
 }
 
 struct Reader<'a> {

@@ -120,6 +120,16 @@ impl Pattern {
         };
         [root].into_iter().chain(rest).collect()
     }
+
+    /// It matches a subject only if each of these matches one of the [`Subject::words`].
+    pub(super) fn globs(&self) -> Vec<&Glob> {
+        match &self.target {
+            Target::File(file) => file.segments().iter().flatten().collect(),
+            Target::Exec(exec) => exec.positionals.iter().chain([&exec.program]).collect(),
+            Target::Net(net) => net.path.iter().flat_map(|path| &path.0).flatten().collect(),
+            Target::Call(glob) => vec![glob],
+        }
+    }
 }
 
 impl NetPattern {
@@ -178,6 +188,24 @@ impl<'a> Subject<'a> {
             Effect::Net(net) => vec![Self::Net(net)],
             Effect::Call(tool) => vec![Self::Call(tool)],
             _ => vec![],
+        }
+    }
+
+    /// `None` if it stands for more than it spells out, as a whole folder does.
+    pub(super) fn words(&self) -> Option<Vec<&str>> {
+        match self {
+            Self::File(file) if file.tree => None,
+            // A worktree's common directory is `./.git`, whatever its own name.
+            Self::File(file) => Some(
+                file.absolute
+                    .iter()
+                    .chain(file.relative.iter().flatten().take(1))
+                    .copied()
+                    .collect(),
+            ),
+            Self::Exec(command) => command.words(),
+            Self::Net(net) => Some(net.path()?.segments().collect()),
+            Self::Call(tool) => Some(vec![tool]),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::pattern::Subject;
-use super::{Charge, Decision, Hit, Match, Pattern, Places, Policy, Price, Reading, when};
+use super::{Charge, Decision, Hit, Pattern, Places, Policy, Price, when};
 use crate::{
     Action, Amount, Cost, Denial, Duration, Effect, EntryId, Grade, Invalid, Json, Name, Printable,
     Salt, Time, limits,
@@ -266,13 +266,8 @@ impl Rules {
         for bound in self.bounds.iter().filter(|bound| !bound.policy.charges.is_empty()) {
             let subjects: Vec<_> =
                 action.effects.iter().flat_map(|effect| Subject::of(effect, action)).collect();
-            let applies = |charge: &&Charge| {
-                subjects.iter().any(|subject| {
-                    charge.on.iter().any(|on| on.matches(subject, Reading::Any) != Match::No)
-                })
-            };
             let mut here = Cost::new();
-            for charge in bound.policy.charges.iter().filter(applies) {
+            for charge in bound.policy.charges_on(&subjects) {
                 let sum = here.entry(charge.unit.clone()).or_default();
                 *sum = *sum + charge.price(&action.args, &bound.link)?;
             }

@@ -24,7 +24,7 @@ fn rules(sources: &[&str]) -> Rules {
 }
 
 /// `$x` is an unknown word, `a>b` the path `a` linked to `b`, and a final `/` a whole folder.
-fn action(effect: &str) -> Action {
+pub(super) fn action(effect: &str) -> Action {
     let (kind, target) = effect.split_once(':').unwrap();
     let file = || {
         let (written, path) = target.split_once('>').map_or((None, target), |(a, b)| (Some(a), b));
