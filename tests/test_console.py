@@ -23,7 +23,7 @@ passkey = true
 
 [[rule]]
 hold = ["exec:deploy"]
-approvers = ["owner", "ada", "ben"]
+approvers = ["owner", "finance", "legal"]
 quorum = 2
 passkey = "device-bound"
 """
@@ -45,7 +45,7 @@ def chromium():
 
 @pytest.fixture
 def person(chromium, world):
-    for name in ["ada", "ben"]:
+    for name in ["finance", "legal"]:
         world.run("id", "add", name, "--kind", "human")
     policy = world.app / "policy.toml"
     policy.write_text(world.run("policy", "show") + RULES)
@@ -129,25 +129,25 @@ def test_a_passkey_releases_one_run_and_rejects_another(world, person):
 
 
 def test_two_of_three_people_make_a_quorum(world, person):
-    owner, ada, ben = person(synced=True).enrol(), person("ada").enrol(), person("ben")
-    # Ben's authenticator is asked for Ed25519, and the others choose ES256.
-    ben.page.add_init_script("""
+    owner, finance, legal = person(synced=True).enrol(), person("finance").enrol(), person("legal")
+    # The third authenticator is asked for Ed25519, and the others choose ES256.
+    legal.page.add_init_script("""
         const create = navigator.credentials.create.bind(navigator.credentials);
         navigator.credentials.create = ({publicKey}) => create({publicKey: {...publicKey,
             pubKeyCredParams: publicKey.pubKeyCredParams.filter((it) => it.alg === -8)}});
     """)
-    ben.enrol()
-    assert [it.passkey["grade"] for it in [owner, ada]] == ["passkey", "device-bound"]
+    legal.enrol()
+    assert [it.passkey["grade"] for it in [owner, finance]] == ["passkey", "device-bound"]
     entry = hold(world, "exec:deploy")
 
     expect(owner.press("Approve", entry)).to_contain_text("device-bound passkey")
-    expect(ada.press("Approve", entry)).to_contain_text("waiting for other approvers")
+    expect(finance.press("Approve", entry)).to_contain_text("waiting for other approvers")
     assert stage(world, entry) == "held"
-    expect(ben.card(entry)).to_contain_text("ada approved")
-    expect(ben.press("Approve", entry)).to_have_text("Approved.")
+    expect(legal.card(entry)).to_contain_text("finance approved")
+    expect(legal.press("Approve", entry)).to_have_text("Approved.")
     world.run("act", "exec:deploy")
 
-    signed = verify_offline(world, download_receipt(ben, entry))
+    signed = verify_offline(world, download_receipt(legal, entry))
     keys = [leaf["request"]["passkey"]["public"] for leaf in signed if "approve" in leaf["event"]]
     assert [len(base64.urlsafe_b64decode(key + "==")) for key in keys] == [91, 44]
 
@@ -288,14 +288,14 @@ def test_history_is_searched_filtered_and_paged(world, person):
 
 def test_a_person_reads_only_what_is_theirs(world, person):
     theirs, other = hold(world, "exec:deploy"), hold(world, "exec:git push secret-branch")
-    site, cookie = sign_in(world, "--as", "ada")
+    site, cookie = sign_in(world, "--as", "finance")
     assert fetch(f"{site}/entry/{theirs}", cookie=cookie)[0] == 200
     for path in [f"/entry/{other}", f"/entry/{other}/receipt"]:
         assert fetch(site + path, cookie=cookie)[0] == 404
     for path in ["/", "/history", "/missions", "/authority", "/overview", "/passkeys"]:
         status, text, _ = fetch(site + path, cookie=cookie)
         assert status == 200 and "secret-branch" not in text
-    world.run("id", "freeze", "ada")
+    world.run("id", "freeze", "finance")
     assert fetch(site + "/", cookie=cookie)[0] == 401
     world.run("console", "--no-open", "--as", "agent", status=3)
 

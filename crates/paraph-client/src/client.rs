@@ -14,13 +14,18 @@ use serde::de::DeserializeOwned;
 use crate::{Credential, Error, Offer};
 
 /// How often a query whose answer was lost is signed anew.
-const ASKED_AGAIN: usize = 3;
+const ASKED_AGAIN: u32 = 3;
 
 /// A way to a kernel.
 pub trait Transport: Send + Sync {
     fn submit(&self, request: Request) -> Result<Reply<Answer>, Error>;
 
     fn query(&self, request: Request) -> Result<Reply<Vec<u8>>, Error>;
+
+    /// As [`Self::query`], for one that has been asked so many `times` before and not waited out.
+    fn query_again(&self, request: Request, _times: u32) -> Result<Reply<Vec<u8>>, Error> {
+        self.query(request)
+    }
 
     /// Whether no one else could be answering. If not, an allow is believed only with its proof.
     fn is_private(&self) -> bool;
@@ -112,7 +117,7 @@ impl Client {
             *wait = (*wait).min(longest.into());
         }
         let (signer, body) = (self.credential.query_signer(), Body::Query(query));
-        let send = |request| self.transport.query(request);
+        let send = |request, times| self.transport.query_again(request, times);
         crate::http::parse(&self.exchange(&signer, &body, None, send)?.answer)
     }
 
@@ -162,7 +167,7 @@ impl Client {
         let mut may_ask_anew = true;
         loop {
             let Exchanged { header, answer, is_resent } =
-                self.exchange(&signer, body, seen, |request| self.transport.submit(request))?;
+                self.exchange(&signer, body, seen, |request, _| self.transport.submit(request))?;
             let Answer { result: AnswerKind::Duplicate, entry: Some(entry), .. } = answer else {
                 return Ok((header, answer));
             };
@@ -188,7 +193,7 @@ impl Client {
         signer: &Signer,
         body: &Body,
         seen: Option<Seen>,
-        send: impl Fn(Request) -> Result<Reply<T>, Error>,
+        send: impl Fn(Request, u32) -> Result<Reply<T>, Error>,
     ) -> Result<Exchanged<T>, Error> {
         let bytes = body.to_bytes();
         if bytes.len() > limits::BODY_BYTES {
@@ -200,31 +205,26 @@ impl Client {
         let (mut may_reset, mut offers) = (true, self.credential.offers.as_slice());
         // These two move a hub's output, so a second hearing would double it or hide a gap.
         let is_repeatable = !matches!(body, Body::Query(Query::Deliver(_) | Query::Collect(_)));
-        let mut asked_again = 0;
+        let (is_query, mut asked_again) = (body.op() == Op::Query, 0);
         loop {
             let request =
                 signer.sign_bytes(body.op(), bytes.clone(), self.now(), Salt::random(), seen);
             let header = request.header.clone();
-            let Reply { time, result, is_resent } = send(request)?;
+            let Reply { time, result, is_resent } = send(request, asked_again)?;
             let is_skewed = time.since(header.time).max(header.time.since(time))
                 > Duration(limits::REQUEST_WINDOW.0 / 2);
             self.skew.store(
                 time.0.wrapping_sub(Time::from(SystemTime::now()).0).cast_signed(),
                 Ordering::Relaxed,
             );
+            let may_ask_again = is_query && is_repeatable && asked_again < ASKED_AGAIN;
             match result {
                 Ok(answer) => return Ok(Exchanged { header, answer, is_resent }),
-                // Too late by this node's clock, it may have been in time for the one before.
-                Err(Fault::Unauthenticated)
-                    if is_resent && (!is_repeatable || is_skewed && header.op != Op::Query) =>
-                {
+                Err(Fault::Unauthenticated) if is_resent && may_ask_again => asked_again += 1,
+                // A write that is too late by this node's clock may have been in time for another.
+                Err(Fault::Unauthenticated) if is_resent && (is_query || is_skewed) => {
                     let why = "the answer was lost, and the request may or may not have been heard";
                     return Err(Error::Fault(Fault::Unavailable(why.to_owned())));
-                }
-                Err(Fault::Unauthenticated)
-                    if is_resent && header.op == Op::Query && asked_again < ASKED_AGAIN =>
-                {
-                    asked_again += 1
                 }
                 Err(Fault::Unauthenticated) if is_skewed && may_reset => may_reset = false,
                 Err(Fault::Unauthenticated) if !offers.is_empty() => {

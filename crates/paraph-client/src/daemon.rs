@@ -135,7 +135,10 @@ impl Home {
         }
         let status = child.wait().map_err(Error::file(program))?;
         let output = fs::read_to_string(&path).map_err(Error::file(&path))?;
-        Ok(output
+        // Its notices may come first.
+        let said = output.lines().skip_while(|line| line.starts_with('{'));
+        let said = said.collect::<Vec<_>>().join("\n");
+        Ok(said
             .trim()
             .strip_prefix("paraph: ")
             .map_or_else(|| format!("{status} {}", output.trim()), str::to_owned))

@@ -37,6 +37,7 @@ pub struct Http {
 struct Delivery<'a> {
     request: &'a Request,
     silence: Duration,
+    silences: u32,
     /// Some node may have heard it, and has not said what came of it.
     is_in_doubt: bool,
 }
@@ -71,10 +72,12 @@ impl Http {
         Ok(Self { nodes: addresses.into_iter().map(node).collect(), detour })
     }
 
-    fn send(&self, request: &Request) -> Result<Reply<Vec<u8>>, Error> {
-        let silence = if self.nodes.len() > 1 { SILENCE } else { TIMEOUT };
+    /// Each node gets `silences` times the usual before the next is asked.
+    fn send(&self, request: &Request, silences: u32) -> Result<Reply<Vec<u8>>, Error> {
+        let (silence, silences) =
+            if self.nodes.len() > 1 { (SILENCE, silences) } else { (TIMEOUT, 1) };
         let patience = if self.is_private() { LOCAL_PATIENCE } else { PATIENCE };
-        let mut delivery = Delivery { request, silence, is_in_doubt: false };
+        let mut delivery = Delivery { request, silence, silences, is_in_doubt: false };
         let mut turns: Vec<_> = self.nodes.iter().enumerate().map(|node| (node, None)).collect();
         turns.rotate_left(self.detour.first().min(self.nodes.len() - 1));
         let (started, mut troubled, mut pause) = (Instant::now(), None, FIRST_PAUSE);
@@ -105,6 +108,9 @@ impl Http {
                 let misses = turns.into_iter().filter_map(|((_, node), miss)| Some((node, miss?)));
                 return delivery.give_up(misses);
             }
+            if any(|miss| matches!(miss, Miss::TurnedAway(Response { status: 429, .. }))) {
+                pause = LONGEST_PAUSE;
+            }
             // At random, so that a crowd which was turned away together does not come back so.
             std::thread::sleep(pause.mul_f32(rand::random_range(0.5..1.0)));
             pause = LONGEST_PAUSE.min(pause * 2);
@@ -134,7 +140,13 @@ impl Delivery<'_> {
     }
 
     fn listen(&mut self, node: &Node, mut connection: Connection) -> Result<Response, Miss> {
-        let response = match connection.receive() {
+        let mut received = connection.receive();
+        for _ in 1..self.silences {
+            if received.as_ref().is_err_and(is_silence) {
+                received = connection.receive();
+            }
+        }
+        let response = match received {
             Ok(response) => response,
             Err(cause) => {
                 return Err(match self.lose(node, cause) {
@@ -147,7 +159,11 @@ impl Delivery<'_> {
             node.keep(connection);
         }
         match response.status {
-            429 => Err(Miss::TurnedAway(response)),
+            429 => {
+                // A query is heard before it is found to need a place to wait.
+                self.is_in_doubt |= self.request.header.op == Op::Query;
+                Err(Miss::TurnedAway(response))
+            }
             // To an erasure it can mean "logged, but still on the disk", which no entry would tell.
             503 if self.request.header.op != Op::Erase => {
                 self.is_in_doubt = true;
@@ -199,7 +215,7 @@ impl Delivery<'_> {
 
 impl Transport for Http {
     fn submit(&self, request: Request) -> Result<Reply<Answer>, Error> {
-        let Reply { time, result, is_resent } = self.send(&request)?;
+        let Reply { time, result, is_resent } = self.send(&request, 1)?;
         let result = match result {
             Ok(body) => Ok(parse(&body)?),
             Err(fault) => Err(fault),
@@ -208,7 +224,13 @@ impl Transport for Http {
     }
 
     fn query(&self, request: Request) -> Result<Reply<Vec<u8>>, Error> {
-        self.send(&request)
+        self.send(&request, 1)
+    }
+
+    /// Only the first node to hear a query answers it. One that is just slow to answer would be
+    /// given up on every time, were it not given longer.
+    fn query_again(&self, request: Request, times: u32) -> Result<Reply<Vec<u8>>, Error> {
+        self.send(&request, 4_u32.saturating_pow(times))
     }
 
     fn is_private(&self) -> bool {

@@ -76,7 +76,7 @@ mod tests {
     #[test]
     fn a_token_expires() {
         let mut tokens = Tokens::default();
-        let token = tokens.issue(visitor("ada"), (), Time(0), LINK_LIFE);
+        let token = tokens.issue(visitor("finance"), (), Time(0), LINK_LIFE);
         assert!(tokens.get(token, Time(LINK_LIFE.0 - 1)).is_some());
         assert!(tokens.get(token, Time(LINK_LIFE.0)).is_none());
         assert!(tokens.get(Salt::random(), Time(0)).is_none());
@@ -85,11 +85,11 @@ mod tests {
     #[test]
     fn one_person_cannot_crowd_another_out() {
         let mut tokens = Tokens::default();
-        let ada = tokens.issue(visitor("ada"), (), Time(0), LINK_LIFE);
+        let finance = tokens.issue(visitor("finance"), (), Time(0), LINK_LIFE);
         let bens: Vec<_> =
-            (1..200).map(|at| tokens.issue(visitor("ben"), (), Time(at), LINK_LIFE)).collect();
+            (1..200).map(|at| tokens.issue(visitor("legal"), (), Time(at), LINK_LIFE)).collect();
         assert_eq!(tokens.0.len(), EACH + 1);
-        assert!(tokens.get(ada, Time(200)).is_some());
+        assert!(tokens.get(finance, Time(200)).is_some());
         assert!(tokens.get(bens[0], Time(200)).is_none());
     }
 }

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use paraph_core::{ConsoleAsk, ConsoleLink, Fault, Kind, Name, PublicKey, Salt, Time};
+use paraph_core::{
+    ConsoleAsk, ConsoleLink, Fault, Kind, Level, Name, Notice, PublicKey, Salt, Time,
+};
 use paraph_kernel::Kernel;
 use parking_lot::{Condvar, Mutex, RwLock};
 use serde_json::{Value, json};
@@ -58,7 +60,8 @@ impl Console {
         let console = Self { shared: Arc::new(shared), running: Mutex::default() };
         // Agents must not be left without a kernel for the console's sake.
         if let Err(fault) = console.reload(false) {
-            eprintln!("paraph: {fault}");
+            let now = console.shared.kernel.now();
+            Notice::new(now, Level::Warning, "console", fault).write(std::io::stderr());
         }
         console
     }

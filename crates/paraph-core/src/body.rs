@@ -167,6 +167,15 @@ objects! {
         pub mission: Option<EntryId>,
         /// How many more times it may be passed on.
         pub depth: usize,
+        /// Makes it an invite: `key` can only pass it on to fresh keys of the same label.
+        pub replicas: Option<Replicas>,
+    }
+
+    /// How many more replicas an invite enrols, and until when.
+    #[derive(Copy)]
+    pub struct Replicas {
+        pub uses: u32,
+        pub until: Time,
     }
 
     /// Which chain and mission a request rests on. By default: the caller's newest delegation.
@@ -282,6 +291,8 @@ objects! {
 pub enum Revoke {
     Id(Digest),
     Entry(EntryId),
+    /// Only the uses that the invite in this entry has left. Its replicas stay.
+    Uses(EntryId),
 }
 
 words! {
@@ -320,6 +331,7 @@ impl Delegate {
             budget: vec![],
             mission: None,
             depth: 0,
+            replicas: None,
         }
     }
 }

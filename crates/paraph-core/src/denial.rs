@@ -31,6 +31,12 @@ pub enum Denial {
     NotJoined { identity: Name },
     #[error("the invite of {identity} expired at {at}; ask the owner for another")]
     InviteExpired { identity: Name, at: Time },
+    #[error("the invite of {identity} has no uses left; ask for another")]
+    InviteSpent { identity: Name },
+    #[error("{identity} is an invite, which can only enrol replicas with `paraph id join`")]
+    OnlyEnrols { identity: Name },
+    #[error("entry {entry} is not an invite for replicas; `paraph delegations` lists them")]
+    NotInvite { entry: EntryId },
     #[error("there is no identity named {name}; `paraph id list` shows them")]
     UnknownIdentity { name: Name },
     #[error("the name {name} is taken; choose another")]

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::{
-    Action, Body, Cost, Delegate, Entry, EntryId, Event, Need, Outcome, Printable, Revoke,
+    Action, Body, Cost, Delegate, Entry, EntryId, Event, Need, Outcome, Printable, Replicas, Revoke,
 };
 
 /// Characters of an effect that a reason quotes. Whoever approves is shown all of it.
@@ -131,6 +131,7 @@ fn request(body: &Body) -> String {
         Body::Delegate(delegate) => delegation(delegate),
         Body::Revoke(Revoke::Id(id)) => format!("revoke delegation {}", id.short()),
         Body::Revoke(Revoke::Entry(entry)) => format!("revoke entry {entry}"),
+        Body::Revoke(Revoke::Uses(entry)) => format!("close the invite in entry {entry}"),
         Body::CreateMission(create) => {
             format!("{} a mission: {}", if create.start { "start" } else { "create" }, create.goal)
         }
@@ -178,6 +179,7 @@ fn request(body: &Body) -> String {
 pub fn delegation(delegate: &Delegate) -> String {
     [
         format!("delegate to {}", delegate.to),
+        clause(", as ", delegate.replicas.map(invite)),
         clause(", in scope ", &delegate.scope),
         clause(
             ", with its own policy of ",
@@ -190,6 +192,10 @@ pub fn delegation(delegate: &Delegate) -> String {
         clause(", depth ", Some(delegate.depth).filter(|depth| *depth > 0)),
     ]
     .concat()
+}
+
+pub fn invite(Replicas { uses, until }: Replicas) -> String {
+    format!("an invite for {uses} more replicas until {until}")
 }
 
 /// As in "failed, exit status 2".
@@ -207,7 +213,7 @@ pub fn cost(cost: &Cost) -> String {
     list(cost.iter().map(|(unit, amount)| format!("{amount} {unit}")))
 }
 
-/// As in "owner" or "2 of ada, ben, cy".
+/// As in "owner" or "2 of owner, finance, legal".
 pub fn approvers(need: &Need) -> String {
     let with = clause(", with ", need.passkey.map(crate::Grade::in_words));
     match need.approvers.as_slice() {

@@ -53,6 +53,11 @@ impl Name {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// Without the tag, if it is a fresh key's.
+    pub fn label(&self) -> &str {
+        self.0.split('+').next().unwrap_or_default()
+    }
 }
 
 impl fmt::Display for Name {

@@ -55,7 +55,13 @@ impl Body {
                     "name at least one run of entries, in order".into()
                 })
             }
-            Self::Delegate(delegate) => few(&delegate.budget),
+            Self::Delegate(delegate) => {
+                let can_enrol = delegate.key.is_some() && delegate.depth > 0;
+                require(delegate.replicas.is_none_or(|it| it.uses > 0 && can_enrol), || {
+                    "an invite for replicas needs a use, a fresh key and a depth".into()
+                })?;
+                few(&delegate.budget)
+            }
             Self::CreateMission(mission) => {
                 require(!mission.goal.trim().is_empty(), || "a mission needs a goal".into())?;
                 short("the goal", Some(&mission.goal), limits::GOAL_BYTES)?;

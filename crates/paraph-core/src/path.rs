@@ -167,13 +167,13 @@ mod tests {
 
     #[test]
     fn a_workspace_is_never_a_system_or_personal_folder() {
-        let user_home = "/data/ada".parse().unwrap();
+        let user_home = "/data/user".parse().unwrap();
         let can_be =
             |text: &str| text.parse::<AbsPath>().unwrap().can_be_workspace(Some(&user_home));
-        for text in ["/", "/etc", "/etc/nginx", "/tmp", "/data", "/data/ada", "/data/ada/.ssh"] {
+        for text in ["/", "/etc", "/etc/nginx", "/tmp", "/data", "/data/user", "/data/user/.ssh"] {
             assert!(!can_be(text), "{text}");
         }
-        for text in ["/data/ada/app", "/data/ada/.config/nvim", "/usr/src/app", "/etcetera"] {
+        for text in ["/data/user/app", "/data/user/.config/nvim", "/usr/src/app", "/etcetera"] {
             assert!(can_be(text), "{text}");
         }
     }

@@ -200,6 +200,8 @@ pub struct DelegationView {
     pub budget: Vec<Limit>,
     pub mission: Option<EntryId>,
     pub depth: usize,
+    /// What is left, if it is an invite.
+    pub replicas: Option<crate::Replicas>,
     /// Why nothing can rest on it now.
     pub fault: Option<Denial>,
 }

@@ -1,119 +1,84 @@
-//! A lane: one thread that serves its own connections from the socket to the commit and back.
-//!
-//! It submits whatever its connections have sent as one batch, and blocks for the answers. Nothing
-//! is handed between threads, and while one lane commits, the others read and verify.
+//! A lane: one thread that reads requests from its own connections, and writes their replies.
 
+use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use axum::Router;
 use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
-use hyper_util::service::TowerToHyperService;
-use paraph_console::Console;
-use paraph_kernel::Kernel;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
-use crate::routes::{Api, Job, router};
+use crate::accept::{Connection, Entrance};
+use crate::room::Seat;
+use crate::routes::Api;
 
-/// Larger batches verify no faster, and make the first request in them wait.
-const BATCH: usize = 256;
-/// A connection that sends no request for this long is closed.
-const IDLE: Duration = Duration::from_secs(60);
-/// How long requests that have begun get to finish once the kernel is told to stop.
-const DRAIN: Duration = Duration::from_secs(2);
-
-pub(crate) enum Connection {
-    Unix(std::os::unix::net::UnixStream),
-    Tcp(std::net::TcpStream),
-}
-
-/// How the acceptor reaches a lane. Dropping it stops the lane.
-pub(crate) struct Entrance {
-    pub(crate) connections: mpsc::UnboundedSender<Connection>,
-    pub(crate) open: Arc<AtomicUsize>,
-}
+/// How long requests that the kernel has in hand get to finish once it closes.
+const LAST_ANSWERS: Duration = Duration::from_secs(10);
+/// The most that is read ahead on a connection, and so the longest head.
+const BUFFER_BYTES: usize = 32 << 10;
 
 pub(crate) struct Lane {
-    connections: mpsc::UnboundedReceiver<Connection>,
-    open: Arc<AtomicUsize>,
-    kernel: Arc<Kernel>,
-    jobs: mpsc::UnboundedReceiver<Job>,
-    router: Router,
+    connections: mpsc::UnboundedReceiver<(Connection, Seat, Arc<()>)>,
+    api: Arc<Api>,
 }
 
 impl Lane {
-    pub(crate) fn new(
-        kernel: Arc<Kernel>,
-        console: Arc<Console>,
-        commits: watch::Receiver<()>,
-        stopping: watch::Receiver<bool>,
-    ) -> (Entrance, Self) {
-        // Each connection has one request under way, so the queues are as bounded as connections are.
-        let ((send_connection, connections), (send_job, jobs)) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let router =
-            router(Api { kernel: kernel.clone(), console, jobs: send_job, commits, stopping });
-        let open = Arc::new(AtomicUsize::new(0));
+    pub(crate) fn new(api: Api) -> (Entrance, Self) {
+        // Each has a seat, so this is as bounded as the room is.
+        let (sender, connections) = mpsc::unbounded_channel();
         (
-            Entrance { connections: send_connection, open: open.clone() },
-            Self { connections, open, kernel, jobs, router },
+            Entrance { connections: sender, load: Arc::new(()) },
+            Self { connections, api: api.into() },
         )
     }
 
-    pub(crate) async fn run(self) {
-        let Self { mut connections, open, kernel, jobs, router } = self;
-        tokio::spawn(submit(kernel, jobs));
+    pub(crate) async fn run(mut self) {
         let shutdown = GracefulShutdown::new();
-        while let Some(connection) = connections.recv().await {
-            let served = match connection {
-                Connection::Unix(stream) => UnixStream::from_std(stream)
-                    .map(|stream| serve(stream, &router, &shutdown, &open)),
-                Connection::Tcp(stream) => TcpStream::from_std(stream)
-                    .map(|stream| serve(stream, &router, &shutdown, &open)),
+        while let Some((connection, seat, load)) = self.connections.recv().await {
+            let (api, watcher) = (self.api.clone(), shutdown.watcher());
+            let serve = async move |seat: Seat| {
+                // A client that goes away is no concern of the kernel's.
+                let _ = greet(connection, &api, &seat, watcher).await;
+                drop(load);
             };
-            if served.is_err() {
-                open.fetch_sub(1, Ordering::Relaxed);
-            }
+            seat.occupy(|seat| tokio::spawn(serve(seat)).abort_handle());
         }
-        // Whoever is still sending by then has been promised nothing.
-        let _ = tokio::time::timeout(DRAIN, shutdown.shutdown()).await;
+        let _ = tokio::time::timeout(LAST_ANSWERS, shutdown.shutdown()).await;
     }
 }
 
-fn serve(
+async fn greet(connection: Connection, api: &Api, seat: &Seat, watcher: Watcher) -> Option<()> {
+    match (connection, &api.shared.tls) {
+        (Connection::Unix(stream), _) => {
+            converse(UnixStream::from_std(stream).ok()?, api, seat, watcher).await
+        }
+        (Connection::Tcp(stream), None) => {
+            converse(TcpStream::from_std(stream).ok()?, api, seat, watcher).await
+        }
+        // Boxed, or every connection would be as large as one with TLS.
+        (Connection::Tcp(stream), Some(tls)) => {
+            let secure = async {
+                let stream = tls.acceptor().accept(TcpStream::from_std(stream).ok()?).await.ok()?;
+                converse(stream, api, seat, watcher).await
+            };
+            Box::pin(secure).await
+        }
+    }
+}
+
+async fn converse(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    router: &Router,
-    shutdown: &GracefulShutdown,
-    open: &Arc<AtomicUsize>,
-) {
+    api: &Api,
+    seat: &Seat,
+    watcher: Watcher,
+) -> Option<()> {
+    let service =
+        service_fn(|request| async { Ok::<_, Infallible>(api.handle(request, seat).await) });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(IDLE).auto_date_header(false);
-    let connection = shutdown.watch(
-        http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())),
-    );
-    let open = open.clone();
-    tokio::spawn(async move {
-        // A client that goes away is no concern of the kernel's.
-        let _ = connection.await;
-        open.fetch_sub(1, Ordering::Relaxed);
-    });
-}
-
-/// Tasks run in turn, so by the time this wakes, every connection that was ready has queued its job.
-async fn submit(kernel: Arc<Kernel>, mut jobs: mpsc::UnboundedReceiver<Job>) {
-    let mut batch = vec![];
-    while jobs.recv_many(&mut batch, BATCH).await > 0 {
-        let (requests, waiters): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
-        for (waiter, answer) in waiters.into_iter().zip(kernel.submit_all(requests)) {
-            let _ = waiter.send(answer);
-        }
-        if !jobs.is_empty() {
-            tokio::task::yield_now().await;
-        }
-    }
+    http.header_read_timeout(None).auto_date_header(false).max_buf_size(BUFFER_BYTES);
+    watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await.ok()
 }

@@ -1,130 +1,230 @@
-//! The HTTP API: `POST /v1/OPERATION`, with the signature in the `Authorization` header.
+//! The HTTP API: `POST /v1/OPERATION`, with the signature in the `Authorization` header, and three
+//! pages for whoever runs the kernel.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use axum::Router;
-use axum::body::{Body, HttpBody, to_bytes};
-use axum::extract::State;
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
-use axum::http::{HeaderName, HeaderValue, Request as HttpRequest, Response, StatusCode};
-use axum::routing::post;
-use paraph_console::Console;
-use paraph_core::{Answer, Fault, Op, Query, Request, limits};
-use paraph_kernel::Kernel;
-use tokio::sync::{mpsc, oneshot, watch};
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Bytes, Incoming};
+use hyper::header::{
+    AUTHORIZATION, CONNECTION, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER,
+};
+use hyper::{Method, StatusCode};
+use paraph_core::{Fault, Op, Query, Request, limits};
+use paraph_kernel::Inquiry;
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout, timeout_at};
+use tokio::time::{sleep, timeout_at};
+
+use crate::metrics::Shed;
+use crate::room::{Room, Seat};
+use crate::serve::{Phase, Shared};
+use crate::writes::Job;
 
 const TIME: HeaderName = HeaderName::from_static("paraph-time");
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const JSON: &str = "application/json";
+const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// A waiting query looks again at most this often, however busy the log is.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
+/// A body this small is never refused for want of memory.
+const SMALL_BODY: usize = 16 << 10;
 
-pub(crate) type Job = (Request, oneshot::Sender<Result<Answer, Fault>>);
+type Response = hyper::Response<Full<Bytes>>;
 
+/// What one lane's connections share.
 pub(crate) struct Api {
-    pub(crate) kernel: Arc<Kernel>,
-    pub(crate) console: Arc<Console>,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) room: Arc<Room>,
     pub(crate) jobs: mpsc::UnboundedSender<Job>,
-    /// Changes with every commit.
-    pub(crate) commits: watch::Receiver<()>,
-    pub(crate) stopping: watch::Receiver<bool>,
+    /// On the network, where a client may have another node to turn to.
+    pub(crate) is_remote: bool,
 }
 
-pub(crate) fn router(api: Api) -> Router {
-    let unknown = async |State(api): State<Arc<Api>>| api.respond(Err(no_such_operation()));
-    Router::new().route("/v1/{op}", post(handle)).fallback(unknown).with_state(Arc::new(api))
-}
-
-async fn handle(State(api): State<Arc<Api>>, request: HttpRequest<Body>) -> Response<Body> {
-    let result = match read(request).await {
-        Ok(request) if request.header.op == Op::Query => api.query(request).await,
-        Ok(request) => api.submit(request).await,
-        Err(fault) => Err(fault),
-    };
-    api.respond(result)
-}
-
-async fn read(request: HttpRequest<Body>) -> Result<Request, Fault> {
-    let (head, body) = request.into_parts();
-    let too_large = || {
-        Fault::Malformed("the body is larger than the limit of 1 MiB, or was cut short".to_owned())
-    };
-    if body.size_hint().lower() > limits::BODY_BYTES as u64 {
-        return Err(too_large());
-    }
-    let body = timeout(BODY_TIMEOUT, to_bytes(body, limits::BODY_BYTES))
-        .await
-        .ok()
-        .and_then(Result::ok)
-        .ok_or_else(too_large)?;
-    // Only now: a reply to an unread body closes the connection under a client that is sending it.
-    let op = head
-        .uri
-        .path()
-        .strip_prefix("/v1/")
-        .and_then(|op| op.parse().ok())
-        .ok_or_else(no_such_operation)?;
-    let authorization = head
-        .headers
-        .get(AUTHORIZATION)
-        .and_then(|value| value.to_str().ok())
-        .ok_or(Fault::Unauthenticated)?;
-    Request::from_http(op, authorization, body.into()).ok_or(Fault::Unauthenticated)
+enum Refusal {
+    Fault(Fault),
+    /// The kernel has not heard it.
+    Shed(Shed),
 }
 
 impl Api {
-    async fn submit(&self, request: Request) -> Result<Vec<u8>, Fault> {
-        let (sender, answer) = oneshot::channel();
-        self.jobs.send((request, sender)).map_err(|_| stopping())?;
-        serde_json::to_vec(&answer.await.map_err(|_| stopping())??)
-            .map_err(|error| Fault::Unavailable(error.to_string()))
+    pub(crate) async fn handle(&self, request: hyper::Request<Incoming>, seat: &Seat) -> Response {
+        seat.expect_body(Instant::now());
+        let page = matches!(*request.method(), Method::GET | Method::HEAD)
+            .then(|| self.page(request.uri().path()));
+        let mut response = match page.flatten() {
+            Some(page) => page,
+            None => self.respond(self.operate(request, seat).await),
+        };
+        if self.is_remote && *self.shared.phase.borrow() != Phase::Serving {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        seat.expect_next(Instant::now());
+        response
     }
 
-    /// A query may be slow, so it runs off the lane's thread, and it waits on no thread at all.
-    async fn query(&self, request: Request) -> Result<Vec<u8>, Fault> {
-        let (mut commits, mut is_stopping, kernel) =
-            (self.commits.clone(), self.stopping.clone(), self.kernel.clone());
-        commits.mark_unchanged();
-        let console = self.console.clone();
-        let first = move || {
-            let mut inquiry = kernel.admit(request)?;
-            let answer = match (inquiry.query(), inquiry.caller()) {
-                (Query::Console(ask), (name, key)) => Some(console.answer(name, key, ask)?),
-                _ => kernel.poll(&mut inquiry)?,
-            };
-            Ok::<_, Fault>((answer, inquiry))
-        };
-        let (mut answer, mut inquiry) = spawn_blocking(first).await.map_err(|_| stopping())??;
-        loop {
-            if let Some(answer) = answer {
-                return Ok(answer);
-            }
-            sleep(LOOK_EVERY).await;
-            tokio::select! {
-                _ = timeout_at(inquiry.deadline().into(), commits.changed()) => {}
-                _ = is_stopping.wait_for(|stopping| *stopping) => inquiry.stop_waiting(),
-            }
-            let kernel = self.kernel.clone();
-            let again = move || kernel.poll(&mut inquiry).map(|answer| (answer, inquiry));
-            (answer, inquiry) = spawn_blocking(again).await.map_err(|_| stopping())??;
+    /// These need no signature, so they never reach the kernel and tell only counts.
+    fn page(&self, path: &str) -> Option<Response> {
+        let status = |word: &str| format!("{{\"status\":\"{word}\"}}\n").into_bytes();
+        Some(match path {
+            "/healthz" => self.reply(200, JSON, status("alive")),
+            "/readyz" => match self.shared.readiness() {
+                Ok(()) => self.reply(200, JSON, status("ready")),
+                Err(why) => self.reply(503, JSON, status(why)),
+            },
+            "/metrics" => self.reply(200, METRICS, crate::metrics::page(&self.shared).into_bytes()),
+            _ => return None,
+        })
+    }
+
+    async fn operate(
+        &self,
+        http: hyper::Request<Incoming>,
+        seat: &Seat,
+    ) -> Result<Vec<u8>, Refusal> {
+        let (head, body) = http.into_parts();
+        // First of all: a reply to an unread body closes the connection under a client that sends it.
+        let (body, bytes) = self.read(body).await?;
+        let op = head.uri.path().strip_prefix("/v1/").filter(|_| head.method == Method::POST);
+        let op = op.and_then(|op| op.parse().ok()).ok_or_else(no_such_operation)?;
+        let signed = head.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let request = signed.and_then(|signed| Request::from_http(op, signed, body));
+        let request = request.ok_or(Fault::Unauthenticated)?;
+        // It pins the connection's buffer, which could otherwise be used again.
+        drop(head);
+        seat.wait_for_kernel();
+        if op == Op::Query {
+            self.query(request, bytes).await
+        } else {
+            self.submit(request, bytes).await
         }
     }
 
-    /// Every reply has the kernel's time, by which a client with a wrong clock can sign.
-    fn respond(&self, result: Result<Vec<u8>, Fault>) -> Response<Body> {
-        let status = match &result {
-            Ok(_) => StatusCode::OK,
-            Err(fault) => StatusCode::from_u16(fault.status()).unwrap_or(StatusCode::BAD_REQUEST),
+    /// Memory is counted as the bytes come, so that announcing a large body holds none.
+    async fn read(
+        &self,
+        mut body: Incoming,
+    ) -> Result<(Vec<u8>, Option<OwnedSemaphorePermit>), Refusal> {
+        let too_large =
+            || Fault::Malformed("the body is larger than the limit of 1 MiB".to_owned());
+        if body.size_hint().lower() > limits::BODY_BYTES as u64 {
+            return Err(too_large().into());
+        }
+        let (mut bytes, mut counted) = (vec![], None::<OwnedSemaphorePermit>);
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|_| Fault::Malformed("the body was cut short".to_owned()))?;
+            let Some(data) = frame.data_ref() else { continue };
+            bytes.extend_from_slice(data);
+            if bytes.len() > limits::BODY_BYTES {
+                return Err(too_large().into());
+            }
+            if bytes.len() > SMALL_BODY {
+                let mut more = self.room.body_bytes.take(data.len()).ok_or(Shed::Bodies)?;
+                counted.take().into_iter().for_each(|before| more.merge(before));
+                counted = Some(more);
+            }
+        }
+        Ok((bytes, counted))
+    }
+
+    async fn submit(
+        &self,
+        request: Request,
+        bytes: Option<OwnedSemaphorePermit>,
+    ) -> Result<Vec<u8>, Refusal> {
+        let shares = (self.room.writes.take(1).ok_or(Shed::Queue)?, bytes);
+        let ((sender, answer), queued) = (oneshot::channel(), Instant::now());
+        self.jobs.send(Job { request, queued, answer: sender, shares }).map_err(|_| stopping())?;
+        let answer = answer.await.map_err(|_| Shed::Stale)??;
+        self.shared.metrics.decided(answer.result, queued.elapsed());
+        Ok(serde_json::to_vec(&answer).map_err(|error| Fault::Unavailable(error.to_string()))?)
+    }
+
+    /// A query may be slow, so it runs off the lane's thread, and it waits on no thread at all.
+    async fn query(
+        &self,
+        request: Request,
+        bytes: Option<OwnedSemaphorePermit>,
+    ) -> Result<Vec<u8>, Refusal> {
+        let shares = (self.room.queries.take(1).ok_or(Shed::Queue)?, bytes);
+        let (mut commits, shared) = (self.shared.commits.clone(), self.shared.clone());
+        commits.mark_unchanged();
+        let first = move || {
+            let (_shares, mut inquiry) = (shares, shared.kernel.admit(request)?);
+            shared.metrics.queried();
+            let answer = match (inquiry.query(), inquiry.caller()) {
+                (Query::Console(ask), (name, key)) => Some(shared.console.answer(name, key, ask)?),
+                _ => shared.kernel.poll(&mut inquiry)?,
+            };
+            Ok::<_, Fault>((answer, inquiry))
         };
-        let mut response = Response::new(Body::from(
-            result.unwrap_or_else(|fault| serde_json::to_vec(&fault).unwrap_or_default()),
-        ));
-        *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        response.headers_mut().insert(TIME, self.kernel.now().0.into());
+        match spawn_blocking(first).await.map_err(|_| stopping())?? {
+            (Some(answer), _) => Ok(answer),
+            (None, inquiry) => Box::pin(self.wait(inquiry, commits)).await,
+        }
+    }
+
+    async fn wait(
+        &self,
+        mut inquiry: Inquiry,
+        mut commits: tokio::sync::watch::Receiver<()>,
+    ) -> Result<Vec<u8>, Refusal> {
+        let _place = self.room.waiters.take(1).ok_or(Shed::Waiters)?;
+        let mut phase = self.shared.phase.clone();
+        let last = if self.is_remote { Phase::Draining } else { Phase::Closing };
+        loop {
+            sleep(LOOK_EVERY).await;
+            tokio::select! {
+                biased;
+                _ = phase.wait_for(|phase| *phase >= last) => match self.is_remote {
+                    true => return Err(stopping().into()),
+                    false => inquiry.stop_waiting(),
+                },
+                _ = timeout_at(inquiry.deadline().into(), commits.changed()) => {}
+            }
+            let shared = self.shared.clone();
+            let again = move || shared.kernel.poll(&mut inquiry).map(|answer| (answer, inquiry));
+            match spawn_blocking(again).await.map_err(|_| stopping())?? {
+                (Some(answer), _) => return Ok(answer),
+                (None, waiting) => inquiry = waiting,
+            }
+        }
+    }
+
+    fn respond(&self, result: Result<Vec<u8>, Refusal>) -> Response {
+        let (status, fault) = match result {
+            Ok(body) => return self.reply(200, JSON, body),
+            Err(Refusal::Shed(cause)) => (429, self.shared.metrics.shed(cause)),
+            Err(Refusal::Fault(fault)) => {
+                self.shared.metrics.failed(fault.status());
+                (fault.status(), fault)
+            }
+        };
+        self.reply(status, JSON, serde_json::to_vec(&fault).unwrap_or_default())
+    }
+
+    /// Every reply has the kernel's time, by which a client with a wrong clock can sign.
+    fn reply(&self, status: u16, kind: &'static str, body: Vec<u8>) -> Response {
+        let mut response = Response::new(body.into());
+        *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST);
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+        headers.insert(TIME, self.shared.kernel.now().0.into());
+        if matches!(status, 429 | 503) {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
         response
+    }
+}
+
+impl From<Fault> for Refusal {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+impl From<Shed> for Refusal {
+    fn from(cause: Shed) -> Self {
+        Self::Shed(cause)
     }
 }
 

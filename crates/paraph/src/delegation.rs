@@ -65,7 +65,7 @@ impl Terms {
         let Self { policy, budget, from, ttl, depth } = self;
         let Under { scope, delegation: parent, mission } = parent;
         let until = ttl.map(|ttl| from.unwrap_or_else(|| issuer.now()) + ttl);
-        Delegate { to, key: None, parent, scope, from, until, policy, budget, mission, depth }
+        Delegate { parent, scope, from, until, policy, budget, mission, depth, ..Delegate::to(to) }
     }
 }
 

@@ -145,6 +145,10 @@ impl Transport for Link {
         self.send(request, Host::query, Http::query)
     }
 
+    fn query_again(&self, request: Request, times: u32) -> Result<Reply<Vec<u8>>, ClientError> {
+        self.send(request, Host::query, |http, request| http.query_again(request, times))
+    }
+
     fn is_private(&self) -> bool {
         !matches!(self.place, Place::Url(..))
     }

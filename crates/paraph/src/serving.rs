@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use paraph_core::{Level, Notice};
 use paraph_kernel::{Attestations, Kernel};
 use paraph_tlog::{Checkpoint, Hash};
 use paraph_witness::{Gatherer, Log, Outsiders};
@@ -77,12 +78,10 @@ impl Serving {
     }
 }
 
-/// A daemon's goes to `kernel.out`. If there is nowhere to write, there is no one to tell.
+/// A daemon's goes to `kernel.out`.
 fn complain(problem: &String) {
-    let _ = std::io::Write::write_all(
-        &mut std::io::stderr(),
-        format!("paraph: {problem}\n").as_bytes(),
-    );
+    let now = std::time::SystemTime::now().into();
+    Notice::new(now, Level::Warning, "outsiders", problem).write(std::io::stderr());
 }
 
 /// With no outsiders.

@@ -71,6 +71,9 @@ impl Case<'_> {
             }
         };
         let chain = state.chain(&basis, self.now)?;
+        if let Some(invite) = caller.identity.enrols_under {
+            self.enrol_replica(caller, invite, delegate)?;
+        }
         match chain.delegations.first() {
             Some(parent) => require(delegate.depth < parent.depth, || Denial::TooDeep {
                 delegation: parent.entry,
@@ -87,9 +90,10 @@ impl Case<'_> {
             (Some(holder), _) if holder.status == Status::Retired => {
                 return Err(Denial::Retired { identity: to.clone() });
             }
-            (Some(holder), key) => require(key.is_none_or(|key| key == holder.key), || {
-                Denial::NameTaken { name: to.clone() }
-            })?,
+            (Some(holder), key) => require(
+                key.is_none_or(|key| key == holder.key) && delegate.replicas.is_none(),
+                || Denial::NameTaken { name: to.clone() },
+            )?,
             (None, None) => return Err(Denial::UnknownIdentity { name: to.clone() }),
             (None, Some(key)) => {
                 require(key.is_named(to), || Denial::NameReserved { name: to.clone() })?;
@@ -108,11 +112,38 @@ impl Case<'_> {
         }
     }
 
+    /// The one thing that an invite's key can do: pass its own delegation on to a new replica.
+    fn enrol_replica(
+        &self,
+        caller: Caller,
+        invite: EntryId,
+        delegate: &Delegate,
+    ) -> Result<(), Denial> {
+        let identity = || caller.name.clone();
+        let is_replica = self.leaf.delegation == Some(invite)
+            && !self.state.identities.contains_key(&delegate.to)
+            && delegate.to.label() == caller.name.label()
+            && delegate.replicas.is_none();
+        let left = self.state.delegations.get(&invite).and_then(|link| link.replicas);
+        let left = left
+            .filter(|_| is_replica)
+            .ok_or_else(|| Denial::OnlyEnrols { identity: identity() })?;
+        require(self.now < left.until, || Denial::InviteExpired {
+            identity: identity(),
+            at: left.until,
+        })?;
+        require(left.uses > 0, || Denial::InviteSpent { identity: identity() })
+    }
+
     /// Anyone may name an id that the log has not seen. Their right is judged when it is presented.
     pub(super) fn revoke(&mut self, caller: Caller, revoke: Revoke) -> Result<(), Denial> {
         let state = self.state;
         let target = match revoke {
             Revoke::Entry(entry) => entry,
+            Revoke::Uses(entry) => {
+                let invite = state.delegations.get(&entry).filter(|link| link.replicas.is_some());
+                invite.ok_or(Denial::NotInvite { entry })?.entry
+            }
             Revoke::Id(id) => match state.presented.get(&id) {
                 Some(entry) => *entry,
                 None => return Ok(()),

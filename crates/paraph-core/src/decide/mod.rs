@@ -79,7 +79,7 @@ pub fn rehearse(state: &State, caller: &Name, action: &Action, under: &Under, no
     let mut case = Case::new(state, now);
     let size = serde_json::to_vec(action).map_or(0, |bytes| bytes.len());
     let event = state
-        .active(caller)
+        .acting(caller)
         .and_then(|identity| case.rehearse(Caller { name: caller, identity }, action, under, size));
     event.unwrap_or_else(Event::Deny)
 }
@@ -195,8 +195,10 @@ impl<'a> Case<'a> {
         body: &Body,
         size: usize,
     ) -> Result<Event, Stop> {
-        if !(header.op == Op::Join && caller.identity.status == Status::Invited) {
-            self.state.active(caller.name)?;
+        match header.op {
+            Op::Join if caller.identity.status == Status::Invited => {}
+            Op::Delegate => self.state.active(caller.name).map(drop)?,
+            _ => self.state.acting(caller.name).map(drop)?,
         }
         match body {
             Body::Act(act) => return self.act(caller, act, size),

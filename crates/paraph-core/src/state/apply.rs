@@ -236,6 +236,7 @@ impl State {
             trusted_from: EntryId(0),
             sponsor,
             invite_until: Time(0),
+            enrols_under: None,
             delegations: vec![],
             open_holds: 0,
             joinable: Default::default(),
@@ -288,7 +289,12 @@ impl State {
             return None;
         }
         if !self.identities.contains_key(&delegate.to) {
-            self.enrol(&delegate.to, Kind::Agent, delegate.key?, None, leaf)?;
+            let fresh = self.enrol(&delegate.to, Kind::Agent, delegate.key?, None, leaf)?;
+            fresh.enrols_under = delegate.replicas.map(|_| leaf.entry);
+        }
+        let parent = leaf.delegation.and_then(|parent| self.delegations.get_mut(&parent));
+        if let Some(left) = parent.and_then(|parent| parent.replicas.as_mut()) {
+            left.uses = left.uses.checked_sub(1)?;
         }
         self.identities.get_mut(&delegate.to)?.delegations.push(leaf.entry);
         let delegation = Delegation {
@@ -304,6 +310,7 @@ impl State {
             ledger: Ledger::new(&delegate.budget),
             mission: leaf.mission,
             depth: delegate.depth,
+            replicas: delegate.replicas,
             revoked_by: None,
         };
         self.revoked_unseen.remove(&delegation.id);
@@ -314,6 +321,10 @@ impl State {
     fn revoke(&mut self, revoke: Revoke, signer: &Name, by: EntryId) -> Option<()> {
         let target = match revoke {
             Revoke::Entry(entry) => entry,
+            Revoke::Uses(invite) => {
+                self.delegations.get_mut(&invite)?.replicas.as_mut()?.uses = 0;
+                return Some(());
+            }
             Revoke::Id(id) => match self.presented.get(&id) {
                 Some(entry) => *entry,
                 None => {

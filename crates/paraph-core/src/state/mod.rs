@@ -21,7 +21,7 @@ pub use self::view::Reader;
 use crate::budget::Ledger;
 use crate::{
     AbsPath, Cost, Denial, Digest, EntryId, Grade, Header, Kind, MissionStage, Name, Need, Op,
-    Origin, PasskeyView, Policy, PublicKey, Status, Time, Waiver, limits,
+    Origin, PasskeyView, Policy, PublicKey, Replicas, Status, Time, Waiver, limits,
 };
 
 #[derive(Debug)]
@@ -63,6 +63,8 @@ pub(crate) struct Identity {
     /// Who enrolled or invited it.
     pub(crate) sponsor: Name,
     pub(crate) invite_until: Time,
+    /// If it is an invite for replicas: the delegation that they join under.
+    pub(crate) enrols_under: Option<EntryId>,
     /// The delegations given to it, oldest first.
     pub(crate) delegations: Vec<EntryId>,
     pub(crate) open_holds: usize,
@@ -111,6 +113,8 @@ pub(crate) struct Delegation {
     /// Its own, or else its parent's.
     pub(crate) mission: Option<EntryId>,
     pub(crate) depth: usize,
+    /// What is left, if it is an invite.
+    pub(crate) replicas: Option<Replicas>,
     pub(crate) revoked_by: Option<EntryId>,
 }
 
@@ -249,6 +253,15 @@ impl State {
             Status::Invited => Err(Denial::NotJoined { identity: name.clone() }),
             Status::Frozen => Err(Denial::Frozen { identity: name.clone() }),
             Status::Retired => Err(Denial::Retired { identity: name.clone() }),
+        }
+    }
+
+    /// As [`Self::active`], for anything but enrolling a replica. An invite's key is handed round,
+    /// so it has none of the authority that it passes on.
+    pub(crate) fn acting(&self, name: &Name) -> Result<&Identity, Denial> {
+        match self.active(name)? {
+            found if found.enrols_under.is_none() => Ok(found),
+            _ => Err(Denial::OnlyEnrols { identity: name.clone() }),
         }
     }
 

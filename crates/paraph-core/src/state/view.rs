@@ -20,7 +20,7 @@ pub struct Reader<'a> {
 
 impl State {
     pub fn reader(&self, name: &Name, now: Time) -> Result<Reader<'_>, Denial> {
-        let identity = self.active(name)?;
+        let identity = self.acting(name)?;
         let mut scopes: BTreeSet<_> =
             self.scopes.keys().filter(|scope| self.governs(name, scope)).cloned().collect();
         for held in
@@ -239,6 +239,7 @@ impl Reader<'_> {
                 budget: link.ledger.limits().cloned().collect(),
                 mission: link.mission,
                 depth: link.depth,
+                replicas: link.replicas,
                 fault: state
                     .chain(&link.basis(), self.now)
                     .and_then(|_| state.active(&link.holder))

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use paraph::describe::{self, clause};
 use paraph::{
@@ -76,6 +76,9 @@ pub struct ListArgs {
 pub struct RevokeArgs {
     /// A delegation's id, its entry or the file that it was signed into; or a waiver's entry
     id: String,
+    /// For an invite: let no more replicas join, and leave those that have
+    #[arg(long)]
+    keep_replicas: bool,
     #[command(flatten)]
     session: Session,
 }
@@ -160,6 +163,7 @@ pub fn list(args: ListArgs) -> Outcome {
     format.list(&delegations, ["ID", "ENTRY", "FROM", "TO", "SCOPE", "TERMS"], |link| {
         let terms = [
             clause("ended: ", &link.fault),
+            clause("", link.replicas.map(describe::invite)),
             clause("under entry ", link.parent),
             clause("own ", link.has_policy.then_some("policy")),
             describe::list(&link.budget),
@@ -204,9 +208,20 @@ pub fn revoke(args: RevokeArgs) -> Outcome {
             (None, Some(id)) => Revoke::Id(id),
             (None, None) => Revoke::Id(delegation_id(&client, &args.id)?),
         };
+    let target = match target {
+        Revoke::Entry(entry) if args.keep_replicas => Revoke::Uses(entry),
+        Revoke::Id(id) if args.keep_replicas => {
+            let named = Query::Delegations { holder: None, prefix: Some(id.to_string()) };
+            let found: Vec<DelegationView> = client.query(named)?;
+            Revoke::Uses(found.first().context("the log has no such invite")?.entry)
+        }
+        whole => whole,
+    };
     let entry = client.carry_out(&Body::Revoke(target))?;
     let is_logged = client.entry(entry)?.leaf.scope.is_some();
-    let words = if is_logged {
+    let words = if args.keep_replicas {
+        "No more replicas can join"
+    } else if is_logged {
         "Revoked, with all that rests on it"
     } else {
         "The log has not seen that delegation. If it is yours to revoke, it never will"

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::doctor::{Finding, Level};
 use super::session::Session;
-use super::{DENIED, Outcome, identities, output};
+use super::{DENIED, Outcome, invites, output};
 
 /// Serve as a hub for another machine; list hubs and toolchains
 #[derive(Args)]
@@ -46,7 +46,7 @@ pub fn run(HubArgs { command, mut session }: HubArgs) -> Outcome {
     match command {
         HubCommand::Serve { invite } => {
             if let Some(invite) = invite {
-                session.signer = Some(identities::join(&session, &home, &invite)?.0);
+                session.signer = Some(invites::join(&session, &home, &invite)?.0);
             }
             let hub = hub(&session, &home)?;
             hub.serve(|news| announce(&session, &hub, &news))?;

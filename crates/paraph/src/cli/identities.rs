@@ -3,19 +3,16 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use anyhow::Result;
 use clap::{Args, Subcommand};
 use paraph::{
-    Body, Client, ClientError, Credential, Duration, EntryId, Home, IdentityView, Invite, Kind,
-    Name, Named, Passphrase, Printable, Query, SecretKey,
+    Body, ClientError, Credential, EntryId, Home, IdentityView, Kind, Name, Named, Passphrase,
+    Printable, Query, SecretKey,
 };
 use serde_json::json;
 
 use super::session::Session;
-use super::{Outcome, input};
-
-const INVITE_PREFIX: &str = "paraph-invite-";
+use super::{Outcome, invites};
 
 /// Add, list, rotate, freeze and retire identities
 #[derive(Args)]
@@ -23,7 +20,8 @@ const INVITE_PREFIX: &str = "paraph-invite-";
 Examples:
   paraph id add builder --kind agent
   paraph id invite ci --kind agent --ttl 1h
-  paraph id join INVITE --url http://127.0.0.1:7341")]
+  paraph id invite worker --uses 20 --policy worker.toml --budget usd=50/day
+  paraph id join INVITE --url https://a.example:7341,https://b.example:7341")]
 pub struct IdArgs {
     #[command(subcommand)]
     command: IdCommand,
@@ -55,16 +53,11 @@ enum IdCommand {
     Unfreeze { name: Name },
     /// Stop an identity, and all that rests on it, for good
     Retire { name: Name },
-    /// Print a one-time invite, with which someone elsewhere enrols a key of their own
-    Invite {
-        name: Name,
-        /// human, agent, hub or service
-        #[arg(long)]
-        kind: Kind,
-        /// How long it can be used
-        #[arg(long, value_name = "DURATION", default_value = "1d")]
-        ttl: Duration,
-    },
+    /// Print an invite, with which someone elsewhere enrols a key of their own
+    ///
+    /// It is good once, and gives no authority. With --uses, it enrols replicas of an agent, which
+    /// share one delegation and its budget.
+    Invite(invites::InviteArgs),
     /// Use an invite: make a key in this home, and enrol it
     Join {
         /// What `id invite` printed, or - to read it from stdin
@@ -87,9 +80,7 @@ pub fn run(IdArgs { command, session }: IdArgs) -> Outcome {
             };
             return session.format.list(&identities, ["NAME", "KIND", "STATUS", "KEY"], row);
         }
-        IdCommand::Invite { name, kind, ttl } => {
-            return invite(&session, &owner()?, name, kind, ttl);
-        }
+        IdCommand::Invite(args) => return invites::invite(&session, args),
         IdCommand::Add { name, kind } => {
             let owner = owner()?;
             let new = owner.credential().peer(
@@ -104,8 +95,10 @@ pub fn run(IdArgs { command, session }: IdArgs) -> Outcome {
             (name, entry, "is added, with no authority yet")
         }
         IdCommand::Join { invite } => {
-            let (name, entry) = join(&session, &home, &invite)?;
-            (name, entry, "has joined, with no authority yet")
+            let (file, name, entry) = invites::join(&session, &home, &invite)?;
+            let what =
+                if file == name { "has joined, with no authority yet" } else { "has joined" };
+            (name, entry, what)
         }
         IdCommand::Rotate { name, compromised } => {
             (name.clone(), rotate(&session, &home, &name, compromised)?, "has a new key")
@@ -143,65 +136,8 @@ pub fn with_key_saved<T>(
     })
 }
 
-fn passphrase(name: &Name, kind: Kind) -> Result<Option<Passphrase>> {
+pub fn passphrase(name: &Name, kind: Kind) -> Result<Option<Passphrase>> {
     Ok(if kind == Kind::Human { Passphrase::choose(name)? } else { None })
-}
-
-/// The invite is a key file for a key that can only join.
-fn invite(session: &Session, owner: &Client, name: Name, kind: Kind, ttl: Duration) -> Outcome {
-    let key = SecretKey::random();
-    let entry = owner.carry_out(&Body::Invite(Invite {
-        name: name.clone(),
-        kind,
-        key: key.public(),
-        ttl,
-    }))?;
-    let mut credential = owner.credential().peer(name.clone(), kind, key, None)?;
-    credential.url = session.url().map(str::to_owned).or(credential.url);
-    let invite = format!("{INVITE_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(credential.reveal()));
-    note!(
-        "whoever has this can join once as {name} within {ttl}, with: paraph id join INVITE --url URL"
-    );
-    session.format.done(&json!({"name": name, "entry": entry, "invite": invite}), &invite)
-}
-
-pub fn join(session: &Session, home: &Home, invite: &str) -> Result<(Name, EntryId)> {
-    let text =
-        if invite == "-" { input::text(Path::new("-"), 64 << 10)? } else { invite.to_owned() };
-    // Mail wraps long lines.
-    let text: String = text.split_whitespace().collect();
-    let decoded = text
-        .strip_prefix(INVITE_PREFIX)
-        .and_then(|encoded| String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?).ok());
-    let mut invited = decoded
-        .and_then(|file| Credential::parse(&file).ok())
-        .context("that is not a whole invite; copy all that `paraph id invite` printed")?;
-    invited.url = session.url().map(str::to_owned).or(invited.url);
-    if invited.url.is_none() && paraph::log_key(home).ok().as_ref() != Some(invited.log()) {
-        bail!("this invite is for a kernel elsewhere; give its address with --url");
-    }
-    let name = invited.identity.clone();
-    let new = invited.peer(
-        name.clone(),
-        invited.kind,
-        SecretKey::random(),
-        passphrase(&name, invited.kind)?.as_ref(),
-    )?;
-    home.create()?;
-    let client = session.connect(home, invited)?;
-    let joined = with_key_saved(&new, &home.key(&name), || {
-        client.hand_over(&Body::Join(new.rotation(false)?), &new)
-    });
-    let is_spent =
-        |error: &anyhow::Error| matches!(error.downcast_ref(), Some(ClientError::UnknownKey(_)));
-    let entry = joined.map_err(|error| {
-        if is_spent(&error) {
-            anyhow!("this invite has been used or replaced; ask for another")
-        } else {
-            error
-        }
-    })?;
-    Ok((name, entry))
 }
 
 /// The new key waits beside the old until the kernel has taken it. If an earlier try was cut

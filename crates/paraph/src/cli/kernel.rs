@@ -2,15 +2,19 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Args;
-use paraph::{Home, Name, Printable, Storage};
-use paraph_server::Listeners;
+use paraph::{Duration, Home, Name, Printable, Storage};
+use paraph_server::{Listeners, Options, Tls};
 use serde_json::json;
 
 use super::session::{Format, Session, set_up, set_up_in};
 use super::{Outcome, Usage};
+
+/// Descriptors that are kept from clients, for the store, the console and the threads.
+const OTHER_FILES: u64 = 384;
 
 /// Set up the home: an owner, the starter policy, an agent and a local hub
 ///
@@ -37,14 +41,32 @@ pub struct StatusArgs {
 
 /// Run the kernel in the foreground
 #[derive(Args)]
-#[command(after_help = "Example:\n  paraph serve --listen 127.0.0.1:7341")]
+#[command(after_help = "\
+Examples:
+  paraph serve --listen 127.0.0.1:7341
+  paraph serve --listen 0.0.0.0:7341 --tls-cert chain.pem --tls-key key.pem --drain 5s")]
 pub struct ServeArgs {
     /// Also serve on this TCP address
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
-    /// Listen beyond loopback, because a proxy or a private network encrypts the traffic
+    /// Serve TLS there, with this certificate and its chain in PEM; SIGHUP reads both files again
+    #[arg(long, value_name = "FILE", requires_all = ["listen", "tls_key"])]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Serve plain HTTP beyond loopback, because a proxy or a private network encrypts the traffic
     #[arg(long, requires = "listen")]
     behind_proxy: bool,
+    /// Once told to stop, fail readiness but go on answering for this long
+    #[arg(long, value_name = "DURATION", default_value = "0s")]
+    drain: Duration,
+    /// Connections on each listener; with more, the one that has been idle longest is closed
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(4..))]
+    max_connections: u32,
+    /// Writes, and apart from them queries, that each listener queues; more are answered 429
+    #[arg(long, value_name = "N", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..))]
+    max_queue: u32,
     /// Started by a client: leave its session, and tell it on stdout when the socket is up.
     #[arg(long, hide = true)]
     background: bool,
@@ -97,14 +119,15 @@ pub fn status(args: StatusArgs) -> Outcome {
 }
 
 pub fn serve(args: ServeArgs) -> Outcome {
-    if let Some(address) =
-        args.listen.filter(|address| !address.ip().is_loopback() && !args.behind_proxy)
-    {
+    let is_encrypted = args.tls_cert.is_some() || args.behind_proxy;
+    if let Some(address) = args.listen.filter(|address| !is_encrypted && !is_loopback(address)) {
         let why = format!(
-            "requests are signed but not encrypted, and {address} is not loopback; put TLS or a private network in front, and pass --behind-proxy"
+            "requests are signed but not encrypted, and {address} is not loopback; pass --tls-cert and --tls-key, or --behind-proxy if a proxy or a private network encrypts them"
         );
         return Err(Usage(why).into());
     }
+    let tls =
+        args.tls_cert.zip(args.tls_key).map(|(cert, key)| Tls::open(cert, key)).transpose()?;
     let home = Home::locate()?;
     if args.background {
         // Or the terminal that happened to start it would stop it with its next Ctrl-C.
@@ -117,7 +140,8 @@ pub fn serve(args: ServeArgs) -> Outcome {
         note!("the kernel stops on a fault of its own: {panic}");
         std::process::abort()
     }));
-    raise_file_limit();
+    let listener_count = 1 + u64::from(args.listen.is_some());
+    let can_be_open = (raise_file_limit().saturating_sub(OTHER_FILES) / listener_count).max(32);
 
     let (kernel, lock) = paraph::open_kernel(&home, true)?;
     let tcp = args
@@ -126,12 +150,20 @@ pub fn serve(args: ServeArgs) -> Outcome {
             TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))
         })
         .transpose()?;
-    let url = tcp
-        .as_ref()
-        .map(TcpListener::local_addr)
-        .transpose()?
-        .map(|address| format!("http://{address}"));
-    let listeners = Listeners { unix: home.listen()?, tcp, home: home.path().to_owned() };
+    let url = tcp.as_ref().map(TcpListener::local_addr).transpose()?.map(|address| {
+        match (&tls, is_loopback(&address)) {
+            (Some(_), _) => format!("https://{address}"),
+            (None, true) => format!("http://{address}"),
+            (None, false) => format!("http+proxy://{address}"),
+        }
+    });
+    let listeners = Listeners { unix: home.listen()?, tcp, tls };
+    let options = Options {
+        home: home.path().to_owned(),
+        connections: can_be_open.min(args.max_connections.into()).try_into()?,
+        queue: args.max_queue.try_into()?,
+        drain: args.drain.into(),
+    };
     let (key, socket) = (kernel.key().to_string(), home.socket().display().to_string());
     let words =
         format!("Serving on {}{}", Printable(&socket), paraph::describe::clause(" and ", &url));
@@ -143,7 +175,7 @@ pub fn serve(args: ServeArgs) -> Outcome {
     };
     // With its home deleted, no one could reach it or stop it.
     let has_home = || lock.metadata().is_ok_and(|lock| lock.nlink() > 0);
-    paraph_server::serve(kernel.shared(), listeners, ready, has_home)?;
+    paraph_server::serve(kernel.shared(), listeners, options, ready, has_home)?;
     drop(kernel);
     if has_home() {
         std::fs::remove_file(home.socket())?;
@@ -161,11 +193,16 @@ pub fn stop(args: StopArgs) -> Outcome {
     args.format.done(&json!({"stopped": pid.is_some(), "pid": pid}), words)
 }
 
-/// Each waiting agent holds a connection, and the usual soft limit is 256 or 1024.
-fn raise_file_limit() {
+fn is_loopback(address: &SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
+}
+
+/// Each waiting agent holds a connection, and the usual soft limit is 256 or 1024. Gives the new one.
+fn raise_file_limit() -> u64 {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let limit = getrlimit(Resource::Nofile);
     // Where the system refuses, the old limit stands and serves fewer at once.
     let _ =
         setrlimit(Resource::Nofile, Rlimit { current: limit.maximum.or(Some(1 << 16)), ..limit });
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }

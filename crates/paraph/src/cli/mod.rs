@@ -19,6 +19,7 @@ mod hosts;
 mod hubs;
 mod identities;
 mod input;
+mod invites;
 mod kernel;
 mod keyboard;
 mod mcp;

@@ -252,8 +252,9 @@ pub fn findings(home: &Home, key: &VerifierKey) -> Vec<Finding> {
     let said = std::fs::read_to_string(home.kernel_output()).unwrap_or_default();
     let last_word = |about: &str| {
         said.lines()
-            .rfind(|line| line.contains(about))
-            .map(|line| Printable(line.trim_start_matches("paraph: ")).to_string())
+            .filter_map(|line| serde_json::from_str::<paraph::Notice>(line).ok())
+            .rfind(|notice| notice.message.contains(about))
+            .map(|notice| Printable(notice.message).to_string())
     };
     let of_witness = |Remote { key, .. }: &Remote| match newest
         .as_ref()

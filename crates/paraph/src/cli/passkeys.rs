@@ -27,7 +27,7 @@ pub struct PasskeyArgs {
 #[derive(Subcommand)]
 enum Command {
     /// Give a one-time link that makes a passkey, wait for it, and sign it into the log
-    #[command(after_help = "Example:\n  paraph passkey add --as ada --label phone")]
+    #[command(after_help = "Example:\n  paraph passkey add --as finance --label phone")]
     Add {
         /// What to call it in lists
         #[arg(long, default_value = "passkey", value_parser = label)]

@@ -204,24 +204,24 @@ fn a_passphrase_guards_signing_and_not_reading() {
 fn a_nested_scope_is_bounded_by_its_parents_and_hidden_from_its_siblings() {
     let world = World::with_policy(BILLING);
     for words in [
-        "id add ada --kind human",
+        "id add finance --kind human",
         "id add bot --kind agent",
-        "scope add team --owner ada --budget energy=3",
+        "scope add team --owner finance --budget energy=3",
     ] {
         world.run(words).ok();
     }
     world
         .run_with(
-            "policy apply - --scope team --as ada",
+            "policy apply - --scope team --as finance",
             "[[rule]]\nallow = ['read:./**', 'exec:*']",
         )
         .ok();
-    world.run("scope set team --as ada --budget energy=99").exits(3).says("only owner");
-    delegate(&world, "--as ada --to bot --scope team");
+    world.run("scope set team --as finance --budget energy=99").exits(3).says("only owner");
+    delegate(&world, "--as finance --to bot --scope team");
     world.run("act --as bot exec:ls").exits(3).says("of scope default");
     world.run("act --as bot read:./ours").ok();
     let theirs = world.run("act --json read:./theirs").ok().entry();
-    for name in ["ada", "bot"] {
+    for name in ["finance", "bot"] {
         let seen = world.run(&format!("log --as {name}")).ok().says("ours");
         assert!(!seen.stdout.contains("theirs"));
         world.run(&format!("receipt {theirs} --as {name}")).exits(1);

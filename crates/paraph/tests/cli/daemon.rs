@@ -26,6 +26,38 @@ pub fn serve(world: &World, options: &str) -> (Child, Value) {
     (kernel, serde_json::from_str(&line).unwrap())
 }
 
+/// A kernel that also listens on loopback.
+pub struct Served {
+    pub world: World,
+    pub url: String,
+    pub kernel: Child,
+}
+
+impl Served {
+    pub fn new(options: &str) -> Self {
+        Self::of(World::new(), options)
+    }
+
+    pub fn of(world: World, options: &str) -> Self {
+        let (kernel, announced) = serve(&world, &format!("--listen 127.0.0.1:0 {options}"));
+        Self { world, url: announced["url"].as_str().unwrap().to_owned(), kernel }
+    }
+
+    pub fn entries(&self, op: &str) -> usize {
+        self.world.log().iter().filter(|entry| entry["op"] == op).count()
+    }
+
+    pub fn signal(&self, name: &str) {
+        signal(&self.world, name, self.kernel.id().into());
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        let _ = self.kernel.kill().and_then(|()| self.kernel.wait());
+    }
+}
+
 #[test]
 fn racing_first_uses_make_one_home_and_one_kernel() {
     let world = World::new();
@@ -42,7 +74,7 @@ fn racing_first_uses_make_one_home_and_one_kernel() {
 #[test]
 fn keys_and_the_home_are_private_whatever_the_umask() {
     let world = World::new();
-    let script = "umask 0; \"$0\" id add ada --kind human && \"$0\" act read:./x";
+    let script = "umask 0; \"$0\" id add finance --kind human && \"$0\" act read:./x";
     Ran::of(world.program("sh").args(["-c", script, env!("CARGO_BIN_EXE_paraph")])).ok();
     for folder in [world.home.clone(), world.home.join("keys")] {
         assert_eq!(fs::metadata(&folder).unwrap().permissions().mode() & 0o777, 0o700);

@@ -1,12 +1,10 @@
 //! Clients with several URLs, while nodes fail in every way.
 
-use std::process::Child;
-
 use serde_json::json;
 
-use crate::daemon::serve;
+use crate::daemon::Served;
 use crate::relay::{Relay, Trouble};
-use crate::world::{Ran, World, eventually};
+use crate::world::{Ran, eventually};
 
 const TROUBLES: [Trouble; 5] = [
     Trouble::Cuts,
@@ -16,38 +14,16 @@ const TROUBLES: [Trouble; 5] = [
     Trouble::Unavailable,
 ];
 
-struct Served {
-    world: World,
-    url: String,
-    kernel: Child,
-}
-
 impl Served {
-    fn new() -> Self {
-        let world = World::new();
-        let (kernel, announced) = serve(&world, "--listen 127.0.0.1:0");
-        Self { world, url: announced["url"].as_str().unwrap().to_owned(), kernel }
-    }
-
     /// The option for a node in this trouble and then a sound one. No client has used it before.
-    fn behind(&self, trouble: Trouble) -> String {
+    pub fn behind(&self, trouble: Trouble) -> String {
         format!("--url {},{}", Relay::new(&self.url, trouble).url, self.url)
-    }
-
-    fn entries(&self, op: &str) -> usize {
-        self.world.log().iter().filter(|entry| entry["op"] == op).count()
-    }
-}
-
-impl Drop for Served {
-    fn drop(&mut self) {
-        let _ = self.kernel.kill().and_then(|()| self.kernel.wait());
     }
 }
 
 #[test]
 fn an_action_is_decided_and_charged_once_however_its_node_fails() {
-    let served = Served::new();
+    let served = Served::new("");
     let world = &served.world;
     for (before, trouble) in TROUBLES.into_iter().enumerate() {
         let allowed = world.run(&format!("act --json {} read:./a", served.behind(trouble))).ok();
@@ -62,7 +38,7 @@ fn an_action_is_decided_and_charged_once_however_its_node_fails() {
 
 #[test]
 fn every_kind_of_lost_answer_is_found_out() {
-    let served = Served::new();
+    let served = Served::new("");
     let world = &served.world;
     let lossy =
         |words: &str| world.run(&format!("{words} {}", served.behind(Trouble::DropsAnswer)));
@@ -88,7 +64,7 @@ fn every_kind_of_lost_answer_is_found_out() {
 
 #[test]
 fn a_client_that_lost_no_answer_never_acts_on_a_duplicate() {
-    let served = Served::new();
+    let served = Served::new("");
     let replaying = Relay::new(&served.url, Trouble::Replays);
     let words = format!("act --url {},{} read:./a", replaying.url, served.url);
     served.world.run(&words).exits(1).says("is in the log as entry");
@@ -97,7 +73,7 @@ fn a_client_that_lost_no_answer_never_acts_on_a_duplicate() {
 
 #[test]
 fn a_waiter_is_released_through_another_node() {
-    let served = Served::new();
+    let served = Served::new("");
     let world = &served.world;
     for trouble in [Trouble::Cuts, Trouble::Hangs, Trouble::Unavailable] {
         let first = Relay::new(&served.url, Trouble::None);
@@ -115,7 +91,7 @@ fn a_waiter_is_released_through_another_node() {
 
 #[test]
 fn the_next_process_does_not_wait_for_a_node_that_hung() {
-    let served = Served::new();
+    let served = Served::new("");
     let hung = Relay::new(&served.url, Trouble::Hangs);
     for _ in 0..3 {
         let mut act = served.world.command("act read:./a");
@@ -125,8 +101,16 @@ fn the_next_process_does_not_wait_for_a_node_that_hung() {
 }
 
 #[test]
+fn a_query_that_is_slow_on_every_node_is_still_answered() {
+    let served = Served::new("");
+    // Each passes a refusal on at once, as a node does that finds a query heard already.
+    let [first, second] = [(); 2].map(|()| Relay::new(&served.url, Trouble::Slow).url);
+    served.world.run(&format!("status --url {first},{second}")).ok();
+}
+
+#[test]
 fn with_every_node_away_the_error_names_the_cause() {
-    let served = Served::new();
+    let served = Served::new("");
     let [away, cut] =
         [Trouble::Unavailable, Trouble::Cuts].map(|it| Relay::new(&served.url, it).url);
     let act = |urls: &str| served.world.run(&format!("act --url {urls} read:./a")).exits(1);

@@ -16,10 +16,13 @@ mod hosts;
 #[cfg(target_os = "linux")]
 mod hub;
 mod manual;
+mod operations;
 mod prompts;
 mod proxy;
 mod recovery;
 mod relay;
+mod replicas;
 mod signal;
 mod stored;
+mod tls;
 mod world;

@@ -146,7 +146,7 @@ fn a_witness_refuses_a_forked_log_and_that_stops_its_kernel() {
 fn a_restored_backup_goes_on_as_a_successor_with_nothing_revoked_back() {
     let world = World::with_policy("[[rule]]\nallow = ['read:./**']");
     for words in [
-        "id add ada --kind human",
+        "id add finance --kind human",
         "id add bot --kind agent",
         "id add gone --kind agent",
         "scope add team",
@@ -167,7 +167,7 @@ fn a_restored_backup_goes_on_as_a_successor_with_nothing_revoked_back() {
     let recovered = world.run("recover --yes --json").ok().json();
     assert_eq!(
         (suspended(&recovered), &recovered["left_behind"]),
-        (vec!["agent", "bot"], &serde_json::json!(["the human ada"]))
+        (vec!["agent", "bot"], &serde_json::json!(["the human finance"]))
     );
     assert_ne!(world.key(), old_key);
     world.run("log").ok().says(&format!("taking over from {}", old_key.split('+').next().unwrap()));

@@ -19,6 +19,8 @@ pub enum Trouble {
     KeepsAnswer,
     /// The kernel decides, and the answer is 503.
     Unavailable,
+    /// The answer comes later than a client turns to the next node.
+    Slow,
     /// The kernel hears it twice, and the second answer is passed on.
     Replays,
 }
@@ -86,6 +88,11 @@ fn pass_on(
             Trouble::None => answer?,
             Trouble::Cuts | Trouble::DropsAnswer => return None,
             Trouble::Hangs | Trouble::KeepsAnswer => continue,
+            Trouble::Slow => {
+                let is_answer = answer.as_ref()?.starts_with("HTTP/1.1 200");
+                thread::sleep(std::time::Duration::from_secs(if is_answer { 2 } else { 0 }));
+                answer?
+            }
             Trouble::Replays => ask()?,
             Trouble::Unavailable => {
                 let time = answer?.lines().find(|line| line.starts_with("paraph-time"))?.to_owned();
