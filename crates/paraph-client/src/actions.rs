@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use paraph_core::{
-    Act, Action, Answer, AnswerKind, Approve, Body, Digest, Entry, EntryId, Event, Outcome,
-    Printable, PublicKey, Query, Redeem, Reject, Report, Rules, RunView, Salt, SignedRun, Stage,
-    Under, Waive, describe,
+    Act, Action, Answer, AnswerKind, Approve, Body, Digest, Draw, Entry, EntryId, Event, Outcome,
+    Printable, PublicKey, Query, Redeem, Reject, Report, Rules, RunView, Salt, SignedInput,
+    SignedRun, Stage, Under, Waive, describe,
 };
 
 use crate::client::accepted;
@@ -105,6 +105,19 @@ impl Client {
             return Err(Error::BadReply("the log key has not signed its rules".to_owned()));
         }
         crate::http::parse(view.as_bytes())
+    }
+
+    /// For a hub: a piece of its command's input in Base64, if that has come.
+    pub fn input(&self, draw: Draw) -> Result<Option<String>, Error> {
+        let (entry, number) = (draw.entry, draw.number);
+        let Some(SignedInput { base64, signature }) = self.query(Query::Draw(draw))? else {
+            return Ok(None);
+        };
+        let message = SignedInput::message(entry, number, &base64);
+        if !PublicKey(self.credential().log().key()).verifies(message.as_bytes(), &signature) {
+            return Err(Error::BadReply("the log key has not signed its input".to_owned()));
+        }
+        Ok(Some(base64))
     }
 
     /// For a hub that will not run a grant. Gives the denial that this leaves in the log.

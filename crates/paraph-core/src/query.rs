@@ -69,6 +69,10 @@ pub enum Query {
     Deliver(crate::Deliver),
     /// Gives [`Collected`](crate::Collected).
     Collect(crate::Collect),
+    /// Gives true or false.
+    Feed(crate::Feed),
+    /// Gives [`SignedInput`](crate::SignedInput), or null if that piece has yet to come.
+    Draw(crate::Draw),
     /// For the console, where the kernel is served with one.
     Console(crate::ConsoleAsk),
 }

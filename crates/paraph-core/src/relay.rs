@@ -50,6 +50,32 @@ objects! {
         pub silence: Duration,
     }
 
+    /// Input for a command of the caller's. The answer says whether the hub has taken it.
+    pub struct Feed {
+        pub entry: EntryId,
+        /// From 0. Feeding a piece again changes nothing.
+        pub number: u64,
+        /// Empty at the end of the input.
+        pub base64: String,
+        ?
+        pub wait: Duration,
+    }
+
+    /// Asks for a piece of input to a grant that the caller is running, and drops those before it.
+    pub struct Draw {
+        pub entry: EntryId,
+        pub number: u64,
+        ?
+        pub wait: Duration,
+    }
+
+    /// Input can steer a command, so nothing between kernel and hub may add, drop or change any.
+    pub struct SignedInput {
+        pub base64: String,
+        /// The log key's, over [`Self::message`].
+        pub signature: Signature,
+    }
+
     pub struct Piece {
         pub base64: String,
         ?
@@ -81,6 +107,12 @@ pub struct HubView {
     pub name: Name,
     pub heard: Time,
     pub offer: Json,
+}
+
+impl SignedInput {
+    pub fn message(entry: EntryId, number: u64, base64: &str) -> String {
+        format!("paraph/1 input\n{entry}\n{number}\n{base64}\n")
+    }
 }
 
 impl SignedRun {

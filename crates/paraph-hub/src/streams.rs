@@ -106,16 +106,17 @@ fn feed_sparingly(mut from: &File, to: BorrowedFd, over: Over, hasher: &mut Hash
 
 /// Copies until either side or the command ends, and shows `copied` each piece.
 pub(crate) fn copy(from: impl AsFd, to: impl AsFd, over: Over, mut copied: impl FnMut(&[u8])) {
-    let (from, is_terminal) = (from.as_fd(), isatty(&from));
-    let mut buffer = vec![0; CHUNK];
-    while wait_for(from.as_fd(), PollFlags::IN, Some(over)).is_some() {
+    each_piece(from.as_fd(), over, |bytes| write(&to, bytes, Some(over)).map(|()| copied(bytes)));
+}
+
+/// Reads until `from` or the command ends, or `take` gives `None`.
+pub(crate) fn each_piece(from: BorrowedFd, over: Over, mut take: impl FnMut(&[u8]) -> Option<()>) {
+    let (is_terminal, mut buffer) = (isatty(from), vec![0; CHUNK]);
+    while wait_for(from, PollFlags::IN, Some(over)).is_some() {
         if is_terminal && is_in_background(from) {
             is_readable(over.0, A_MOMENT);
-            continue;
-        }
-        match read(from, &mut buffer, Some(over)) {
-            Some(bytes) if write(&to, bytes, Some(over)).is_some() => copied(bytes),
-            _ => return,
+        } else if read(from, &mut buffer, Some(over)).and_then(&mut take).is_none() {
+            return;
         }
     }
 }

@@ -83,6 +83,8 @@ impl Kernel {
             Query::Heartbeat(beat) => beat.wait.into(),
             Query::Deliver(parcel) => parcel.wait.into(),
             Query::Collect(ask) => ask.wait.into(),
+            Query::Feed(piece) => piece.wait.into(),
+            Query::Draw(ask) => ask.wait.into(),
             _ => Duration::ZERO,
         };
         Ok(Inquiry {
@@ -160,6 +162,14 @@ impl Kernel {
             Query::Collect(ask) => match self.collect(caller, ask)? {
                 none if none.pieces.is_empty() && none.running && may_wait => return Ok(None),
                 collected => json(&collected),
+            },
+            Query::Feed(piece) => match self.feed(caller, piece) {
+                false if may_wait => return Ok(None),
+                taken => json(&taken),
+            },
+            Query::Draw(ask) => match self.draw(caller, ask)? {
+                None if may_wait => return Ok(None),
+                piece => json(&piece),
             },
             Query::Consistency { size, to } => {
                 json(&self.view(caller, |log, _| self.consistency(log, *size, *to))?)

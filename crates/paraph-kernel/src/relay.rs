@@ -1,12 +1,12 @@
-//! Heartbeats, and output on its way from a hub to a requester. It is all in bounded memory, and
+//! Heartbeats, and streams on their way between a hub and a requester. It is all in bounded memory, and
 //! carries no authority: the requester checks the output against the outcome that the hub signs.
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem::take;
 
 use paraph_core::{
-    Collect, Collected, Deliver, Delivered, Duration, EntryId, Fault, Heartbeat, HubView, Kind,
-    Name, Piece, Salt, SignedRun, Time,
+    Collect, Collected, Deliver, Delivered, Draw, Duration, EntryId, Fault, Feed, Heartbeat,
+    HubView, Kind, Name, Piece, Salt, SignedInput, SignedRun, Time,
 };
 
 use crate::Kernel;
@@ -16,6 +16,7 @@ const MAILBOX_BYTES: usize = 1 << 20;
 const MAILBOXES_A_HUB: usize = 128;
 const OFFER_BYTES: usize = 64 << 10;
 const SIGNALS: usize = 16;
+const KILL: i32 = 9;
 /// A requester that has not collected for this long no longer holds the hub up.
 const PATIENCE: Duration = Duration::seconds(10);
 const MAILBOX_LIFE: Duration = Duration::seconds(60);
@@ -31,8 +32,11 @@ struct Mailbox {
     requester: Name,
     pieces: Vec<Piece>,
     signals: Vec<i32>,
+    /// The number of the piece of input that the hub wants, and that piece once it has come.
+    input: (u64, Option<String>),
     delivered: Time,
     collected: Time,
+    fed: Time,
 }
 
 impl Kernel {
@@ -73,19 +77,22 @@ impl Kernel {
         {
             relay.mailboxes.remove(&stalest);
         }
+        let is_first = !relay.mailboxes.contains_key(&parcel.entry);
         let mailbox = relay.mailboxes.entry(parcel.entry).or_insert_with(|| Mailbox {
             hub: hub.clone(),
             requester,
             pieces: vec![],
             signals: vec![],
+            input: (0, None),
             delivered: now,
             collected: now,
+            fed: now,
         });
         mailbox.delivered = now;
         let bytes = |piece: &Piece| piece.base64.len() + size_of::<Piece>();
         let has_room = mailbox.pieces.iter().map(bytes).sum::<usize>() < MAILBOX_BYTES;
         let taken = has_room || now.since(mailbox.collected) > PATIENCE;
-        let is_news = has_room && !parcel.pieces.is_empty();
+        let is_news = is_first || has_room && !parcel.pieces.is_empty();
         if has_room {
             mailbox.pieces.append(&mut parcel.pieces);
         }
@@ -95,6 +102,49 @@ impl Kernel {
             self.stir();
         }
         Ok(delivered)
+    }
+
+    /// A piece counts as taken only when the hub asks for the next, so a restart loses none.
+    pub(crate) fn feed(&self, caller: &Name, piece: &Feed) -> bool {
+        let (now, mut relay) = (self.now(), self.relay.lock());
+        let mailbox = relay.mailboxes.get_mut(&piece.entry).filter(|it| it.requester == *caller);
+        let Some(Mailbox { input: (wanted, slot), fed, .. }) = mailbox else { return false };
+        *fed = now;
+        if piece.number != *wanted || slot.is_some() {
+            return piece.number < *wanted;
+        }
+        *slot = Some(piece.base64.clone());
+        drop(relay);
+        self.stir();
+        false
+    }
+
+    pub(crate) fn draw(&self, hub: &Name, ask: &Draw) -> Result<Option<SignedInput>, Fault> {
+        self.view(hub, |_, reader| Ok(reader.requester_of(ask.entry)?))?;
+        let (now, mut relay) = (self.now(), self.relay.lock());
+        let Some(Mailbox { input, fed, collected, signals, .. }) =
+            relay.mailboxes.get_mut(&ask.entry)
+        else {
+            return Ok(None);
+        };
+        if input.0 != ask.number {
+            *input = (ask.number, None);
+            drop(relay);
+            self.stir();
+            return Ok(None);
+        }
+        // With its requester gone, a command has no input, or must not take a part for the whole.
+        match (now.since(*fed.max(collected)) > PATIENCE, &mut *input) {
+            (true, (0, slot @ None)) => *slot = Some(String::new()),
+            (true, (_, None)) => *signals = vec![KILL],
+            _ => {}
+        }
+        let piece = input.1.clone();
+        drop(relay);
+        Ok(piece.map(|base64| {
+            let message = SignedInput::message(ask.entry, ask.number, &base64);
+            SignedInput { signature: self.log_key.sign(message.as_bytes()), base64 }
+        }))
     }
 
     pub(crate) fn collect(&self, caller: &Name, ask: &mut Collect) -> Result<Collected, Fault> {

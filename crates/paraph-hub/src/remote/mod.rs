@@ -1,5 +1,6 @@
 //! A hub on another machine. It and its requester never meet: both talk only to the kernel.
 
+mod input;
 mod requester;
 mod serve;
 

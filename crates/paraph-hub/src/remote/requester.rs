@@ -1,6 +1,9 @@
 //! The requester's side: asks for a job on a remote hub, and checks what comes back.
 
 use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -10,21 +13,20 @@ use paraph_core::{
 };
 use paraph_effects::{Context, SANDBOX_VARIABLE, Workspace};
 
-use super::{Offer, is_present};
+use super::{Offer, input, is_present};
 use crate::Error;
 use crate::hub::{Finished, Requester, denied, held};
 use crate::job::Job;
 use crate::session::Caller;
 use crate::signals::Signals;
-use crate::streams::is_readable;
+use crate::streams::{Over, is_readable};
 
 const GLANCE: Duration = Duration::from_millis(250);
 /// A hub tells the kernel of each run four times a second.
 const LOST_AFTER: paraph_core::Duration = paraph_core::Duration::seconds(5);
 
 impl Requester {
-    /// Has `hub` run the job, with no input. Its output comes to this process's streams, and this
-    /// process's signals go to it.
+    /// Has `hub` run the job, with this process's streams and signals.
     pub fn run_on(&self, hub: &Name, mut job: Job) -> Result<Finished, Error> {
         let caller = Caller::this_process()?;
         let offer = self.offer_of(hub)?;
@@ -64,7 +66,12 @@ impl Requester {
             }
             _ => return Err(denied(answer)),
         };
+        let ((is_over, running), client) = (io::pipe()?, Arc::clone(&self.client));
+        let [from, ..] = Caller::this_process()?.streams;
+        thread::Builder::new()
+            .spawn(move || input::feed(&client, entry, &from, Over(is_over.as_fd())))?;
         let (outcome, arrived) = self.follow(hub, entry, &caller)?;
+        drop(running);
         let Some(status) = outcome.exit else {
             let message = format!("{hub}: {}", Printable(outcome.error.unwrap_or_default()));
             return Err(Error::Outside { message, refusal: None });
@@ -118,7 +125,7 @@ impl Requester {
             } else if !running {
                 outcome = self.outcome(hub, &self.client.story(entry)?)?;
                 if outcome.is_none() {
-                    std::thread::sleep(pause);
+                    thread::sleep(pause);
                     pause = GLANCE.min(pause * 2);
                 }
             }

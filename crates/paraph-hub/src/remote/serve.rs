@@ -1,9 +1,8 @@
 //! The hub's side: takes the grants that are addressed to it, and trusts none until it has checked.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::io::{self, PipeReader};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -18,7 +17,7 @@ use paraph_core::{
 };
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::{HEARTBEAT, Offer, OfferedToolchain};
+use super::{HEARTBEAT, Offer, OfferedToolchain, input};
 use crate::Error;
 use crate::channel::Channel;
 use crate::execution::Execution;
@@ -27,6 +26,7 @@ use crate::job::{Job, Plan, TOOL, to_json};
 use crate::launch::Setting;
 use crate::sandbox::Starting;
 use crate::session::Caller;
+use crate::streams::Over;
 use crate::toolchain::Toolchain;
 
 const AT_ONCE: usize = 8;
@@ -185,16 +185,18 @@ impl Hub {
     fn run_for_requester(&self, plan: Plan, grant: Redeemed) -> Result<Finished, Error> {
         let ((output, to_output), (errors, to_errors)) = (io::pipe()?, io::pipe()?);
         let (signals, line) = UnixStream::pair()?;
-        let streams = [
-            File::open("/dev/null")?,
-            OwnedFd::from(to_output).into(),
-            OwnedFd::from(to_errors).into(),
-        ];
+        let (its_input, to_input) = io::pipe()?;
+        let streams =
+            [OwnedFd::from(its_input), to_output.into(), to_errors.into()].map(Into::into);
         let caller = Caller { streams, channel: Some(line.into()) };
         let (hub, entry) = (self.clone(), grant.entry());
         let signals = Arc::new(Channel::from(signals));
         let (is_delivered, delivering) = io::pipe()?;
         let (is_over, running) = io::pipe()?;
+        let (client, line, is_fed) =
+            (Arc::clone(&hub.client), Arc::clone(&signals), is_over.try_clone()?);
+        thread::Builder::new()
+            .spawn(move || input::draw(&client, entry, to_input, Over(is_fed.as_fd()), &line))?;
         let courier = Arc::clone(&signals);
         thread::Builder::new().spawn(move || {
             hub.deliver(entry, [output, errors], &is_over, &courier);
@@ -219,7 +221,8 @@ impl Hub {
         is_over: &PipeReader,
         line: &Channel,
     ) {
-        let mut buffer = vec![0; PIECE_BYTES];
+        // The first delivery goes at once, as it opens the way for input.
+        let (mut buffer, mut pause) = (vec![0; PIECE_BYTES], Duration::ZERO);
         for stream in &streams {
             let _ = rustix::pipe::fcntl_setpipe_size(stream, PIECE_BYTES);
             let _ = rustix::io::ioctl_fionbio(stream, true);
@@ -227,7 +230,7 @@ impl Hub {
         loop {
             let [output, errors] = &streams;
             let mut files = [output, errors, is_over].map(|file| PollFd::new(file, PollFlags::IN));
-            let _ = poll(&mut files, PULSE.try_into().ok().as_ref());
+            let _ = poll(&mut files, std::mem::replace(&mut pause, PULSE).try_into().ok().as_ref());
             let [.., was_over] = files.map(|file| !file.revents().is_empty());
             let mut piece = |(stream, stderr)| {
                 let count =

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::net::TcpStream;
+use std::process::Stdio;
 
 use paraph::{Act, Action, Client, Effect, EntryId, Executor, Home, Http, Name};
 use serde_json::json;
@@ -35,6 +36,17 @@ impl Pair {
     fn stop_hub(&mut self) {
         self.hub.kill().unwrap();
         self.hub.wait().unwrap();
+    }
+
+    /// It stands before the kernel, and changes a text in its answers.
+    fn altering_relay(&self, from: &'static str, to: &'static str) -> Server {
+        let kernel = self.url.trim_start_matches("http://").to_owned();
+        Server::new(move |request| {
+            let Ok(mut kernel) = TcpStream::connect(&kernel) else { return vec![] };
+            let head = request.head.replace('\n', "\r\n") + "\r\nconnection: close\r\n\r\n";
+            let _ = kernel.write_all(&[head.as_bytes(), &request.body].concat());
+            std::io::read_to_string(kernel).unwrap_or_default().replace(from, to).into()
+        })
     }
 
     /// A grant for `touch ran` in the hub's project, after `change`.
@@ -92,6 +104,34 @@ fn an_approved_command_runs_there_and_its_receipt_verifies_offline() {
 }
 
 #[test]
+fn input_reaches_a_remote_command_and_is_not_waited_for() {
+    let Pair { here, .. } = &Pair::new();
+    let input = "naïve\r\n".repeat(50_000);
+    assert!(here.run_with("run --hub builder -- cat", &input).ok().stdout == input);
+    assert_eq!(
+        outcome(here, newest_run(here))["input"],
+        json!(paraph::Content::of(input.as_bytes()))
+    );
+    let mut silent =
+        here.command("run --hub builder -- true").stdin(Stdio::piped()).spawn().unwrap();
+    let _open = silent.stdin.take();
+    Ran::wait(silent).ok();
+}
+
+#[test]
+fn input_that_is_altered_on_the_way_kills_the_command() {
+    let mut pair = Pair::new();
+    pair.stop_hub();
+    // "echo a" and "echo b".
+    let relay = pair.altering_relay("ZWNobyBh", "ZWNobyBi");
+    pair.hub = pair.there.spawn(&format!("hub serve --url http://127.0.0.1:{}", relay.port));
+    first_line(&mut pair.hub);
+    pair.there.write("script.sh", "cat; echo whole");
+    let ran = pair.here.run_with("run --hub builder -- sh script.sh", "echo a");
+    assert_eq!(ran.exits(137).stdout, "");
+}
+
+#[test]
 fn a_bad_grant_is_refused_and_leaves_a_signed_denial() {
     let mut pair = Pair::new();
     pair.stop_hub();
@@ -140,13 +180,7 @@ fn what_is_altered_on_the_way_to_the_hub_is_not_run() {
         ("touch", "mkdir", "its receipt fails"),
         ("~/.ssh/", "~/.xyz/", "has not signed its rules"),
     ] {
-        let kernel = pair.url.trim_start_matches("http://").to_owned();
-        let relay = Server::new(move |request| {
-            let mut kernel = TcpStream::connect(&kernel).unwrap();
-            let head = request.head.replace('\n', "\r\n") + "\r\nconnection: close\r\n\r\n";
-            kernel.write_all(&[head.as_bytes(), &request.body].concat()).unwrap();
-            std::io::read_to_string(kernel).unwrap().replace(from, to).into()
-        });
+        let relay = pair.altering_relay(from, to);
         let words =
             format!("hub take {} --url http://127.0.0.1:{}", pair.grant(|_| {}), relay.port);
         assert_ne!(pair.there.run(&words).says(why).status, 0);

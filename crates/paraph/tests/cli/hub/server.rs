@@ -16,10 +16,10 @@ pub struct Request {
 }
 
 impl Server {
-    pub fn new(answer: impl Fn(&Request) -> Vec<u8> + Send + 'static) -> Self {
+    pub fn new(answer: impl Fn(&Request) -> Vec<u8> + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { port: listener.local_addr().unwrap().port(), heads: Arc::default() };
-        let heads = server.heads.clone();
+        let (heads, answer) = (server.heads.clone(), Arc::new(answer));
         thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let mut reader = BufReader::new(&stream);
@@ -30,7 +30,8 @@ impl Server {
                 let length = request.header("content-length").parse().unwrap_or(0);
                 let _ = reader.take(length).read_to_end(&mut request.body);
                 heads.lock().unwrap().push(request.head.clone());
-                let _ = stream.write_all(&answer(&request));
+                let answer = answer.clone();
+                thread::spawn(move || stream.write_all(&answer(&request)));
             }
         });
         server
