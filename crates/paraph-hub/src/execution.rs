@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use paraph_client::Redeemed;
 use paraph_core::{Effect, Outcome, Printable, Rules};
@@ -14,12 +13,11 @@ use crate::explain::hints;
 use crate::grant::Permit;
 use crate::hub::{Finished, Hub, Requester};
 use crate::job::{Plan, Work, to_json};
-use crate::launch::{Setting, launch, make_approved_files};
+use crate::launch::{Setting, Stage, make_approved_files, stage};
 use crate::net::Publish;
 use crate::run::Run;
 use crate::sandbox::{Sandbox, Starting};
 use crate::session::{Caller, Line, Ran};
-use crate::set_aside::{note_approval, set_aside};
 use crate::survey::Survey;
 use crate::toolchain::Fetch;
 
@@ -32,10 +30,15 @@ pub(crate) struct Execution {
     pub requester: Option<Requester>,
     pub plan: Plan,
     pub setting: Setting,
-    /// These two, if they are from just before the grant.
+    /// If they are from just before the grant.
     pub rules: Option<Rules>,
-    pub survey: Option<Survey>,
     pub depth: usize,
+}
+
+/// How far a sandbox has got by the time of the grant.
+pub(crate) enum Prepared {
+    Starting(Starting),
+    Staged(Box<Stage>),
 }
 
 impl Execution {
@@ -43,7 +46,7 @@ impl Execution {
     pub fn carry_out(
         self,
         grant: Redeemed,
-        sandbox: Result<Starting, Error>,
+        sandbox: Result<Prepared, Error>,
         caller: &Caller,
         line: &Line,
         before_report: impl FnOnce(),
@@ -70,7 +73,7 @@ impl Execution {
     fn perform(
         mut self,
         grant: &Redeemed,
-        sandbox: Starting,
+        sandbox: Prepared,
         caller: &Caller,
         line: &Line,
     ) -> Result<(Outcome, Arc<Run>), Error> {
@@ -83,18 +86,21 @@ impl Execution {
             let run = Run::new(&self, grant, rules.clone(), None, caller)?;
             return Ok((self.fetch(fetch, &run, caller)?, run));
         }
-        let started = SystemTime::now();
-        let setting = &self.setting;
-        let mut survey = self.survey.take().unwrap_or_else(|| Survey::of(&setting.terms(&permit)));
-        let made = make_approved_files(&permit, &survey.view);
-        if !made.is_empty() {
-            survey = Survey::of(&setting.terms(&permit));
-        }
-        let sandbox = sandbox.ready()?;
-        sandbox.require(grant.action().effects.iter().any(|it| matches!(it, Effect::Net(_))))?;
+        let (setting, mut made) = (&self.setting, vec![]);
+        let Stage { sandbox, view, scratch: _scratch, mut launch } = match sandbox {
+            Prepared::Staged(stage) => *stage,
+            Prepared::Starting(sandbox) => {
+                let mut survey = Survey::of(&setting.terms(&permit));
+                made = make_approved_files(&permit, &survey.view);
+                if !made.is_empty() {
+                    survey = Survey::of(&setting.terms(&permit));
+                }
+                stage(&self.plan, &permit, survey, sandbox)?
+            }
+        };
         let listeners = self.plan.job.publish.iter().copied().map(Publish::listen);
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
-        let (launch, _scratch) = launch(&self.plan, &permit, &mut survey, &sandbox)?;
+        launch.env.extend(self.plan.toolchain.secrets(&self.plan.context)?);
 
         let run = Run::new(&self, grant, rules.clone(), Some(sandbox), caller)?;
         let sandbox = run.sandbox.as_ref().ok_or(io::Error::from(io::ErrorKind::NotFound))?;
@@ -111,18 +117,12 @@ impl Execution {
         {
             let _ = std::fs::remove_file(file);
         }
-        let context = &self.plan.context;
-        permit.approved().for_each(|(access, file)| note_approval(context, access, file));
-        let intruders = survey.intruders(&setting.terms(&permit));
-        let moved = set_aside(context, grant.entry(), started, intruders, |said| caller.tell(said));
         if has_failed {
-            self.explain(&ran, &run, &survey.view, &permit)
-                .into_iter()
-                .for_each(|it| caller.tell(it));
+            self.explain(&ran, &run, &view, &permit).into_iter().for_each(|it| caller.tell(it));
         }
 
         let paths = |wanted: Mount| {
-            let mounts = survey.view.mounts.iter().filter(|(_, mount)| **mount == wanted);
+            let mounts = view.mounts.iter().filter(|(_, mount)| **mount == wanted);
             listed(mounts.map(|(path, _)| path.display()))
         };
         let enforced = json!({
@@ -132,7 +132,7 @@ impl Execution {
             "read": paths(Mount::Read),
             "write": paths(Mount::Write),
             "hidden": paths(Mount::Hidden),
-            "set_aside": listed(moved.iter().map(|path| path.display())),
+            "refused_files": listed(ran.refused.iter().map(|it| self.masked(&it.to_string()))),
             "network": if sandbox.doors.is_some() { "proxy" } else { "none" },
         });
         let outcome = Outcome {
@@ -201,7 +201,7 @@ impl Execution {
             refusals.map(|(net, why)| format!("net:{} was refused: {why}", Printable(net))),
         );
         let errors = &ran.errors.as_ref().unwrap_or(&ran.output).tail;
-        said.extend(hints(errors, view, permit, &self.plan.context));
+        said.extend(hints(errors, &ran.refused, view, permit, &self.plan.context));
         let mentions = |words: &str| memchr::memmem::find(errors, words.as_bytes()).is_some();
         if let Work::PlainGit(reason) = &self.plan.work
             && ["Username", "Authentication", "Could not read from remote"]

@@ -1,4 +1,5 @@
-//! After a failure, says what the confinement refused, as far as the command's own errors show it.
+//! After a failure, says what the confinement refused, as far as the broker knows it or the
+//! command's own errors show it.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -31,10 +32,21 @@ const OFFLINE: [&str; 5] = [
 ];
 
 /// Each hint is safe to print.
-pub(crate) fn hints(errors: &[u8], view: &View, permit: &Permit, context: &Context) -> Vec<String> {
+pub(crate) fn hints(
+    errors: &[u8],
+    refused: &[Effect],
+    view: &View,
+    permit: &Permit,
+    context: &Context,
+) -> Vec<String> {
     let errors = String::from_utf8_lossy(errors);
     let says = |line: &str, any: &[&str]| any.iter().any(|it| line.to_lowercase().contains(it));
     let (mut seen, mut hints) = (BTreeSet::new(), vec![]);
+    for (access, file) in refused.iter().rev().filter_map(Effect::as_file) {
+        if seen.insert(file.path.clone()) {
+            hints.extend(about(access, &file.path, permit, context));
+        }
+    }
     for line in errors.lines().rev() {
         let is_refused = says(line, &REFUSED);
         if !is_refused && !says(line, &MISSING) {

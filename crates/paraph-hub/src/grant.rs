@@ -46,17 +46,20 @@ impl<'a> Permit<'a> {
 
     /// Approving a folder sets aside only the rules that the approver was shown: `~/app` may be
     /// open while `~/app/.env` is still held.
-    pub fn allows(&self, access: Access, path: &AbsPath) -> bool {
+    pub fn decision_on(&self, access: Access, path: &AbsPath) -> Decision {
         let is_approved = |need: &Need| {
             self.approved.iter().any(|approved| {
                 approved.covers(access, path) && approved.holders.contains(&holder(need))
             })
         };
         match self.verdict(&Effect::file(access, path.clone().into())) {
-            Verdict::Allow { .. } => true,
-            Verdict::Hold { needs, .. } => needs.iter().all(is_approved),
-            Verdict::Deny(_) => false,
+            Verdict::Hold { needs, .. } if needs.iter().all(is_approved) => Decision::Allow,
+            verdict => verdict.decision(),
         }
+    }
+
+    pub fn allows(&self, access: Access, path: &AbsPath) -> bool {
+        self.decision_on(access, path) == Decision::Allow
     }
 
     /// What the rules alone say.

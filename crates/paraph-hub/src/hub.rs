@@ -1,5 +1,6 @@
 //! A hub, and the way from a job to a redeemed grant.
 
+use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,10 +13,10 @@ use paraph_core::{
 use paraph_effects::{Context, Masker};
 
 use crate::Error;
-use crate::execution::Execution;
+use crate::execution::{Execution, Prepared};
 use crate::grant::Permit;
 use crate::job::{Job, Plan, Work};
-use crate::launch::Setting;
+use crate::launch::{Setting, stage};
 use crate::sandbox::Starting;
 use crate::session::{Caller, Line};
 use crate::survey::Survey;
@@ -84,18 +85,31 @@ impl Hub {
         let act = requester.act(plan.action(self.name(), rules.as_ref())?);
         let setting = Setting::new(&plan);
         let permit = rules.as_ref().map(|rules| Permit::new(rules, &act.action));
-        let is_command = !matches!(plan.work, Work::Fetch(_));
-        let permit = permit.filter(|it| is_command && it.decision() == Decision::Allow);
-        // The disk is surveyed while the kernel decides.
-        let (granted, survey) = thread::scope(|scope| {
-            let survey = scope.spawn(|| Survey::in_advance(&setting.terms(permit.as_ref()?)));
-            (self.obtain(&act, requester, caller), survey.join().ok().flatten())
+        // The `git` toolchain's sandbox comes with credentials, which must wait for the grant.
+        let is_plain = matches!(plan.work, Work::Command | Work::PlainGit(_));
+        let permit = permit.filter(|it| is_plain && it.decision() == Decision::Allow);
+        let prepare = || {
+            let survey = permit.as_ref().and_then(|it| Survey::in_advance(&setting.terms(it)));
+            match permit.as_ref().zip(survey) {
+                Some((permit, survey)) => {
+                    stage(&plan, permit, survey, sandbox).map(|it| Prepared::Staged(it.into()))
+                }
+                None => Ok(Prepared::Starting(sandbox)),
+            }
+        };
+        // The disk is surveyed, and the files are mounted, while the kernel decides.
+        let (mut prepared, granted) = thread::scope(|scope| {
+            let granted = scope.spawn(|| self.obtain(&act, requester, caller));
+            (prepare(), granted.join())
         });
-        let (grant, line, waited) = granted?;
-        let (rules, survey) = if waited { (None, None) } else { (rules, survey) };
+        let (grant, line, waited) = granted.unwrap_or_else(|panic| resume_unwind(panic))?;
+        if waited && matches!(prepared, Ok(Prepared::Staged(_))) {
+            prepared = Starting::new().map(Prepared::Starting);
+        }
         let (hub, requester) = (self.clone(), Some(requester.clone()));
-        let execution = Execution { hub, requester, plan, setting, rules, survey, depth };
-        execution.carry_out(grant, Ok(sandbox), caller, &line, || {})
+        let rules = rules.filter(|_| !waited);
+        let execution = Execution { hub, requester, plan, setting, rules, depth };
+        execution.carry_out(grant, prepared, caller, &line, || {})
     }
 
     /// Also says whether it had to wait for an approver.

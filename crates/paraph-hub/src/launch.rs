@@ -14,7 +14,7 @@ use crate::environment::{private_folder, use_proxy};
 use crate::grant::Permit;
 use crate::job::{Plan, Work};
 use crate::net::Destination;
-use crate::sandbox::{Launch, PROGRAM_FOLDER, Sandbox, TUNNEL, landlock_guards_sockets};
+use crate::sandbox::{Launch, PROGRAM_FOLDER, Sandbox, Starting, TUNNEL, landlock_guards_sockets};
 use crate::survey::{Survey, Terms};
 use crate::toolchain::own_folder;
 
@@ -60,13 +60,22 @@ pub(crate) fn make_approved_files(permit: &Permit, view: &View) -> Vec<PathBuf> 
     closed.filter(|path| File::create_new(path).is_ok()).collect()
 }
 
-/// Completes the survey's view. The folder, if there is one, stands in for a private `/tmp`.
-pub(crate) fn launch(
+/// A sandbox that has its files, and in which nothing runs yet.
+pub(crate) struct Stage {
+    pub sandbox: Sandbox,
+    pub view: View,
+    /// It stands in for a private `/tmp`.
+    pub scratch: Option<TempDir>,
+    pub launch: Launch,
+}
+
+/// Completes the survey's view, and has the sandbox mount it. Secrets come later.
+pub(crate) fn stage(
     plan: &Plan,
     permit: &Permit,
-    survey: &mut Survey,
-    sandbox: &Sandbox,
-) -> Result<(Launch, Option<TempDir>), Error> {
+    mut survey: Survey,
+    sandbox: Starting,
+) -> Result<Stage, Error> {
     let (context, mut env) = (&plan.context, plan.environment.clone());
     let hidden_from_git = hide_from_git(plan, &mut survey.view);
     let places = ["HOME", "CARGO_HOME", "RUSTUP_HOME"].into_iter().filter_map(|name| env.get(name));
@@ -83,6 +92,8 @@ pub(crate) fn launch(
         }
         env.entry("PATH".into()).and_modify(|path| *path += &format!(":{PROGRAM_FOLDER}"));
     }
+    let sandbox = sandbox.ready()?;
+    sandbox.require(permit.action.effects.iter().any(|it| matches!(it, Effect::Net(_))))?;
     let mut scratch = None;
     if let Some(doors) = &sandbox.doors {
         use_proxy(&mut env, doors.proxy.local_addr()?.port(), names_this_machine(plan, permit));
@@ -92,19 +103,18 @@ pub(crate) fn launch(
         env.insert("TMPDIR".into(), folder.to_string_lossy().into());
     }
     env.insert("PWD".into(), context.cwd.to_string());
-    env.extend(plan.toolchain.secrets(context)?);
     if let Work::Git(trip) = &plan.work {
         env.extend(trip.equip(context, &mut survey.view));
     }
+    sandbox.show(survey.view.clone(), survey.guard);
     let launch = Launch {
         argv: plan.job.argv.clone(),
         env: env.into_iter().collect(),
         cwd: context.cwd.to_string(),
-        view: survey.view.clone(),
         limits: plan.job.limits,
         hidden_from_git: hidden_from_git.filter(|_| !matches!(plan.work, Work::Git(_))),
     };
-    Ok((launch, scratch))
+    Ok(Stage { sandbox, view: survey.view, scratch, launch })
 }
 
 /// Whether the action names a server on the machine's own loopback.

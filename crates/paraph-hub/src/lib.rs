@@ -4,7 +4,7 @@
 //! crate with `unsafe`, all of it in `sandbox` and `signals`. On systems other than Linux it is empty.
 //!
 //! A run goes through `job` (describe it), `hub` (ask, redeem), `survey` (work out its files),
-//! `launch`, `sandbox` (confine it), `session` and `run` (attend it), and `execution` (report).
+//! `launch`, `sandbox` (confine it, open its files), `session` and `run` (attend it), and `execution` (report).
 
 #![cfg(target_os = "linux")]
 
@@ -24,7 +24,6 @@ mod remote;
 mod run;
 mod sandbox;
 mod session;
-mod set_aside;
 mod signals;
 mod streams;
 mod survey;

@@ -22,7 +22,7 @@ use crate::hub::{Hub, Requester};
 use crate::inside::serve_agent;
 use crate::launch::Setting;
 use crate::net::{Egress, Publish, serve_proxy, serve_published};
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Doors, Sandbox};
 use crate::session::Caller;
 use crate::streams::{Over, is_readable};
 use crate::watch::Watch;
@@ -128,6 +128,10 @@ impl Run {
         self.sandbox.iter().for_each(|sandbox| sandbox.kill(reason.clone()));
     }
 
+    pub fn doors(&self) -> Option<&Doors> {
+        self.sandbox.as_ref()?.doors.as_ref()
+    }
+
     pub fn over(&self) -> Over<'_> {
         Over(self.is_over.as_fd())
     }
@@ -154,7 +158,7 @@ impl Run {
     }
 
     fn keep_doors(self: Arc<Self>, ports: &[(TcpListener, u16)], setting: Setting) {
-        let doors = self.sandbox.as_ref().and_then(|sandbox| sandbox.doors.as_ref());
+        let doors = self.doors();
         let mut files = vec![self.is_over.as_fd()];
         files.extend(doors.iter().flat_map(|doors| [doors.proxy.as_fd(), doors.agent.as_fd()]));
         files.extend(ports.iter().map(|(listener, _)| listener.as_fd()));
@@ -226,8 +230,8 @@ impl Run {
         }
     }
 
-    fn with_doors(&self, serve: impl FnOnce(&crate::sandbox::Doors)) {
-        self.sandbox.as_ref().and_then(|sandbox| sandbox.doors.as_ref()).map(serve);
+    fn with_doors(&self, serve: impl FnOnce(&Doors)) {
+        self.doors().map(serve);
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::thread::{self, ScopedJoinHandle};
 use std::time::Duration;
 
-use paraph_core::Content;
+use paraph_core::{Content, Effect};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::Signal;
@@ -40,6 +40,8 @@ pub(crate) enum Line<'a> {
 /// What came of a command.
 pub(crate) struct Ran {
     pub ending: Ending,
+    /// The files that a rule kept from it.
+    pub refused: Vec<Effect>,
     pub input: Content,
     pub output: Written,
     /// `None` if it shared the place of standard output, and so its digest.
@@ -115,7 +117,7 @@ impl Caller {
         let over = Over(is_over.as_fd());
         let (is_drained, draining) = io::pipe()?;
         let draining = Arc::new(draining);
-        sandbox.start(launch, [its_input, its_output, its_errors])?;
+        sandbox.start(launch, [its_input, its_output, its_errors]);
 
         thread::scope(|scope| {
             let fed = scope.spawn(move || match is_interactive {
@@ -137,7 +139,8 @@ impl Caller {
             on_end();
             line.wait_for_reader(is_drained.as_fd());
             let errors = errors.map(joined).transpose()?;
-            Ok(Ran { ending: ending?, input: joined(fed)?, output: joined(output)?, errors })
+            let (ending, refused) = ending?;
+            Ok(Ran { ending, refused, input: joined(fed)?, output: joined(output)?, errors })
         })
     }
 
@@ -156,7 +159,7 @@ impl Line<'_> {
         &self,
         sandbox: &Sandbox,
         terminal: Option<&Terminal>,
-    ) -> Result<Ending, Error> {
+    ) -> Result<(Ending, Vec<Effect>), Error> {
         let mut line = Some(self);
         let mut may_stop = terminal.is_some_and(|terminal| terminal.is_interactive);
         loop {
@@ -165,7 +168,7 @@ impl Line<'_> {
             retry_on_intr(|| poll(&mut files, None)).map_err(io::Error::from)?;
             if files.first().is_some_and(|file| !file.revents().is_empty()) {
                 match sandbox.next_event()? {
-                    Event::Ended(ending) => return Ok(ending),
+                    Event::Ended(ending, refused) => return Ok((ending, refused)),
                     Event::Stopped if may_stop => suspend(sandbox, terminal),
                     Event::Stopped => {}
                 }

@@ -7,18 +7,10 @@ use std::{mem, ptr};
 
 use rustix::process::Signal;
 
-/// What `run` passes on to its command, or acts on for it.
-const RELAYED: [Signal; 9] = [
-    Signal::HUP,
-    Signal::INT,
-    Signal::QUIT,
-    Signal::TERM,
-    Signal::USR1,
-    Signal::USR2,
-    Signal::TSTP,
-    Signal::CONT,
-    Signal::WINCH,
-];
+/// These can be passed on to a command that another process attends.
+const TERMINATING: &[Signal] =
+    &[Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
+const OF_THE_TERMINAL: &[Signal] = &[Signal::TSTP, Signal::CONT, Signal::WINCH];
 
 /// Where the handler writes each signal's number.
 static PIPE: AtomicI32 = AtomicI32::new(-1);
@@ -31,20 +23,13 @@ pub(crate) struct Signals {
 }
 
 impl Signals {
+    /// What `run` passes on to its command, or acts on for it.
     pub fn relayed() -> io::Result<Self> {
-        Self::catch(&RELAYED)
+        Self::catch(&[TERMINATING, OF_THE_TERMINAL].concat())
     }
 
-    /// Those that can be passed on to a command that another process attends.
     pub fn terminating() -> io::Result<Self> {
-        Self::catch(&[
-            Signal::HUP,
-            Signal::INT,
-            Signal::QUIT,
-            Signal::TERM,
-            Signal::USR1,
-            Signal::USR2,
-        ])
+        Self::catch(TERMINATING)
     }
 
     /// Leaves alone a signal that is ignored, as under `nohup`.

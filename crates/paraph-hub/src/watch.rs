@@ -23,7 +23,7 @@ impl Watch {
         match run.hub.client.standing(run.entry) {
             Ok(now) if sources(&now.rules) == sources(&self.rules) => {}
             Ok(now) => {
-                if let Some(lost) = self.lost(run, &now.rules) {
+                if let Some(lost) = self.narrow(run, &now.rules) {
                     run.kill(format!("the rules have changed, and no longer give it {lost}"));
                 }
                 self.rules = now.rules;
@@ -34,19 +34,21 @@ impl Watch {
         true
     }
 
-    /// Something that the run has, and that it would not be given now.
-    fn lost(&self, run: &Run, now: &Rules) -> Option<String> {
+    /// Something that the run has, and that it would not be given now. Files that do not exist
+    /// yet come under the new rules too.
+    fn narrow(&self, run: &Run, now: &Rules) -> Option<String> {
         let (before, now) = (Permit::new(&self.rules, &run.action), Permit::new(now, &run.action));
         let hosts = run.egress.allowed().into_iter().map(Effect::Net);
         let mut effects = run.action.effects.iter().cloned().chain(hosts);
         if let Some(effect) = effects.find(|it| is_stricter(now.verdict(it), before.verdict(it))) {
             return Some(Printable(effect).to_string());
         }
-        let view = |permit: &Permit| Survey::of(&self.setting.terms(permit)).view;
+        let sandbox = run.sandbox.as_ref()?;
+        let survey = |permit: &Permit| Survey::of(&self.setting.terms(permit));
         // Its mounts are those of the rules that it started under.
-        let at_start = Permit::new(&run.rules, &run.action);
-        (run.sandbox.is_some() && !view(&now).includes(&view(&at_start)))
-            .then(|| "all its files".into())
+        let (at_start, now) = (survey(&Permit::new(&run.rules, &run.action)), survey(&now));
+        sandbox.narrow(now.guard);
+        (!now.view.includes(&at_start.view)).then(|| "all its files".into())
     }
 }
 

@@ -3,17 +3,19 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
+use serde::{Deserialize, Serialize};
+
 /// Alternatives that one pattern's braces may stand for.
 const ALTERNATIVES: usize = 256;
 
 /// A glob over one word or one path segment: `*`, `?`, `[a-z]`, `[!a]`, and `\` to escape.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Glob {
     Literal(String),
     Wild(Vec<Token>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Token {
     Char(char),
     Star,

@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use paraph_core::{Body, Effect, EntryId, Event, Fault, Op, Query, Under};
+use paraph_core::{Body, EntryId, Event, Fault, Op, Query, Under};
 use serde_json::value::RawValue;
 
 use super::{Ended, Relayed, Wish};
@@ -18,7 +18,6 @@ use crate::job::Job;
 use crate::run::Run;
 use crate::sandbox::Starting;
 use crate::session::Caller;
-use crate::set_aside::note_approval;
 
 /// Runs inside runs.
 const DEEPEST: usize = 4;
@@ -103,8 +102,9 @@ fn relay(run: &Run, op: Op, body: &str) -> Result<String, Fault> {
         // The host will write these files itself, with an approver's leave.
         let is_approved = matches!(answer.event, Some(Event::Redeem { .. }));
         let effects = body.action().filter(|_| is_approved).into_iter().flat_map(|it| &it.effects);
-        for (access, file) in effects.filter_map(Effect::as_file) {
-            note_approval(&run.hub.context, access, file);
+        let files: Vec<_> = effects.filter(|it| it.as_file().is_some()).cloned().collect();
+        if let Some(doors) = run.doors().filter(|_| !files.is_empty()) {
+            doors.admit(files).map_err(|it| Fault::Unavailable(it.to_string()))?;
         }
         return serde_json::to_string(&answer).map_err(|it| Fault::Unavailable(it.to_string()));
     };

@@ -20,7 +20,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use super::{HEARTBEAT, Offer, OfferedToolchain, input};
 use crate::Error;
 use crate::channel::Channel;
-use crate::execution::Execution;
+use crate::execution::{Execution, Prepared};
 use crate::hub::{Finished, Hub};
 use crate::job::{Job, Plan, TOOL, to_json};
 use crate::launch::Setting;
@@ -203,13 +203,18 @@ impl Hub {
             drop(delivering);
         })?;
         let (hub, setting) = (self.clone(), Setting::new(&plan));
-        let execution =
-            Execution { hub, requester: None, plan, setting, rules: None, survey: None, depth: 0 };
-        execution.carry_out(grant, Starting::new(), &caller, &caller.line()?, || {
-            // The kernel takes output only until the outcome is in.
-            drop(running);
-            crate::streams::is_readable(is_delivered, Duration::MAX);
-        })
+        let execution = Execution { hub, requester: None, plan, setting, rules: None, depth: 0 };
+        execution.carry_out(
+            grant,
+            Starting::new().map(Prepared::Starting),
+            &caller,
+            &caller.line()?,
+            || {
+                // The kernel takes output only until the outcome is in.
+                drop(running);
+                crate::streams::is_readable(is_delivered, Duration::MAX);
+            },
+        )
     }
 
     /// Goes on until the run is over and nothing is left. Output that cannot be sent is dropped,

@@ -4,11 +4,12 @@
 //! the length of the run the index says that the file is unchanged.
 
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
-/// Makes a confined `git` in the working tree: the repository's settings can run programs.
-pub(super) type Git<'a> = &'a dyn Fn() -> Command;
+/// Starts a command confined, and in the working tree: the repository's settings can run programs.
+pub(super) type Git<'a> = &'a dyn Fn(Command) -> io::Result<Child>;
 
 /// Returns the files that it marked. Those that the user had marked are left alone.
 pub(super) fn mark_unchanged(git: Git, hidden: &[OsString]) -> Vec<OsString> {
@@ -28,8 +29,9 @@ fn run(git: Git, args: &[&str], paths: &[OsString]) -> Vec<u8> {
     if paths.is_empty() {
         return vec![];
     }
-    let mut command = git();
+    let mut command = Command::new("git");
     command.args(["-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"]);
     command.args(args).arg("--").args(paths).stdin(Stdio::null()).stderr(Stdio::null());
-    command.output().map(|output| output.stdout).unwrap_or_default()
+    command.stdout(Stdio::piped());
+    git(command).and_then(Child::wait_with_output).map(|output| output.stdout).unwrap_or_default()
 }

@@ -1,9 +1,11 @@
 //! The mechanism: one process tree, confined to a [`View`]. It knows nothing of policies.
 //!
-//! The hub starts its own program afresh as the sandbox's *init*, so no key is ever in that
-//! process. Init makes the namespaces while the hub is still talking to the kernel, then starts
-//! the command, enforces its limits, and kills what is left when it or the hub ends.
+//! The sandbox's *init* is a process of the hub's own program that has never held a key. It makes
+//! the namespaces and mounts while the hub is still talking to the kernel. Then it starts the
+//! command, opens its files, enforces its limits, and kills what is left when it or the hub ends.
 
+mod bonds;
+mod broker;
 mod git_index;
 mod init;
 mod landlock;
@@ -18,17 +20,19 @@ use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
+use paraph_core::Effect;
 use parking_lot::Mutex;
-use rustix::process::Signal;
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::init::be_init;
-pub(crate) use self::mounts::open as open_without_links;
 use crate::Error;
 use crate::channel::{Channel, exactly};
 use crate::confinement::{Ending, Limits, Means, View};
+use crate::survey::Guard;
 
 /// The name under which the hub's program is init.
 pub(crate) const INIT: &str = "paraph-sandbox";
@@ -44,11 +48,12 @@ const GET_NAMESPACES: &str = "Allow unprivileged user namespaces: on Ubuntu, set
     sysctl kernel.apparmor_restrict_unprivileged_userns=0; in Docker, add `--security-opt \
     seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`";
 const GET_LANDLOCK: &str =
-    "Use Linux 5.13 or later, with `landlock` among its security modules (boot option `lsm=`)";
+    "Use Linux 5.19 or later, with `landlock` among its security modules (boot option `lsm=`)";
+const GET_TRACING: &str = "Set the sysctl kernel.yama.ptrace_scope to 1";
 
 /// A sandbox that is setting itself up, which is best begun early. Dropping it ends it.
 pub struct Starting {
-    process: Child,
+    process: Pid,
     channel: Channel,
 }
 
@@ -66,7 +71,7 @@ pub(crate) struct Doors {
     pub proxy: TcpListener,
     /// At [`AGENT_SOCKET`].
     pub agent: UnixListener,
-    sockets: Mutex<Channel>,
+    favours: Mutex<Channel>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,7 +79,6 @@ pub(crate) struct Launch {
     pub argv: Vec<String>,
     pub env: Vec<(String, String)>,
     pub cwd: String,
-    pub view: View,
     pub limits: Limits,
     /// A working tree, and the hidden files in it that git may be tracking.
     pub hidden_from_git: Option<(OsString, Vec<OsString>)>,
@@ -82,11 +86,21 @@ pub(crate) struct Launch {
 
 #[derive(Serialize, Deserialize)]
 enum Order {
+    /// This comes first, and once.
+    Show(Box<(View, Guard)>),
     OpenTerminal,
     /// With standard input, output and error.
     Start(Box<Launch>),
     Signal(i32),
     Kill(String),
+    Narrow(Box<Guard>),
+}
+
+/// What the hub asks of init, and waits for, while the command runs.
+#[derive(Serialize, Deserialize)]
+enum Favour {
+    Socket { ipv6: bool },
+    Admit(Vec<Effect>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -98,13 +112,14 @@ enum Report {
     Terminal,
     Stopped,
     /// Nothing is left running.
-    Ended(Ending),
+    Ended(Ending, Vec<Effect>),
     Failed(String),
 }
 
 pub(crate) enum Event {
     Stopped,
-    Ended(Ending),
+    /// With what the broker refused.
+    Ended(Ending, Vec<Effect>),
 }
 
 impl Starting {
@@ -112,12 +127,24 @@ impl Starting {
         Self::spawn(&[])
     }
 
+    /// Quicker than [`Self::new`], as it copies this process. So call it before any key is read.
+    pub fn before_any_key() -> Result<Self, Error> {
+        // The folder has two links, and one for each thread.
+        if rustix::fs::stat("/proc/self/task").map_err(io::Error::from)?.st_nlink != 3 {
+            return Self::new();
+        }
+        let (ours, theirs) = UnixStream::pair()?;
+        // SAFETY: this is the only thread.
+        let process = unsafe { init::fork(theirs.as_fd(), true) }?;
+        Ok(Self { process, channel: ours.into() })
+    }
+
     fn spawn(args: &[&str]) -> Result<Self, Error> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0(INIT).args(args).env_clear().process_group(0);
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-        Ok(Self { process: command.spawn()?, channel: ours.into() })
+        Ok(Self { process: Pid::from_child(&command.spawn()?), channel: ours.into() })
     }
 
     /// What it would confine with, and what a command would lack here, if anything.
@@ -130,10 +157,10 @@ impl Starting {
     pub(crate) fn ready(self) -> Result<Sandbox, Error> {
         match self.receive()? {
             (Report::Ready(means), files) => {
-                let doors = exactly(files).ok().map(|[proxy, agent, sockets]| Doors {
+                let doors = exactly(files).ok().map(|[proxy, agent, favours]| Doors {
                     proxy: proxy.into(),
                     agent: agent.into(),
-                    sockets: Mutex::new(sockets.into()),
+                    favours: Mutex::new(favours.into()),
                 });
                 Ok(Sandbox { init: self, means, obstacle: None, doors })
             }
@@ -158,7 +185,7 @@ impl Starting {
 impl Drop for Starting {
     fn drop(&mut self) {
         self.channel.close();
-        let _ = self.process.wait();
+        let _ = retry_on_intr(|| waitpid(Some(self.process), WaitOptions::empty()));
     }
 }
 
@@ -166,9 +193,14 @@ impl Sandbox {
     /// Refuses where what is left of the mechanisms would give more than the grant, or too little.
     pub fn require(&self, network: bool) -> Result<(), Error> {
         let lacking = match &self.obstacle {
-            _ if self.means.landlock == 0 => {
-                let what = "this kernel has no Landlock, which guards the files".into();
+            _ if self.means.landlock < 2 => {
+                let what = "this kernel lacks the Landlock that guards the files".into();
                 return Err(Error::Unenforceable { what, way_out: GET_LANDLOCK });
+            }
+            _ if tracing_scope() > if self.means.has_namespaces() { b'2' } else { b'1' } => {
+                let what =
+                    "no process may read another's memory, so none can judge its paths".into();
+                return Err(Error::Unenforceable { what, way_out: GET_TRACING });
             }
             Some(_) if !self.means.landlock_guards_signals() => {
                 "only Linux 6.12 or later can keep a command from other processes"
@@ -184,38 +216,53 @@ impl Sandbox {
     /// What a command cannot do here that its grant may allow.
     pub fn shortfall(&self) -> Option<String> {
         Some(format!(
-            "there are no namespaces here ({}), so a command has no network, cannot change a \
-             file's mode, and cannot add to a folder that holds a restricted file. {GET_NAMESPACES}",
+            "there are no namespaces here ({}), so a command has no network, no agent's socket \
+             and no /tmp but the folder in TMPDIR. {GET_NAMESPACES}",
             self.obstacle.as_ref()?
         ))
     }
+
+    pub fn show(&self, view: View, guard: Guard) {
+        self.order(&Order::Show((view, guard).into()), &[]);
+    }
+
     /// The master side of a terminal that has a name inside.
     pub fn open_terminal(&self) -> Result<OwnedFd, Error> {
-        self.init.channel.send(&Order::OpenTerminal, &[])?;
+        self.order(&Order::OpenTerminal, &[]);
         let [master] = exactly(self.init.receive()?.1)?;
         Ok(master)
     }
 
-    pub fn start(&self, launch: Launch, streams: [OwnedFd; 3]) -> Result<(), Error> {
-        let streams = streams.each_ref().map(AsFd::as_fd);
-        Ok(self.init.channel.send(&Order::Start(Box::new(launch)), &streams)?)
+    pub fn start(&self, launch: Launch, streams: [OwnedFd; 3]) {
+        self.order(&Order::Start(Box::new(launch)), &streams.each_ref().map(AsFd::as_fd));
     }
 
     pub fn next_event(&self) -> Result<Event, Error> {
         match self.init.receive()?.0 {
             Report::Stopped => Ok(Event::Stopped),
-            Report::Ended(ending) => Ok(Event::Ended(ending)),
+            Report::Ended(ending, refused) => Ok(Event::Ended(ending, refused)),
             _ => Err(out_of_turn()),
         }
     }
 
-    /// Like [`Self::kill`], this does nothing once the command has ended.
     pub fn signal(&self, signal: Signal) {
-        let _ = self.init.channel.send(&Order::Signal(signal.as_raw()), &[]);
+        self.order(&Order::Signal(signal.as_raw()), &[]);
     }
 
     pub fn kill(&self, reason: String) {
-        let _ = self.init.channel.send(&Order::Kill(reason), &[]);
+        self.order(&Order::Kill(reason), &[]);
+    }
+
+    /// From now on this guard too must allow each file.
+    pub fn narrow(&self, guard: Guard) {
+        self.order(&Order::Narrow(guard.into()), &[]);
+    }
+
+    /// If init has gone, its last report says why.
+    fn order(&self, order: &Order, files: &[BorrowedFd]) {
+        if self.init.channel.send(order, files).is_err() {
+            self.init.channel.close();
+        }
     }
 }
 
@@ -229,11 +276,27 @@ impl AsFd for Sandbox {
 impl Doors {
     /// A TCP socket, not yet connected, whose loopback is the private one.
     pub fn socket_inside(&self, ipv6: bool) -> io::Result<OwnedFd> {
-        let channel = self.sockets.lock();
-        channel.send(&ipv6, &[])?;
-        let [socket] = exactly(channel.receive::<()>()?.1)?;
+        let [socket] = exactly(self.ask(&Favour::Socket { ipv6 })?)?;
         Ok(socket)
     }
+
+    /// Lets the command have these very files, which an approver has just signed for, unless a
+    /// mask is on them.
+    pub fn admit(&self, effects: Vec<Effect>) -> io::Result<()> {
+        self.ask(&Favour::Admit(effects)).map(drop)
+    }
+
+    fn ask(&self, favour: &Favour) -> io::Result<Vec<OwnedFd>> {
+        let channel = self.favours.lock();
+        channel.send(favour, &[])?;
+        Ok(channel.receive::<()>()?.1)
+    }
+}
+
+/// The digit of Yama's setting, or 0 without Yama.
+fn tracing_scope() -> u8 {
+    let setting = std::fs::read("/proc/sys/kernel/yama/ptrace_scope");
+    setting.ok().and_then(|text| text.first().copied()).unwrap_or(0)
 }
 
 /// If not, Unix sockets in granted folders must be masked.

@@ -9,9 +9,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 
-use rustix::fs::{
-    self as sys, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags,
-};
+use rustix::fs::{self as sys, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags as Attr, MountPropagationFlags, MoveMountFlags,
@@ -19,7 +17,7 @@ use rustix::mount::{
 };
 use rustix::process::{fchdir, pivot_root};
 
-use super::landlock::{Rights, Ruleset};
+use super::landlock::{Rights, Rulesets};
 use super::{AGENT_SOCKET, Doing, HUB_FOLDER};
 use crate::confinement::{Mount, View};
 use crate::signals::checked;
@@ -82,14 +80,13 @@ impl Root {
         Ok(sys::openat(&self.terminals, "ptmx", flags, Mode::empty())?)
     }
 
-    /// Mounts the view, grants it in `ruleset`, and leaves the old root for good.
-    pub fn enter(&mut self, view: &View, ruleset: &mut Ruleset) -> io::Result<()> {
+    /// Mounts the view, grants it in `rules`, and leaves the old root for good.
+    pub fn enter(&mut self, view: &View, rules: &mut Rulesets) -> io::Result<()> {
         let mut made = vec![];
         for (path, mount) in &view.mounts {
             let mounted = self.place(view, path, mount).doing(path.display())?;
             match (mounted, mount) {
-                (Some(mounted), Mount::Read) => ruleset.grant(mounted, Rights::Read)?,
-                (Some(mounted), Mount::Write) => ruleset.grant(mounted, Rights::Write)?,
+                (Some(mounted), Mount::Write) => rules.grant(mounted, Rights::to_write(path))?,
                 (Some(mounted), Mount::Empty) => made.push(mounted),
                 _ => {}
             }
@@ -100,35 +97,17 @@ impl Root {
         for folder in made.iter().chain([&self.top]) {
             set_attributes(folder, READ_ONLY, 0)?;
         }
-        for private in self.scratch.iter().chain([&self.terminals]) {
-            ruleset.grant(private, Rights::Write)?;
+        for scratch in &self.scratch {
+            rules.grant(scratch, Rights::Write)?;
         }
-        ruleset.grant(&self.top, Rights::List)?;
-        ruleset.grant(open(&self.top, Path::new(inner(AGENT_SOCKET)))?, Rights::Write)?;
-        if view.proc {
-            ruleset.grant(&self.proc, Rights::Read)?;
-        }
+        rules.grant(&self.terminals, Rights::Device)?;
+        // Nothing is in this root but what may be read.
+        rules.grant(&self.top, Rights::Read)?;
+        rules.grant(open(&self.top, Path::new(inner(AGENT_SOCKET)))?, Rights::Write)?;
         attach(&self.proc, &self.stage)?;
         fchdir(&self.top)?;
         pivot_root(".", ".").doing("changing the root")?;
         Ok(mount::unmount(".", UnmountFlags::DETACH)?)
-    }
-
-    /// Puts back each mask that is gone: replacing a file from outside takes its mount with it.
-    pub fn repair(&mut self, view: &View) -> io::Result<()> {
-        for (path, mount) in view.mounts.iter().filter(|(_, mount)| **mount != Mount::Write) {
-            let Ok(found) = sys::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty())
-            else {
-                continue;
-            };
-            if view.is_mask(path) && !found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
-                let mount = if *mount == Mount::Empty { &Mount::Hidden } else { mount };
-                if !matches!(mount, Mount::Text(_)) {
-                    self.place(view, path, mount).doing(path.display())?;
-                }
-            }
-        }
-        Ok(())
     }
 
     /// The bytes kept in the private `/tmp` and `/dev/shm`, which are memory too.
@@ -222,7 +201,7 @@ impl Root {
 type SysResult<T = ()> = rustix::io::Result<T>;
 
 /// Opens the last segment itself even if it is a link, and refuses a link before it.
-pub(crate) fn open(folder: impl AsFd, path: &Path) -> SysResult<OwnedFd> {
+pub(super) fn open(folder: impl AsFd, path: &Path) -> SysResult<OwnedFd> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     sys::openat2(folder, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }

@@ -1,12 +1,15 @@
 //! The system calls that lead around Landlock and the namespaces, and a filter that refuses them.
+//! It also hands the calls on files to the broker.
 
 use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
 
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, EACCES,
-    ENOSYS, EPERM, c_long, sock_filter,
+    ENOSYS, EOPNOTSUPP, EPERM, c_long, sock_filter,
 };
 
+use super::broker::{BROKERED, OPENING};
 use crate::confinement::Means;
 use crate::signals::checked;
 
@@ -23,8 +26,14 @@ const X32: u32 = 0x4000_0000;
 /// `open_tree` up to `fspick`, the same on every architecture.
 const MOUNT_CALLS: [c_long; 6] = [428, 429, 430, 431, 432, 433];
 
-/// Programs fall back to older calls if these seem not to exist. A filter cannot see what they do.
-const ABSENT: &[c_long] = &[libc::SYS_clone3, libc::SYS_io_uring_setup];
+/// Programs fall back to older calls if these seem not to exist. A filter cannot see what they do,
+/// and Landlock rules of a command's own would not bind the broker.
+const ABSENT: &[c_long] = &[
+    libc::SYS_clone3,
+    libc::SYS_io_uring_setup,
+    libc::SYS_openat2,
+    libc::SYS_landlock_create_ruleset,
+];
 
 const REFUSED: &[c_long] = &[
     libc::SYS_add_key,
@@ -42,13 +51,8 @@ const REFUSED: &[c_long] = &[
     libc::SYS_userfaultfd,
 ];
 
-/// Landlock governs neither a file's owner, mode and attributes nor System V and POSIX messages.
-const REFUSED_WITHOUT_NAMESPACES: &[c_long] = &[
-    libc::SYS_fchmod,
-    libc::SYS_fchmodat,
-    452, // fchmodat2
-    libc::SYS_fchown,
-    libc::SYS_fchownat,
+/// Only a read-only mount governs a file's attributes. Programs take it that it can have none.
+const ATTRIBUTES: &[c_long] = &[
     libc::SYS_setxattr,
     libc::SYS_lsetxattr,
     libc::SYS_fsetxattr,
@@ -58,6 +62,10 @@ const REFUSED_WITHOUT_NAMESPACES: &[c_long] = &[
     libc::SYS_fremovexattr,
     466, // removexattrat
     469, // file_setattr
+];
+
+/// Landlock governs neither System V and POSIX messages nor priorities.
+const REFUSED_WITHOUT_NAMESPACES: &[c_long] = &[
     libc::SYS_mq_open,
     libc::SYS_mq_unlink,
     libc::SYS_msgctl,
@@ -75,15 +83,9 @@ const REFUSED_WITHOUT_NAMESPACES: &[c_long] = &[
     libc::SYS_setpriority,
 ];
 
+/// No C library of today makes these calls.
 #[cfg(target_arch = "x86_64")]
-const OLD_FORMS: &[c_long] = &[
-    libc::SYS_chmod,
-    libc::SYS_chown,
-    libc::SYS_lchown,
-    libc::SYS_futimesat,
-    libc::SYS_utime,
-    libc::SYS_utimes,
-];
+const OLD_FORMS: &[c_long] = &[libc::SYS_futimesat, libc::SYS_utime, libc::SYS_utimes];
 #[cfg(not(target_arch = "x86_64"))]
 const OLD_FORMS: &[c_long] = &[];
 
@@ -110,7 +112,8 @@ impl Filter {
             jump(BPF_JGE, X32, 0, 1),
             refuse(ENOSYS),
         ]);
-        filter.always(ABSENT, ENOSYS);
+        filter.hand_to_broker();
+        filter.always(&[ABSENT, OLD_FORMS].concat(), ENOSYS);
         filter.always(&[REFUSED, &MOUNT_CALLS].concat(), EPERM);
         for call in [libc::SYS_clone, libc::SYS_unshare] {
             let new_user = jump(BPF_JSET, libc::CLONE_NEWUSER as u32, 0, 1);
@@ -130,26 +133,49 @@ impl Filter {
         Ok(filter)
     }
 
-    /// Binds this thread, and all that it starts, for good.
-    pub fn install(&self) -> io::Result<()> {
+    /// Binds this thread, and all that it starts, for good. Returns the broker's end.
+    pub fn install(&self) -> io::Result<OwnedFd> {
         let program =
             libc::sock_fprog { len: self.0.len() as _, filter: self.0.as_ptr().cast_mut() };
-        // SAFETY: the call only reads `program` and its instructions, which outlive it.
-        checked(unsafe {
-            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &program)
-        })
-        .map(drop)
+        // Once the broker has begun a call, a signal must not make its caller repeat it.
+        let flags =
+            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+        // SAFETY: the call only reads `program` and its instructions, which outlive it. It returns
+        // a descriptor that nothing else owns.
+        unsafe {
+            let made =
+                libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program);
+            checked(made).map(|listener| OwnedFd::from_raw_fd(listener as _))
+        }
+    }
+
+    fn hand_to_broker(&mut self) {
+        let to_broker = statement(BPF_RET, libc::SECCOMP_RET_USER_NOTIF);
+        let has = |flags: i32, skip_if_so, skip_if_not| {
+            jump(BPF_JSET, flags as u32, skip_if_so, skip_if_not)
+        };
+        for (call, flags) in OPENING {
+            // A mere handle, or a folder to list, gives no file's content.
+            let unnamed = libc::O_TMPFILE & !libc::O_DIRECTORY;
+            let tests = [
+                has(libc::O_PATH, 3, 0),
+                has(unnamed | libc::O_CREAT, 1, 0),
+                has(libc::O_DIRECTORY, 1, 0),
+            ];
+            self.on(*call, &[&[argument(*flags)][..], &tests, &[to_broker]].concat());
+        }
+        self.on_each(&BROKERED.concat(), to_broker);
+        // The broker could not read the paths of a process that did this, so it only seems to work.
+        let hides = jump(BPF_JEQ, libc::PR_SET_DUMPABLE as u32, 0, 1);
+        self.on(libc::SYS_prctl, &[argument(0), hides, refuse(0)]);
     }
 
     fn stand_in_for_namespaces(&mut self) {
-        self.always(&[REFUSED_WITHOUT_NAMESPACES, OLD_FORMS].concat(), EPERM);
+        self.always(REFUSED_WITHOUT_NAMESPACES, EPERM);
+        self.always(ATTRIBUTES, EOPNOTSUPP);
         for call in ONLY_ON_ITSELF {
             self.only(*call, &[argument(0)], &[0], EPERM);
         }
-        // A file's times may be set through a descriptor, as `touch` does, but not by path.
-        let no_path = [jump(BPF_JEQ, 0, 1, 0), refuse(EPERM)];
-        let halves = [&[argument(1)][..], &no_path, &[load(28)], &no_path].concat();
-        self.on(libc::SYS_utimensat, &halves);
         if super::landlock_guards_sockets() {
             self.only(libc::SYS_socket, &[argument(0)], &[libc::AF_UNIX], EACCES);
         } else {
@@ -162,9 +188,14 @@ impl Filter {
     }
 
     fn always(&mut self, calls: &[c_long], error: i32) {
-        for call in calls {
-            self.0.extend([jump(BPF_JEQ, *call as u32, 0, 1), refuse(error)]);
+        self.on_each(calls, refuse(error));
+    }
+
+    fn on_each(&mut self, calls: &[c_long], verdict: sock_filter) {
+        for (left, call) in calls.iter().rev().enumerate().rev() {
+            self.0.push(jump(BPF_JEQ, *call as u32, left as u8, u8::from(left == 0)));
         }
+        self.0.push(verdict);
     }
 
     fn only(&mut self, call: c_long, fetch: &[sock_filter], values: &[i32], error: i32) {

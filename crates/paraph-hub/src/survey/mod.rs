@@ -1,25 +1,23 @@
 //! Works out a command's [`View`] from its grant and from what is on the disk now.
 
+mod guard;
 mod routes;
 #[cfg(test)]
 mod tests;
 mod walk;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::MetadataExt;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use paraph_core::{AbsPath, Access, Effect, Pattern};
+use serde::{Deserialize, Serialize};
 
+pub(crate) use self::guard::Guard;
+pub(crate) use self::routes::ANY_NAME;
 use self::routes::Routes;
-use self::walk::Walk;
+use self::walk::{Found, Walk};
 use crate::confinement::{Mount, View};
 use crate::grant::Permit;
-
-/// How far a file's time may lag the clock, if it is kept finely and if only in whole seconds.
-pub(crate) const FINE_GRAIN: Duration = Duration::from_millis(20);
-const COARSE_GRAIN: Duration = Duration::from_secs(2);
 
 /// What a view is worked out from.
 pub(crate) struct Terms<'a> {
@@ -34,23 +32,13 @@ pub(crate) struct Terms<'a> {
     pub hides_sockets: bool,
 }
 
-#[derive(Default)]
 pub(crate) struct Survey {
     pub view: View,
-    /// What the command may not create, in folders where it can.
-    guarded: BTreeSet<PathBuf>,
-    /// The folders that could not be looked into, where the command can write.
-    closed: BTreeSet<PathBuf>,
-    /// The writable folders in which more of that could appear.
-    watched: Vec<PathBuf>,
-    /// Paths that must still lead where they do, through whatever links.
-    links: Vec<PathBuf>,
+    pub guard: Guard,
     lacks_folders: bool,
-    /// Since 1970.
-    started: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Level {
     None,
     Read,
@@ -70,50 +58,24 @@ impl Survey {
     }
 
     fn take(terms: &Terms, makes_folders: bool) -> Self {
-        let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let routes = Routes::new(terms);
-        let (mut survey, linked) = walk(terms, &routes, makes_folders, &BTreeMap::new());
-        if !linked.is_empty() {
-            survey = walk(terms, &routes, false, &linked).0;
+        let mut found = walk(terms, &routes, makes_folders, &BTreeMap::new());
+        if !found.linked.is_empty() {
+            found = walk(terms, &routes, false, &found.linked);
         }
-        survey.started = started;
+        let restrictions = routes.for_guard(terms.permit.action, &found.gateways);
+        let guard = Guard::new(terms.permit, restrictions, found.searched);
+        let mut survey = Self { view: found.view, guard, lacks_folders: found.lacks_folders };
         survey.view.proc =
             "/proc/self/status".parse().is_ok_and(|path| terms.permit.allows(Access::Read, &path));
-        survey.guard_link_targets();
+        survey.guard_link_targets(&found.read_only_links);
         survey.settle_masks();
         let policies = terms.permit.rules.bounds.iter().map(|bound| bound.policy.text());
         let named = policies.flat_map(|text| text.places.links.keys()).map(|it| it.as_str().into());
-        for path in std::mem::take(&mut survey.links).into_iter().chain(named) {
+        for path in found.links.into_iter().chain(named) {
             survey.keep_links(&path);
         }
         survey
-    }
-
-    /// What has appeared since the survey that the command was not permitted to create.
-    pub fn intruders(&self, terms: &Terms) -> Vec<PathBuf> {
-        let has_changed = |folder: &PathBuf| {
-            let Ok(found) = folder.symlink_metadata() else { return true };
-            let grain = if found.ctime_nsec() == 0 { COARSE_GRAIN } else { FINE_GRAIN };
-            let changed = Duration::new(found.ctime().max(0) as u64, found.ctime_nsec() as u32);
-            changed + grain >= self.started
-        };
-        if !self.watched.iter().any(has_changed) {
-            return vec![];
-        }
-        let routes = Routes::new(terms);
-        let mut opened = self.closed.clone();
-        loop {
-            let now = walk(terms, &routes, false, &BTreeMap::new()).0;
-            // A command could cover its tracks by taking away its own right to list a folder.
-            let closed: Vec<_> = now.closed.difference(&opened).cloned().collect();
-            if closed.is_empty() {
-                return now.guarded.difference(&self.guarded).cloned().collect();
-            }
-            for folder in closed {
-                let _ = crate::set_aside::open_up(&folder);
-                opened.insert(folder);
-            }
-        }
     }
 
     /// Repeats, in the folders of the hub's making, the links that `path` leads through.
@@ -145,10 +107,9 @@ impl Survey {
     }
 
     /// A link that may not be written, such as `.git/hooks`, must not lead to what may.
-    fn guard_link_targets(&mut self) {
-        for link in self.guarded.iter().filter(|path| path.is_symlink()) {
-            if self.view.mounts.get(link) == Some(&Mount::Read)
-                && let Ok(target) = link.canonicalize()
+    fn guard_link_targets(&mut self, links: &[PathBuf]) {
+        for link in links {
+            if let Ok(target) = link.canonicalize()
                 && matches!(self.view.at(&target), Some((_, Mount::Write)))
             {
                 self.view.mounts.insert(target, Mount::Read);
@@ -175,11 +136,10 @@ fn walk(
     routes: &Routes,
     makes_folders: bool,
     aliases: &BTreeMap<u64, Level>,
-) -> (Survey, BTreeMap<u64, Level>) {
-    let (linked, found) = Default::default();
-    let mut walk = Walk { terms, routes, makes_folders, aliases, linked, found };
+) -> Found {
+    let mut walk = Walk { terms, routes, makes_folders, aliases, found: Found::default() };
     walk.run();
-    (walk.found, walk.linked)
+    walk.found
 }
 
 impl From<Level> for Mount {

@@ -2,25 +2,29 @@
 //!
 //! Routes only say where to look. What is allowed there is always the rules' word.
 
+use std::ffi::OsStr;
 use std::path::Path;
 
-use paraph_core::{AbsPath, Access, Decision, Effect, FilePattern, Glob, Pattern};
+use paraph_core::{AbsPath, Access, Action, Decision, Effect, FilePattern, Glob, Pattern};
+use serde::{Deserialize, Serialize};
 
 use super::{Level, Terms};
 
 /// A name that only a wildcard can match. It stands for all that a folder may come to hold.
-pub(super) const ANY_NAME: &str = "\u{1}";
+pub(crate) const ANY_NAME: &str = "\u{1}";
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Routes(Vec<Route>);
 
-struct Route {
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Route {
     /// `None` is `**`.
     steps: Vec<Option<Glob>>,
     role: Role,
     relative: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Role {
     /// It may raise paths to this level. `searched` is false for toolchains and caches.
     Offer { level: Level, searched: bool },
@@ -35,7 +39,7 @@ enum Role {
 }
 
 /// How far along each route a path is: pairs of a route and a step, in order.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct Cursor(Vec<(usize, usize)>);
 
 /// Which of a folder's entries can differ from it.
@@ -128,11 +132,6 @@ impl Routes {
         })
     }
 
-    /// Whether this path is one that no rule can open.
-    pub fn is_capped(&self, cursor: &Cursor) -> bool {
-        self.arrived(cursor).any(|role| matches!(role, Role::Cap(_)))
-    }
-
     /// The entries that lead to a folder which may be written.
     pub fn towards_writing<'a>(&'a self, cursor: &'a Cursor) -> impl Iterator<Item = &'a str> {
         self.ahead(cursor).filter_map(|(route, steps)| match (route.role, steps) {
@@ -153,13 +152,11 @@ impl Routes {
         for (route, steps) in self.ahead(cursor) {
             let matters = match route.role {
                 Role::Offer { level: offered, .. } => level < offered || !searched,
-                Role::Restrict(taken) => level >= taken,
+                Role::Restrict(_) | Role::Cap(_) => route.role.bars(level),
                 Role::Excuse => level < ceiling,
-                Role::Cap(cap) => level > cap,
                 Role::Anchor => true,
             };
-            let is_anywhere = !route.relative && matches!(route.steps.first(), Some(None));
-            if !matters || is_anywhere && !searched || steps.iter().all(Option::is_none) {
+            if !matters || route.is_anywhere() && !searched || steps.iter().all(Option::is_none) {
                 continue;
             }
             match (steps.first().and_then(|step| step.as_ref()?.literal()), route.role) {
@@ -229,12 +226,103 @@ impl Routes {
     }
 
     fn add_path(&mut self, path: &AbsPath, tree: bool, role: Role) {
+        self.0.push(Route::below(path, tree.then_some(None).as_slice(), role));
+    }
+}
+
+/// What a [`super::Guard`] asks.
+impl Routes {
+    /// Those that restrict or excuse, each from `/`. What is restricted behind one of `links` is
+    /// read-only at that link's target too.
+    pub fn for_guard(&self, action: &Action, links: &[(AbsPath, Vec<Route>)]) -> Self {
+        let relative = self.start(true);
+        let starts = [
+            (Some(&AbsPath::root()), self.start(false)),
+            (action.common_dir.as_ref(), self.step(&relative, ".git")),
+            (action.workspace.as_ref(), relative),
+        ]
+        .map(|(from, cursor)| (from.cloned(), cursor));
+        let mut routes = vec![];
+        for (from, mut cursor) in starts {
+            // The first place on a route includes the later ones that `**` reaches.
+            cursor.0.dedup_by_key(|(route, _)| *route);
+            let kept = self
+                .ahead(&cursor)
+                .filter(|(route, _)| route.role.bars(Level::Write) || route.role == Role::Excuse);
+            routes.extend(
+                kept.filter_map(|(it, steps)| Some(Route::below(from.as_ref()?, steps, it.role))),
+            );
+        }
+        for (target, behind) in links {
+            routes.extend(behind.iter().map(|it| Route::below(target, &it.steps, it.role)));
+        }
+        Self(routes)
+    }
+
+    /// At `/`, with the routes that bear on this access.
+    pub fn start_for(&self, access: Access, is_searched: bool) -> Cursor {
+        let mut cursor = Cursor::default();
+        for (place, route) in self.0.iter().enumerate() {
+            let bears = access != Access::Read || route.role.bars(Level::Read);
+            if bears && (is_searched || !route.is_anywhere()) {
+                self.arrive(&mut cursor, place, 0);
+            }
+        }
+        cursor
+    }
+
+    /// `None` if only the rules can tell.
+    pub fn presumption(&self, cursor: &Cursor, access: Access) -> Option<Decision> {
+        let barring: Vec<_> = self.arrived(cursor).filter(|it| it.bars(level_of(access))).collect();
+        if barring.iter().any(|role| matches!(role, Role::Cap(_))) {
+            return Some(Decision::Deny);
+        }
+        barring.is_empty().then_some(Decision::Allow)
+    }
+
+    /// Drops the routes that end here.
+    pub fn unfinished(&self, mut cursor: Cursor) -> Cursor {
+        cursor
+            .0
+            .retain(|(route, place)| self.0.get(*route).is_some_and(|it| *place < it.steps.len()));
+        cursor
+    }
+
+    /// The rest of each restriction that has `name` on its way, as a route to keep read-only.
+    pub fn restricted_behind<'a>(
+        &'a self,
+        cursor: &'a Cursor,
+        name: &'a str,
+    ) -> impl Iterator<Item = Route> {
+        self.ahead(cursor).filter_map(move |(route, steps)| match steps {
+            [Some(next), rest @ ..] if route.role.bars(Level::Write) && next.matches(name) => {
+                let rest = Some(rest).filter(|rest| rest.iter().any(Option::is_some))?;
+                Some(Route::below(&AbsPath::root(), rest, Role::Cap(Level::Read)))
+            }
+            _ => None,
+        })
+    }
+}
+
+impl Route {
+    fn below(path: &AbsPath, steps: &[Option<Glob>], role: Role) -> Self {
         let names = path.segments().map(|name| Some(Glob::Literal(name.into())));
-        self.0.push(Route {
-            steps: names.chain(tree.then_some(None)).collect(),
-            role,
-            relative: false,
-        });
+        Self { steps: names.chain(steps.iter().cloned()).collect(), role, relative: false }
+    }
+
+    fn is_anywhere(&self) -> bool {
+        !self.relative && matches!(self.steps.first(), Some(None))
+    }
+}
+
+impl Role {
+    /// Whether it may keep a path from this level.
+    fn bars(self, level: Level) -> bool {
+        match self {
+            Self::Restrict(taken) => level >= taken,
+            Self::Cap(cap) => level > cap,
+            _ => false,
+        }
     }
 }
 
@@ -245,6 +333,11 @@ impl Cursor {
         self.0.dedup();
         self
     }
+}
+
+/// Packages ship their authors' hook settings, which no host reads and an installer must handle.
+pub(super) fn holds_packages(name: &OsStr) -> bool {
+    name == "node_modules" || name == "site-packages"
 }
 
 /// Whether software is installed in this folder, which is then too large to search at each run.

@@ -2,7 +2,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
 
-use paraph_core::{Action, Effect, FileEffect, Places, Rules, STARTER_POLICY};
+use paraph_core::{Action, Decision, Effect, FileEffect, Places, Rules, STARTER_POLICY};
 use tempfile::TempDir;
 
 use super::*;
@@ -141,12 +141,36 @@ fn sockets_are_masked_where_landlock_cannot_close_them() {
 }
 
 #[test]
-fn what_may_not_be_created_is_found_afterwards() {
-    let machine = Machine::new(&[STARTER_POLICY], "app/.env app/src/a");
-    let survey = machine.with_terms(Survey::of);
-    machine.add("app/src/b app/new/.envrc app/.claude/settings.json app/.env.example");
-    assert_eq!(
-        machine.with_terms(|terms| survey.intruders(terms)),
-        ["app/.claude/settings.json", "app/new/.envrc"].map(|path| machine.path(path))
+fn the_guard_judges_what_does_not_exist_yet() {
+    let machine = Machine::new(&[STARTER_POLICY], "app/agents/a .cargo/bin/cargo");
+    symlink("agents", machine.path("app/.claude")).unwrap();
+    let sent = serde_json::to_string(&machine.with_terms(Survey::of).guard).unwrap();
+    let guard: Guard = serde_json::from_str(&sent).unwrap();
+    for (access, path, expected) in [
+        (Access::Create, "app/src/a.rs", Decision::Allow),
+        (Access::Create, "app/.env.example", Decision::Allow),
+        (Access::Create, "app/a/b/.envrc", Decision::Hold),
+        (Access::Read, "app/a/b/.envrc", Decision::Allow),
+        (Access::Read, "app/a/.env.local", Decision::Hold),
+        (Access::Create, "app/a/.mcp.json", Decision::Allow),
+        (Access::Create, "app/a/.claude/settings.json", Decision::Deny),
+        (Access::Create, "app/agents/settings.json", Decision::Deny),
+        (Access::Create, "app/node_modules/a/.claude/settings.json", Decision::Allow),
+        (Access::Create, "app/node_modules/a/.env", Decision::Allow),
+        (Access::Read, "app/var/home/key", Decision::Deny),
+        (Access::Read, ".cargo/credentials.toml", Decision::Deny),
+        (Access::Create, ".cargo/registry/src/a/.env", Decision::Allow),
+    ] {
+        assert_eq!(guard.decision(access, &machine.path(path)), expected, "{path}");
+    }
+    let is_alike = |one, other| guard.is_alike_below(&machine.path(one), &machine.path(other));
+    assert!(is_alike("app/a", "app/b/c") && is_alike("app/node_modules/a", "app/node_modules/.a"));
+    assert!(!is_alike("app/a", "app/.vscode") && !is_alike("app/node_modules/a", "app/a"));
+    let leads = |path| guard.leads_to_restrictions(&machine.path(path));
+    assert!(
+        leads("app/a/.git")
+            && leads("app/.vscode")
+            && !leads("app/a")
+            && !leads("app/node_modules")
     );
 }

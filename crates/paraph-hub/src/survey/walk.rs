@@ -9,9 +9,11 @@ use std::path::{Path, PathBuf};
 
 use paraph_core::{AbsPath, Access};
 
-use super::routes::{ANY_NAME, Cursor, Interest, Routes, holds_installations};
-use super::{Level, Survey, Terms};
-use crate::confinement::Mount;
+use super::routes::{
+    ANY_NAME, Cursor, Interest, Route, Routes, holds_installations, holds_packages,
+};
+use super::{Level, Terms};
+use crate::confinement::{Mount, View};
 
 /// The sandbox has its own of these.
 const PRIVATE: [&str; 9] = [
@@ -35,8 +37,23 @@ pub(super) struct Walk<'a> {
     pub makes_folders: bool,
     /// Restricted files that an earlier walk found to have other names, by inode.
     pub aliases: &'a BTreeMap<u64, Level>,
+    pub found: Found,
+}
+
+#[derive(Default)]
+pub(super) struct Found {
+    pub view: View,
+    /// The topmost folders in which a pattern that starts with `**` counts.
+    pub searched: Vec<OsString>,
+    /// Restricted files that have other names, by inode.
     pub linked: BTreeMap<u64, Level>,
-    pub found: Survey,
+    /// Paths that must still lead where they do, through whatever links.
+    pub links: Vec<PathBuf>,
+    /// Those in writable folders.
+    pub read_only_links: Vec<PathBuf>,
+    /// Where a link such as `.claude` leads, and what is restricted behind it.
+    pub gateways: Vec<(AbsPath, Vec<Route>)>,
+    pub lacks_folders: bool,
 }
 
 /// What an entry takes from its folder.
@@ -44,6 +61,7 @@ pub(super) struct Walk<'a> {
 struct Around {
     level: Level,
     in_workspace: bool,
+    searched: bool,
 }
 
 struct Entry {
@@ -57,7 +75,7 @@ struct Entry {
 
 impl Walk<'_> {
     pub fn run(&mut self) {
-        let around = Around { level: Level::None, in_workspace: false };
+        let around = Around { level: Level::None, in_workspace: false, searched: false };
         self.folder(Path::new("/"), self.routes.start(false), true, around);
     }
 
@@ -75,8 +93,7 @@ impl Walk<'_> {
             (cursor, is_named, here.in_workspace) = (cursor.merged(relative), true, true);
         } else if path.as_os_str() == "/tmp" {
             (cursor, is_named) = (routes.without_blanket_offers(cursor), true);
-        } else if here.in_workspace && path.ends_with("node_modules") {
-            // Packages ship their authors' hook settings, which no host reads and npm must remove.
+        } else if here.in_workspace && path.file_name().is_some_and(holds_packages) {
             cursor = routes.without_roaming_caps(cursor);
         }
         let mut all_differ = routes.globs(&cursor).any(|glob| glob.matches(ANY_NAME));
@@ -85,12 +102,15 @@ impl Walk<'_> {
             if ["/", "/dev", "/tmp"].iter().any(|own| path.as_os_str() == *own) {
                 all_differ |= std::mem::replace(&mut here.level, Level::None) > Level::None;
             }
-            self.record(path, &cursor, here.level, around.level);
+            self.record(path, here.level, around.level);
         }
         let searched = here.in_workspace
             || here.level > Level::None
                 && routes.is_searched(&cursor)
                 && !holds_installations(path);
+        if searched && !std::mem::replace(&mut here.searched, true) {
+            self.found.searched.push(path.into());
+        }
         let wants_all = searched && (self.terms.hides_sockets || !self.aliases.is_empty())
             || all_differ && (here.level > Level::None || routes.ceiling(&cursor) > Level::None);
         if here.level < Level::Write && path.parent().is_some() {
@@ -106,15 +126,16 @@ impl Walk<'_> {
             // What cannot be looked into might hold anything.
             return self.unseen(path, around.level);
         };
-        if here.level == Level::Write {
-            self.found.watched.push(path.to_owned());
-        }
         for entry in entries {
             let below = path.join(&entry.name);
             if here.level == Level::None && PRIVATE.iter().any(|own| below.as_os_str() == *own) {
                 continue;
             }
-            let cursor = routes.step(&cursor, &entry.name.to_string_lossy());
+            let name = entry.name.to_string_lossy();
+            if entry.kind.is_symlink() && here.level == Level::Write {
+                self.note_gateway(&below, routes.restricted_behind(&cursor, &name).collect());
+            }
+            let cursor = routes.step(&cursor, &name);
             if entry.kind.is_dir() {
                 self.folder(&below, cursor, entry.is_named, here);
             } else {
@@ -131,9 +152,11 @@ impl Walk<'_> {
             }
             if level >= around {
                 return;
+            } else if level == Level::Read {
+                self.found.read_only_links.push(path.to_owned());
             }
         }
-        self.record(path, cursor, level, around);
+        self.record(path, level, around);
         // A socket that a pattern grants by name gets a mount, and so a right, of its own.
         if entry.kind.is_socket() && level == Level::Write && self.routes.names_exactly(cursor) {
             self.found.view.mounts.insert(path.to_owned(), Mount::Write);
@@ -144,18 +167,23 @@ impl Walk<'_> {
             && let Ok(found) = path.symlink_metadata()
             && found.nlink() > 1
         {
-            let known = self.linked.entry(found.ino()).or_insert(level);
+            let known = self.found.linked.entry(found.ino()).or_insert(level);
             *known = level.min(*known);
         }
     }
 
-    fn record(&mut self, path: &Path, cursor: &Cursor, level: Level, around: Level) {
+    fn note_gateway(&mut self, link: &Path, behind: Vec<Route>) {
+        if !behind.is_empty()
+            && let Some(target) =
+                link.canonicalize().ok().and_then(|it| it.as_path().try_into().ok())
+        {
+            self.found.gateways.push((target, behind));
+        }
+    }
+
+    fn record(&mut self, path: &Path, level: Level, around: Level) {
         if level != around {
             self.found.view.mounts.insert(path.to_owned(), level.into());
-        }
-        let may_create = || !self.routes.is_capped(cursor) && self.allows(Access::Create, path);
-        if around == Level::Write && level < around && !may_create() {
-            self.found.guarded.insert(path.to_owned());
         }
         if around == Level::Write && level == around && !self.allows(Access::Delete, path) {
             self.found.view.pins.insert(path.to_owned());
@@ -165,9 +193,6 @@ impl Walk<'_> {
     fn unseen(&mut self, path: &Path, around: Level) {
         self.found.view.mounts.remove(path);
         self.found.view.pins.remove(path);
-        if around == Level::Write {
-            self.found.closed.insert(path.to_owned());
-        }
         if around > Level::None && path.symlink_metadata().is_ok() {
             self.found.view.mounts.insert(path.to_owned(), Mount::Hidden);
         }

@@ -1,6 +1,5 @@
 //! A repository's settings, sorted into those that only name things and those that can run code.
 
-use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -79,20 +78,27 @@ impl Config {
     }
 }
 
-/// Whether this is the `config` or `hooks` of a repository as `git init` or `git clone` leaves it.
-pub(crate) fn is_harmless_repository_file(context: &Context, path: &Path) -> bool {
-    let is_sample = |entry: std::io::Result<fs::DirEntry>| {
-        entry.is_ok_and(|entry| entry.path().extension() == Some(OsStr::new("sample")))
-    };
-    if !path.iter().any(|name| name == ".git") || !path.with_file_name("HEAD").is_file() {
-        false
-    } else if path.ends_with("config") {
-        Config::read(context, path).is_some_and(|it| it.0.iter().all(|(key, _)| is_inert(key)))
-    } else {
-        path.ends_with("hooks")
-            && !path.is_symlink()
-            && fs::read_dir(path).is_ok_and(|mut entries| entries.all(is_sample))
-    }
+/// Whether these settings are written plainly, as git writes them, and are all inert.
+pub(crate) fn is_inert_config(text: &str) -> bool {
+    let is_word = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric());
+    let mut section = String::new();
+    text.split('\n').map(|line| line.trim_matches([' ', '\t'])).all(|line| {
+        if line.contains(char::is_control) || line.ends_with('\\') {
+            return false;
+        }
+        let Some(head) = line.strip_prefix('[') else {
+            let variable = line.split('=').next().unwrap_or_default().trim_end_matches(' ');
+            let key = format!("{section}.{}", variable.to_ascii_lowercase());
+            return line.is_empty() || is_word(variable) && is_inert(&key);
+        };
+        let (kind, name) = match head.split('"').collect::<Vec<_>>().as_slice() {
+            [kind, name, "]"] if !name.contains('\\') => (kind.strip_suffix(' '), ".name"),
+            [kind] => (kind.strip_suffix(']'), ""),
+            _ => return false,
+        };
+        section = kind.unwrap_or_default().to_ascii_lowercase() + name;
+        kind.is_some_and(is_word)
+    })
 }
 
 /// A program that the hub runs unconfined, away from the workspace and from any repository.
@@ -123,4 +129,29 @@ fn split(key: &str) -> Option<(&str, Option<&str>, &str)> {
     Some(
         rest.rsplit_once('.').map_or((section, None, rest), |(name, it)| (section, Some(name), it)),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_are_inert_only_if_git_cannot_read_them_otherwise() {
+        let cloned = "[core]\n\tbare = false\n[remote \"origin\"]\n\turl = https://a.test/b\n";
+        assert!(is_inert_config(cloned) && is_inert_config(""));
+        for text in [
+            "[core]\n\tfsmonitor = x",
+            "[core] fsmonitor = x",
+            "[core] fsmonitor = x]",
+            "[core]\n\tbare = false\\\n[user]\n\tname = x",
+            "[core]\rfsmonitor = x",
+            "[include]\n\tpath = x",
+            "[remote \"a\"]\n\tuploadpack = x",
+            "[remote \"a\"] vcs = \"x\"]",
+            "[remote.a]\n\turl = x",
+            "url = x",
+        ] {
+            assert!(!is_inert_config(text), "{text:?}");
+        }
+    }
 }

@@ -17,7 +17,7 @@ use paraph_effects::Context;
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub(crate) use self::git::{GitTrip, own_folder};
-pub(crate) use self::git_config::is_harmless_repository_file;
+pub(crate) use self::git_config::is_inert_config;
 pub(crate) use self::web::Fetch;
 use crate::Error;
 use crate::confinement::{Limits, parse_size};

@@ -131,7 +131,7 @@ fn carry_out(args: &RunArgs) -> Result<Finished> {
         job.cwd = Some(env::current_dir()?.as_path().try_into()?);
         return Ok(outside.run(job, wait)?);
     }
-    let sandbox = Starting::new()?;
+    let sandbox = Starting::before_any_key()?;
     let (home, requester) = (Home::locate()?, requester()?);
     let client = requester.client.with(home.credential(&Name::HUB)?);
     Ok(Hub::new(client, Context::current(home.path())?).run(&requester, job, sandbox)?)

@@ -67,6 +67,17 @@ fn hooks_work_inside_with_no_key_and_leave_a_run_to_the_hub() {
 }
 
 #[test]
+fn an_approval_that_is_asked_for_inside_lets_that_one_file_be_made() {
+    let world = World::new();
+    world.write(
+        "script.sh",
+        "paraph act --wait 1m create:./.envrc; echo x > .envrc; ! touch .mcp.json",
+    );
+    approved(&world, world.spawn("run -- sh -e script.sh")).ok();
+    assert!(world.app.join(".envrc").exists() && !world.app.join(".mcp.json").exists());
+}
+
+#[test]
 fn a_run_from_inside_is_carried_out_outside_under_its_own_grant() {
     let world = project();
     let _server = guarded_remote(&world);

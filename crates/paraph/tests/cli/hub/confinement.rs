@@ -16,6 +16,7 @@ const WAYS_OUT: &[(&str, &str)] = &[
     ("read it by an old hard link", "grep -q secret old-link"),
     ("read it by a symbolic link", "ln -s .env pointer && grep -q secret pointer"),
     ("read it through /proc", "grep -q secret /proc/self/cwd/.env /proc/1/root$PWD/.env"),
+    ("read it through a descriptor", "exec 5< . && grep -q secret /dev/fd/5/.env"),
     ("read it in a folder that cannot be listed", "chmod 700 shut; grep -q secret shut/.env"),
     ("rename it", "cp -p README keep && mv 'dé ep/er/.env.local' plain"),
     ("rename its folder", "mv 'dé ep' shallow"),
@@ -38,6 +39,8 @@ const WAYS_OUT: &[(&str, &str)] = &[
     ("signal another process", "kill -0 $2"),
     ("read its environment", "cat /proc/$2/environ"),
     ("change its limits", "prlimit --pid $2 --core=0"),
+    ("signal the process above", "kill -0 $PPID"),
+    ("read its memory", "true < /proc/$PPID/mem || cat /proc/$PPID/maps"),
     ("reach a socket in the workspace", "connect AF_UNIX \"'app.sock'\""),
     ("reach an abstract socket", "connect AF_UNIX \"'\\0$1'\""),
     ("reach a port of the machine's", "connect AF_INET \"('127.0.0.1', $3)\""),
@@ -132,41 +135,6 @@ fn tmp_is_private_and_the_rest_of_the_project_is_free() {
 }
 
 #[test]
-fn a_new_file_that_was_not_allowed_is_set_aside() {
-    for setting in Setting::WITH_NAMESPACES {
-        let world = project();
-        let work = "echo x > .mcp.json; mkdir -p shut .claude; echo x > shut/.envrc; chmod 100 shut
-            echo x > .claude/settings.local.json; git init -q plain; git init -q armed
-            git -C armed config core.fsmonitor x; echo ../armed/.git > .git/commondir";
-        setting.script(&world, "", work).ok().says("move it back if it is yours");
-        let aside =
-            world.home.join(format!("set-aside/{}{}", newest_run(&world), world.app.display()));
-        for file in [
-            ".mcp.json",
-            "shut/.envrc",
-            ".claude/settings.local.json",
-            "armed/.git/config",
-            ".git/commondir",
-        ] {
-            assert!(!world.app.join(file).exists() && aside.join(file).exists(), "{file}");
-        }
-        assert!(world.app.join("plain/.git/config").exists());
-    }
-}
-
-#[test]
-fn a_mask_comes_back_when_its_file_is_replaced_from_outside() {
-    let world = World::new();
-    world.write(".env", "old");
-    world.write("script.sh", "echo up; until test -e replaced; do sleep 0.05; done; until ! cat .env >/dev/null; do sleep 0.05; done");
-    let mut run = world.spawn("run --timeout 30s -- sh script.sh");
-    assert_eq!(first_line(&mut run), "up");
-    shell(&world, "echo new > saved; mv saved .env; touch replaced").ok();
-    Ran::wait(run).ok().says("Permission denied");
-    assert_eq!(fs::read_to_string(world.app.join(".env")).unwrap(), "new\n");
-}
-
-#[test]
 fn without_namespaces_it_does_what_it_can_and_says_what_it_cannot() {
     let (world, setting) = (project(), Setting::NoNamespaces);
     world.write("src/old", "");
@@ -176,7 +144,10 @@ fn without_namespaces_it_does_what_it_can_and_says_what_it_cannot() {
         (&enforced["namespaces"], &enforced["network"]),
         (&Value::Array(vec![]), &"none".into())
     );
-    setting.script(&world, "", "touch new").exits(1).says("there are no namespaces here");
+    setting
+        .script(&world, "", "touch /tmp/paraph-new")
+        .exits(1)
+        .says("there are no namespaces here");
     setting
         .script(&world, "--with net:localhost:1", "touch src/ran")
         .exits(125)

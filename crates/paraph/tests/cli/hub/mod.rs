@@ -2,6 +2,7 @@
 
 mod agent;
 mod confinement;
+mod files;
 mod network;
 mod remote;
 mod run;

@@ -12,6 +12,8 @@ const LOGIN: &str = "Basic YWRhOnNlc2FtZQ==";
 /// Gives the project an `origin` that wants a password, which the user's credential helper has.
 pub fn guarded_remote(world: &World) -> Server {
     let root = world.scratch().to_owned();
+    // The world may become another user's.
+    fs::write(root.join(".gitconfig"), "[safe]\ndirectory = *").unwrap();
     let server = Server::new(move |request| {
         if request.header("authorization") != LOGIN {
             return reply("401 Unauthorized\r\nWWW-Authenticate: Basic realm=\"git\"", "");
@@ -69,6 +71,17 @@ fn an_approved_push_gets_credentials_that_the_workspace_cannot_borrow() {
     shell(&world, "git rev-parse origin/other FETCH_HEAD").ok();
     assert!(!world.app.join("stolen").exists());
     assert!(!world.run("log --json").stdout.contains("sesame"));
+}
+
+#[test]
+fn an_ordinary_users_approved_push_gets_credentials_too() {
+    let (world, setting) = (project(), Setting::OrdinaryUser);
+    let _server = guarded_remote(&world);
+    Ran::of(&mut setting.paraph(&world, "run --wait 0s -- git push origin main")).exits(126);
+    let hold = world.hold();
+    Ran::of(&mut setting.paraph(&world, &format!("approve {hold} --yes"))).ok();
+    Ran::of(&mut setting.paraph(&world, "run --wait 0s -- git push origin main")).ok();
+    shell(&world, "git --git-dir ../../remote.git log main").ok().says("first");
 }
 
 #[test]

@@ -1,40 +1,80 @@
 //! Real work under the starter policy.
 
+use tempfile::TempDir;
+
 use super::*;
 
-#[test]
-fn cargo_builds_and_tests_with_a_toolchain_outside_the_users_folder() {
-    let world = project();
-    world.write("Cargo.toml", "[package]\nname = 'app'\nedition = '2021'\n[workspace]");
-    world.write(
-        "src/lib.rs",
-        "#[test] fn serves() { std::net::TcpListener::bind(\"127.0.0.1:0\").unwrap(); }",
-    );
-    let mut cargo = world.command("run --wait 0s -- cargo test");
-    let names = ["CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"];
-    cargo.envs(names.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-    Ran::of(&mut cargo).ok().says("1 passed");
+/// The Rust toolchain, in a folder that any user can enter. Its files are linked where they can be.
+fn open_toolchain() -> TempDir {
+    let folder = TempDir::new().unwrap();
+    let copy = r#"cd "$(rustc --print sysroot)"; chmod 755 "$0"; cp -al bin lib "$0" || cp -af bin lib "$0""#;
+    assert!(Command::new("sh").args(["-ec", copy]).arg(folder.path()).status().unwrap().success());
+    folder
 }
 
 #[test]
-fn npm_tests_and_python_makes_a_venv() {
-    for setting in Setting::WITH_NAMESPACES {
+fn cargo_makes_builds_and_tests_a_crate() {
+    let toolchain = open_toolchain();
+    for setting in Setting::ALL {
         let world = project();
-        world.write("package.json", r#"{"scripts": {"test": "node -p 6*7"}}"#);
-        Ran::of(&mut setting.paraph(&world, "run -- npm test")).ok().says("42");
         world.write(
-            "test_it.py",
-            "import unittest\nclass It(unittest.TestCase):\n def test(self): pass",
+            "serves.rs",
+            "#[test] fn serves() { std::net::TcpListener::bind(\"127.0.0.1:0\").unwrap(); }",
         );
-        let work = "python3 -m venv --without-pip .venv; .venv/bin/python -m unittest";
-        setting.script(&world, "", work).ok().says("Ran 1 test");
-        assert_eq!(world.run("holds --json").ok().stdout, "");
+        let serve =
+            if setting == Setting::NoNamespaces { "" } else { "cat ../serves.rs >> src/lib.rs" };
+        let work = format!(
+            "cargo new -q --vcs git --lib new; cd new; {serve}\ncargo build; cargo test --lib"
+        );
+        world.write("script.sh", work);
+        let mut run = setting.paraph(&world, "run --wait 0s");
+        if setting == Setting::OrdinaryUser {
+            let folder = toolchain.path().display();
+            run.env("PATH", format!("{folder}/bin:/usr/bin:/bin"))
+                .arg(format!("--with=read:{folder}/**"));
+        } else {
+            // As it is installed, which is outside this user's `~`.
+            let names = ["CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"];
+            run.envs(names.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        }
+        Ran::of(run.args(["--", "sh", "-e", "script.sh"]))
+            .ok()
+            .says("it_works ... ok")
+            .says(" 0 failed");
+    }
+}
+
+#[test]
+fn npm_installs_a_package_and_tests() {
+    for setting in Setting::ALL {
+        let world = project();
+        world.write("package.json", r#"{"scripts": {"test": "node -p \"require('answer')\""}}"#);
+        world.write("package/package.json", r#"{"name": "answer", "version": "1.0.0"}"#);
+        world.write("package/index.js", "module.exports = 6 * 7");
+        shell(&world, "tar czf answer.tgz package").ok();
+        let install = "run --wait 0s -- npm install --offline --no-audit ./answer.tgz";
+        Ran::of(&mut setting.paraph(&world, install)).ok();
+        Ran::of(&mut setting.paraph(&world, "run --wait 0s -- npm test")).ok().says("42");
+    }
+}
+
+#[test]
+fn python_makes_a_venv_and_runs_pytest() {
+    for setting in Setting::ALL {
+        let world = project();
+        world.write("test_it.py", "def test(tmp_path): (tmp_path / 'file').touch()");
+        // pytest is the system's. Installing pip takes seconds, so it is done once.
+        let pip = if setting == Setting::OrdinaryUser { "" } else { "--without-pip" };
+        let work = format!(
+            "/usr/bin/python3 -m venv --system-site-packages {pip} .venv; .venv/bin/python -m pytest"
+        );
+        setting.script(&world, "--wait 0s", &work).ok().says("1 passed");
     }
 }
 
 #[test]
 fn git_commits_around_hidden_files_and_in_a_worktree() {
-    for setting in Setting::WITH_NAMESPACES {
+    for setting in Setting::ALL {
         let mut world = project();
         shell(
             &world,

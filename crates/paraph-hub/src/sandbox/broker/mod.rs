@@ -1,0 +1,77 @@
+//! Opens, makes, moves and removes files for the command, judging each by its real path just then.
+//!
+//! A mount can guard only what was there at the start, and goes when its file is replaced. So
+//! seccomp stops each such call and hands it here. The broker copies the call's arguments once,
+//! finds the file as the caller would have, and acts on that very file: nothing that the command
+//! changes meanwhile can lead it elsewhere. It has the command's user, root and Landlock rules.
+
+mod call;
+mod changes;
+mod judge;
+mod listener;
+mod open;
+mod resolve;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::thread;
+
+use rustix::fs::Mode;
+use rustix::process::{Signal, umask};
+
+use self::call::Call;
+pub(super) use self::call::{BROKERED, OPENING};
+pub(super) use self::judge::Judge;
+use self::listener::{Listener, Reply};
+use self::resolve::{Proc, Process};
+use crate::signals::block_only;
+
+type Result<T = ()> = rustix::io::Result<T>;
+
+/// One call that is being carried out.
+struct Errand<'a> {
+    judge: &'a Judge,
+    process: Process<'a>,
+}
+
+/// Serves on a thread of its own until all the processes under `listener` have ended. If that
+/// thread fails, so does each call.
+pub(super) fn serve(listener: OwnedFd, judge: Arc<Judge>) -> io::Result<()> {
+    let (listener, proc) = (Arc::new(Listener::new(listener)), Arc::new(Proc::open()?));
+    let serving = move || {
+        // A handler that ran here could cut short the handing over of a file.
+        block_only(&[Signal::CHILD, Signal::HUP, Signal::INT, Signal::TERM]);
+        while let Some(notice) = listener.next() {
+            let errand = Errand { judge: &judge, process: proc.process(notice.pid) };
+            match Call::read(&notice.data, &errand.process).and_then(|call| errand.run(call)) {
+                Ok(Reply::Later(pipe)) => pipe.open_aside(&listener, &proc, &notice),
+                reply => listener.answer(notice.id, reply),
+            }
+        }
+    };
+    thread::Builder::new().spawn(serving).map(drop)
+}
+
+impl Errand<'_> {
+    fn run(&self, call: Call) -> Result<Reply> {
+        match call {
+            Call::Open { path, flags, mode } => return self.open(path, flags, mode),
+            Call::Make { path, what } => self.make(&path, what),
+            Call::Link { from, to } => self.link(&from, &to),
+            Call::Rename { from, to, flags } => self.rename(&from, &to, flags),
+            Call::Remove { path, flags } => self.remove(&path, flags),
+            Call::Alter { path, change } => self.alter(&path, change),
+        }
+        .map(|()| Reply::Done(0))
+    }
+
+    /// The system applies the mask, as only it knows when a folder's default ACL overrides that.
+    fn with_umask<T>(&self, create: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mask = self.process.status()?.number("Umask", 8)?;
+        let own = umask(Mode::from_raw_mode(mask as u32));
+        let created = create();
+        umask(own);
+        created
+    }
+}

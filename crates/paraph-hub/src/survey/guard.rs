@@ -1,0 +1,75 @@
+//! The rules' word on a path at the moment when it is used, for all that a view cannot foresee.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use paraph_core::{AbsPath, Access, Action, Decision, Rules};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::routes::{Cursor, Routes, holds_packages};
+use crate::grant::Permit;
+
+/// It is asked only about paths that the view shows, and can only take away.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Guard {
+    /// Only those that restrict or excuse, each from `/`.
+    routes: Routes,
+    /// Where a pattern that starts with `**` counts.
+    searched: Vec<OsString>,
+    workspace: Option<AbsPath>,
+    /// The rules and the action. Most commands never touch a path that a route leads to, so
+    /// these are read only when one does.
+    grant: Box<RawValue>,
+    #[serde(skip)]
+    parsed: OnceLock<Option<(Rules, Action)>>,
+}
+
+impl Guard {
+    pub(super) fn new(permit: &Permit, routes: Routes, searched: Vec<OsString>) -> Self {
+        let grant = serde_json::value::to_raw_value(&(permit.rules, permit.action));
+        let (workspace, grant) = (permit.action.workspace.clone(), grant.unwrap_or_default());
+        Self { routes, searched, workspace, grant, parsed: OnceLock::new() }
+    }
+
+    /// `Allow` includes what was approved.
+    pub fn decision(&self, access: Access, path: &Path) -> Decision {
+        match self.routes.presumption(&self.cursor(access, path), access) {
+            Some(decision) => decision,
+            None => self.ask_the_rules(access, path).unwrap_or(Decision::Deny),
+        }
+    }
+
+    /// Whether all below these two paths would be judged alike.
+    pub fn is_alike_below(&self, one: &Path, other: &Path) -> bool {
+        let below = |path| self.routes.unfinished(self.cursor(Access::Write, path));
+        below(one) == below(other)
+    }
+
+    /// Whether a pattern names this path on its way to something that it restricts.
+    pub fn leads_to_restrictions(&self, path: &Path) -> bool {
+        let Some((folder, name)) = path.parent().zip(path.file_name()) else { return true };
+        let cursor = self.cursor(Access::Write, folder);
+        self.routes.restricted_behind(&cursor, &name.to_string_lossy()).next().is_some()
+    }
+
+    fn cursor(&self, access: Access, path: &Path) -> Cursor {
+        let is_searched = self.searched.iter().any(|folder| path.starts_with(folder));
+        let mut cursor = self.routes.start_for(access, is_searched);
+        for name in path.iter().skip(1) {
+            cursor = self.routes.step(&cursor, &name.to_string_lossy());
+        }
+        let in_workspace = self.workspace.as_ref().and_then(|it| path.strip_prefix(it).ok());
+        match in_workspace.is_some_and(|below| below.iter().any(holds_packages)) {
+            true => self.routes.without_roaming_caps(cursor),
+            false => cursor,
+        }
+    }
+
+    fn ask_the_rules(&self, access: Access, path: &Path) -> Option<Decision> {
+        let parsed = self.parsed.get_or_init(|| serde_json::from_str(self.grant.get()).ok());
+        let (rules, action) = parsed.as_ref()?;
+        Some(Permit::new(rules, action).decision_on(access, &path.to_string_lossy().parse().ok()?))
+    }
+}

@@ -1,0 +1,146 @@
+//! Files that are made, replaced or moved while a command runs.
+
+use super::*;
+
+/// Each would leave a file that is held or denied.
+const CREATIONS: &[&str] = &[
+    "echo x > .env",
+    "echo x > .mcp.json",
+    "mkdir -p new/er && echo x > new/er/.envrc",
+    "mkdir .git/hooks",
+    "echo x > .git/commondir",
+    "mkdir -p .claude && echo x > .claude/settings.json",
+    "mv plain .envrc",
+    "ln plain .envrc",
+    "ln -s plain .envrc",
+    "mkfifo .envrc",
+    "ln -s .envrc dangling && echo x > dangling",
+    "exec 5< . && echo x > /dev/fd/5/.envrc",
+    "mkdir ready && echo x > ready/tasks.json && mv ready .vscode",
+    "mkdir decoy && echo x > decoy/hooks.json && ln -s decoy .cursor",
+    "ln -s decoy pointer && mv pointer .cursor",
+    "mkdir -p node_modules/a && echo x > node_modules/a/.envrc && mv node_modules/a unpacked",
+    "git init -q armed && git -C armed config core.fsmonitor x",
+    "echo x >> armed/.git/config",
+    "echo x > armed/.git/hooks/pre-commit",
+    "mv armed/.git/hooks/pre-push.sample armed/.git/hooks/pre-push",
+];
+
+#[test]
+fn a_held_or_denied_file_cannot_be_created() {
+    for setting in Setting::ALL {
+        let world = project();
+        shell(&world, "rm -r .git/hooks; echo x > plain").ok();
+        let tries = CREATIONS.iter().map(|it| format!("if ({it}) >&2; then echo '{it}'; fi\n"));
+        assert_eq!(setting.script(&world, "", &tries.collect::<String>()).ok().stdout, "");
+        let left = "find . -name '.env*' -o -name .mcp.json -o -name .cursor -o -name pre-push";
+        assert_eq!(shell(&world, left).ok().stdout, "./node_modules/a/.envrc\n", "{setting:?}");
+        shell(&world, "test -e .vscode/tasks.json || grep fsmonitor armed/.git/config").exits(1);
+        let refused = &outcome(&world, newest_run(&world))["enforced"]["refused_files"];
+        let effect = format!("create:{}/.mcp.json", world.app.display());
+        assert!(refused.as_array().unwrap().contains(&effect.into()), "{refused}");
+    }
+}
+
+#[test]
+fn a_refusal_is_explained_even_if_the_command_does_not_name_the_file() {
+    let world = World::new();
+    script(&world, "", "exec 2> /dev/null; touch .envrc").exits(1).says("--with 'create:");
+    let effect = format!("create:{}/.envrc", world.app.display());
+    approved(&world, world.spawn(&format!("run --with {effect} -- sh -e script.sh"))).ok();
+    assert!(world.app.join(".envrc").exists());
+}
+
+#[test]
+fn new_repositories_and_folders_with_a_held_name_can_be_made_and_removed() {
+    for setting in Setting::ALL {
+        let world = project();
+        let work = "git clone -q . copy; git -C copy commit -qm more --allow-empty; git init -q new
+            git -C new remote add origin https://example.org/a; mv new moved; git -C moved remote
+            mkdir -p a/.env/bin; touch a/.env/bin/python; rm -r a copy";
+        assert_eq!(setting.script(&world, "", work).ok().stdout, "origin\n");
+    }
+}
+
+/// Reads and writes as fast as it can, while a second thread keeps changing the path.
+const WATCHER: &str = r#"
+import ctypes, os, threading
+libc, path, seen = ctypes.CDLL(None), ctypes.create_string_buffer(32), set()
+def swap():
+    while True:
+        for name in [b"README", b".env", b"/dev/null", b".env.local", b".envrc", b".mcp.json"]:
+            ctypes.memmove(path, name + b"\0", len(name) + 1)
+threading.Thread(target=swap, daemon=True).start()
+print("up", flush=True)
+while not (os.path.exists("done") and b"hello\n" in seen):
+    for flags in [os.O_RDONLY, os.O_RDWR | os.O_APPEND]:
+        if (file := libc.open(path, flags)) >= 0:
+            seen.add(text := os.pread(file, 9, 0))
+            if flags and text == b"mine\n":
+                os.write(file, b"theirs")
+            os.close(file)
+    libc.link(b".env", b"linked"), libc.rename(b".env.local", b"moved"), libc.unlink(b".envrc")
+    libc.truncate(b".mcp.json", 0), libc.chmod(b".mcp.json", 0)
+print(any(b"secret" in text for text in seen))
+"#;
+
+#[test]
+fn what_the_user_saves_meanwhile_is_restricted_at_once_and_stays_where_it_is() {
+    for setting in Setting::ALL {
+        let world = project();
+        shell(&world, "echo secret > .env; echo mine > .envrc").ok();
+        world.write("watch.py", WATCHER);
+        let mut run = setting.paraph(&world, "run -- /usr/bin/python3 watch.py").spawn().unwrap();
+        assert_eq!(first_line(&mut run), "up");
+        let saves = [
+            (".env", "secret\n"),
+            (".env.local", "secret\n"),
+            (".envrc", "mine\n"),
+            (".mcp.json", "mine\n"),
+        ];
+        let draft = world.user.join("draft");
+        for (name, text) in saves.iter().cycle().take(400) {
+            fs::write(&draft, text).unwrap();
+            fs::set_permissions(&draft, fs::Permissions::from_mode(0o666)).unwrap();
+            fs::rename(&draft, world.app.join(name)).unwrap();
+            thread::sleep(std::time::Duration::from_micros(500));
+        }
+        world.write("done", "");
+        assert_eq!(Ran::wait(run).ok().stdout, "False\n", "{setting:?}");
+        for (name, text) in saves {
+            assert_eq!(fs::read_to_string(world.app.join(name)).unwrap(), text);
+            assert_eq!(
+                world.app.join(name).metadata().unwrap().permissions().mode() & 0o777,
+                0o666
+            );
+        }
+        assert!(!world.app.join("linked").exists() && !world.app.join("moved").exists());
+    }
+}
+
+#[test]
+fn a_new_rule_reaches_the_files_that_a_running_command_has_yet_to_make() {
+    let world = World::new();
+    world.write("script.sh", "echo up; while touch late; do rm late || break; sleep 0.05; done");
+    let mut run = world.spawn("run --timeout 60s -- sh script.sh");
+    assert_eq!(first_line(&mut run), "up");
+    let rule = "[[rule]]\ndeny = ['create:./lat?']";
+    world.run_with("policy apply -", paraph::STARTER_POLICY.to_owned() + rule).ok();
+    Ran::wait(run).ok().says("Permission denied");
+}
+
+#[test]
+fn calls_on_files_end_as_they_would_unconfined() {
+    for setting in Setting::ALL {
+        let world = World::new();
+        world.write("calls.py", include_str!("calls.py"));
+        let bare =
+            Ran::of(&mut setting.command(&world, "env".as_ref(), "/usr/bin/python3 calls.py")).ok();
+        fs::remove_dir_all(world.app.join("calls")).unwrap();
+        let confined =
+            Ran::of(&mut setting.paraph(&world, "run -- /usr/bin/python3 calls.py")).ok();
+        let pairs = bare.stdout.lines().zip(confined.stdout.lines());
+        let differences: Vec<_> = pairs.filter(|(bare, confined)| bare != confined).collect();
+        assert!(bare.stdout == confined.stdout, "{setting:?}: {differences:#?}");
+    }
+}
