@@ -204,7 +204,8 @@ for _ in range(5):
 def test_connect_has_the_same_interface(kernel, world):
     kernel.close()
     with started(world.program, "serve", "--listen", "127.0.0.1:0", "--json") as daemon:
-        remote = paraph.connect(json.loads(daemon.stdout.readline())["url"])
+        url = json.loads(daemon.stdout.readline())["url"]
+        remote = paraph.connect([url, url])
         clerk = remote.owner.delegate("clerk")
         with pytest.raises(paraph.Held) as held:
             spend(clerk, 400)

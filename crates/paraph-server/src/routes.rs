@@ -14,7 +14,7 @@ use paraph_core::{Fault, Op, Query, Request, limits};
 use paraph_kernel::Inquiry;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout_at};
+use tokio::time::{sleep_until, timeout_at};
 
 use crate::metrics::Shed;
 use crate::room::{Room, Seat};
@@ -26,6 +26,8 @@ const JSON: &str = "application/json";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// A waiting query looks again at most this often, however busy the log is.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
+/// And a crowd of them less often, or its looking would leave the sequencer no time to decide.
+const LOOK_APART: Duration = Duration::from_micros(200);
 /// A body this small is never refused for want of memory.
 const SMALL_BODY: usize = 16 << 10;
 
@@ -172,7 +174,9 @@ impl Api {
         let mut phase = self.shared.phase.clone();
         let last = if self.is_remote { Phase::Draining } else { Phase::Closing };
         loop {
-            sleep(LOOK_EVERY).await;
+            let crowd = u32::try_from(self.room.waiters.used()).unwrap_or(u32::MAX);
+            let pause = LOOK_EVERY.max(LOOK_APART * crowd);
+            sleep_until(inquiry.deadline().min(Instant::now() + pause).into()).await;
             tokio::select! {
                 biased;
                 _ = phase.wait_for(|phase| *phase >= last) => match self.is_remote {

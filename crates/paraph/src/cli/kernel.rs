@@ -146,9 +146,7 @@ pub fn serve(args: ServeArgs) -> Outcome {
     let (kernel, lock) = paraph::open_kernel(&home, true)?;
     let tcp = args
         .listen
-        .map(|address| {
-            TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))
-        })
+        .map(|address| listen(address).with_context(|| format!("cannot listen on {address}")))
         .transpose()?;
     let url = tcp.as_ref().map(TcpListener::local_addr).transpose()?.map(|address| {
         match (&tls, is_loopback(&address)) {
@@ -191,6 +189,13 @@ pub fn stop(args: StopArgs) -> Outcome {
         format!("Stopped the kernel, pid {pid}.")
     });
     args.format.done(&json!({"stopped": pid.is_some(), "pid": pid}), words)
+}
+
+/// The standard library's backlog is 128, and a node that takes over from another gets a crowd.
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let listener = TcpListener::bind(address)?;
+    rustix::net::listen(&listener, 4096)?;
+    Ok(listener)
 }
 
 fn is_loopback(address: &SocketAddr) -> bool {

@@ -63,6 +63,19 @@ fn every_kind_of_lost_answer_is_found_out() {
 }
 
 #[test]
+fn a_guarded_call_runs_once_when_its_answers_are_lost() {
+    let served = Served::new("");
+    served.world.run_with("policy apply -", "[[rule]]\nallow = ['call:*/*']").ok();
+    let lossy = Relay::new(&served.url, Trouble::DropsAnswer);
+    let urls = format!("{},{}", lossy.url, served.url);
+    let agent = paraph::Paraph::connect(&urls, &served.world.home).unwrap().identity("agent");
+    let (agent, runs) = (agent.unwrap(), std::cell::Cell::new(0));
+    let run = |()| Ok::<_, String>(runs.replace(runs.get() + 1));
+    assert_eq!(agent.guard("call:billing/refund", (), run).unwrap(), Ok(0));
+    assert_eq!((runs.get(), lossy.heard(), served.entries("act")), (1, 1, 1));
+}
+
+#[test]
 fn a_client_that_lost_no_answer_never_acts_on_a_duplicate() {
     let served = Served::new("");
     let replaying = Relay::new(&served.url, Trouble::Replays);

@@ -3,6 +3,7 @@
 use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rcgen::{BasicConstraints, CertificateParams, IsCa};
 
 use crate::daemon::Served;
 use crate::world::{Ran, World, eventually};
@@ -11,13 +12,17 @@ const SERVE: &str = "--tls-cert cert.pem --tls-key key.pem";
 
 /// Writes a new certificate and its key in the project, as Windows would save them.
 fn certify(world: &World, name: &str) {
-    let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
+    certify_as(world, CertificateParams::new([name.to_owned()]).unwrap());
+}
+
+fn certify_as(world: &World, terms: CertificateParams) {
+    let key = rcgen::KeyPair::generate().unwrap();
     let pem = |label: &str, der: &[u8]| {
         let text = BASE64_STANDARD.encode(der);
         format!("\u{feff}-----BEGIN {label}-----\r\n{text}\r\n-----END {label}-----\r\n")
     };
-    world.write("cert.pem", pem("CERTIFICATE", made.cert.der()));
-    world.write("key.pem", pem("PRIVATE KEY", &made.signing_key.serialize_der()));
+    world.write("cert.pem", pem("CERTIFICATE", terms.self_signed(&key).unwrap().der()));
+    world.write("key.pem", pem("PRIVATE KEY", &key.serialize_der()));
 }
 
 #[test]
@@ -46,6 +51,26 @@ fn a_client_believes_only_a_certificate_that_it_trusts_for_that_name() {
     served.signal("HUP");
     eventually(|| (act(url, "cert.pem").status == 0).then_some(()));
     act(url, "").exits(1).says("certificate");
+}
+
+#[test]
+fn a_certificate_that_is_its_own_authority_is_believed_only_if_named_in_date_and_for_that_name() {
+    for (name, last_year, ca, says) in [
+        ("127.0.0.1", 4000, "cert.pem", "allow"),
+        ("127.0.0.1", 4000, "other.pem", "PARAPH_CA_FILE"),
+        ("127.0.0.1", 2000, "cert.pem", "expired"),
+        ("a.example", 4000, "cert.pem", "not valid for name"),
+    ] {
+        let (world, mut terms) = (World::new(), CertificateParams::new([name.into()]).unwrap());
+        terms.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        terms.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        certify_as(&world, terms.clone());
+        fs::rename(world.app.join("cert.pem"), world.app.join("other.pem")).unwrap();
+        certify_as(&world, terms);
+        let served = Served::of(world, SERVE);
+        let mut act = served.world.command(&format!("act --url {} read:./a", served.url));
+        Ran::of(act.env("PARAPH_CA_FILE", ca)).exits((says != "allow").into()).says(says);
+    }
 }
 
 #[test]
