@@ -25,6 +25,7 @@ pub(crate) struct Connection {
     used: Instant,
 }
 
+#[derive(Clone)]
 pub(crate) struct Response {
     pub(crate) status: u16,
     pub(crate) time: Time,

@@ -72,15 +72,20 @@ impl Http {
         Ok(Self { nodes: addresses.into_iter().map(node).collect(), detour })
     }
 
-    /// Each node gets `silences` times the usual before the next is asked.
-    fn send(&self, request: &Request, silences: u32) -> Result<Reply<Vec<u8>>, Error> {
-        let (silence, silences) =
-            if self.nodes.len() > 1 { (SILENCE, silences) } else { (TIMEOUT, 1) };
+    /// Only the first node to hear a query answers it. One that is just slow to answer would be given
+    /// up on every time, so it gets longer the more `times` it has been asked before.
+    fn send(&self, request: &Request, times: u32) -> Result<Reply<Vec<u8>>, Error> {
+        let (silence, silences) = if self.nodes.len() > 1 {
+            (SILENCE, 4_u32.saturating_pow(times))
+        } else {
+            (TIMEOUT, 1)
+        };
         let patience = if self.is_private() { LOCAL_PATIENCE } else { PATIENCE };
         let mut delivery = Delivery { request, silence, silences, is_in_doubt: false };
         let mut turns: Vec<_> = self.nodes.iter().enumerate().map(|node| (node, None)).collect();
         turns.rotate_left(self.detour.first().min(self.nodes.len() - 1));
         let (started, mut troubled, mut pause) = (Instant::now(), None, FIRST_PAUSE);
+        let mut refusal = None;
         loop {
             for (turn, ((index, node), miss)) in turns.iter_mut().enumerate() {
                 match delivery.ask(node, miss.take())? {
@@ -88,9 +93,16 @@ impl Http {
                         if turn > 0 {
                             self.detour.take(*index);
                         }
-                        return delivery.reply(response);
+                        // Heard and refused once more: that says more than "heard already".
+                        let refusal = refusal.filter(|_| times > 0 && response.status == 401);
+                        return delivery.reply(refusal.unwrap_or(response));
                     }
-                    Err(new) => *miss = Some(new),
+                    Err(new) => {
+                        if let Miss::TurnedAway(response) = &new {
+                            refusal = Some(response.clone());
+                        }
+                        *miss = Some(new);
+                    }
                 }
             }
             let any = |is: fn(&Miss) -> bool| turns.iter().flat_map(|(_, miss)| miss).any(is);
@@ -215,7 +227,7 @@ impl Delivery<'_> {
 
 impl Transport for Http {
     fn submit(&self, request: Request) -> Result<Reply<Answer>, Error> {
-        let Reply { time, result, is_resent } = self.send(&request, 1)?;
+        let Reply { time, result, is_resent } = self.send(&request, 0)?;
         let result = match result {
             Ok(body) => Ok(parse(&body)?),
             Err(fault) => Err(fault),
@@ -224,13 +236,11 @@ impl Transport for Http {
     }
 
     fn query(&self, request: Request) -> Result<Reply<Vec<u8>>, Error> {
-        self.send(&request, 1)
+        self.send(&request, 0)
     }
 
-    /// Only the first node to hear a query answers it. One that is just slow to answer would be
-    /// given up on every time, were it not given longer.
     fn query_again(&self, request: Request, times: u32) -> Result<Reply<Vec<u8>>, Error> {
-        self.send(&request, 4_u32.saturating_pow(times))
+        self.send(&request, times)
     }
 
     fn is_private(&self) -> bool {

@@ -45,7 +45,7 @@ pub(crate) async fn accept(
             let mut seat = room.admit();
             // Those that came just before it may turn out to be idle.
             if seat.is_none() && !is_crowded {
-                tokio::time::sleep(QUIET * 2).await;
+                tokio::time::sleep(QUIET + QUIET / 10).await;
                 seat = room.admit();
             }
             is_crowded = seat.is_none();

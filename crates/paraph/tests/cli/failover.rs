@@ -128,6 +128,7 @@ fn with_every_node_away_the_error_names_the_cause() {
         [Trouble::Unavailable, Trouble::Cuts].map(|it| Relay::new(&served.url, it).url);
     let act = |urls: &str| served.world.run(&format!("act --url {urls} read:./a")).exits(1);
     act(&format!("{cut},{away}")).says("the database is away");
+    served.world.run(&format!("status --url {away}")).exits(1).says("the database is away");
     act(&format!("{cut},{cut}")).says("cannot reach the kernel at http://127.0.0.1");
     assert_eq!(served.entries("act"), 1);
 }

@@ -17,7 +17,7 @@ pub enum Trouble {
     DropsAnswer,
     /// The kernel decides, and then nothing comes.
     KeepsAnswer,
-    /// The kernel decides, and the answer is 503.
+    /// The kernel decides, and the answer is 503. A request that it does not accept stays a 401.
     Unavailable,
     /// The answer comes later than a client turns to the next node.
     Slow,
@@ -86,6 +86,7 @@ fn pass_on(
         let answer = if matches!(now(), Trouble::Cuts | Trouble::Hangs) { None } else { ask() };
         let answer = match now() {
             Trouble::None => answer?,
+            Trouble::Unavailable if answer.as_ref()?.starts_with("HTTP/1.1 401") => answer?,
             Trouble::Cuts | Trouble::DropsAnswer => return None,
             Trouble::Hangs | Trouble::KeepsAnswer => continue,
             Trouble::Slow => {
