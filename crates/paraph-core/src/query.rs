@@ -45,6 +45,8 @@ pub enum Query {
     Waivers {},
     /// Gives a list of [`PendingView`]: the holds and unspent grants.
     Pending {},
+    /// Gives true if one of those is part of this mission.
+    HasPending { mission: EntryId },
     /// Gives a [`Page`].
     Log(Filter),
     /// Gives a receipt.

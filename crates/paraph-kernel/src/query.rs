@@ -143,6 +143,9 @@ impl Kernel {
             })?),
             Query::Missions {} => json(&self.view(caller, |_, reader| Ok(reader.missions()))?),
             Query::Waivers {} => json(&self.view(caller, |_, reader| Ok(reader.waivers()))?),
+            Query::HasPending { mission } => {
+                json(&self.view(caller, |_, reader| Ok(reader.has_pending(*mission)))?)
+            }
             Query::Pending {} => {
                 json(&self.view(caller, |_, reader| Ok(reader.pending().collect::<Vec<_>>()))?)
             }
@@ -182,10 +185,7 @@ impl Kernel {
     }
 
     fn status(&self, log: &Log, caller: &Name, time: Time) -> Result<KernelView, Fault> {
-        let open_holds = log
-            .state
-            .reader(caller, time)
-            .map_or(0, |reader| reader.pending().filter(|pending| !pending.granted).count());
+        let open_holds = log.state.reader(caller, time).map_or(0, |reader| reader.open_holds());
         let (key, checkpoint) = (self.key().to_string(), log.signed()?.note().to_owned());
         Ok(KernelView {
             pid: std::process::id(),

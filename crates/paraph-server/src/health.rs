@@ -58,7 +58,7 @@ pub(crate) fn tick(shared: &Shared, stopped: &Receiver<()>) {
         }
         let size = kernel.size();
         if size != counted.0 && now - counted.1 > COUNT_HOLDS_EVERY {
-            let count = |all: &Reader| all.pending().filter(|it| !it.granted).count() as u64;
+            let count = |all: &Reader| all.open_holds() as u64;
             if let Some(holds) = kernel.owner().and_then(|owner| kernel.look(&owner, count).ok()) {
                 shared.metrics.open_holds.store(holds, Relaxed);
                 counted = (size, now);

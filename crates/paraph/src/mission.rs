@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use paraph_core::{
     AnswerKind, Body, CreateMission, Entry, EntryId, Event, Filter, MissionStage, MoveMission,
-    PendingView, Query, Stage, Under, limits,
+    Query, Stage, Under, limits,
 };
 
 use crate::{Error, Identity};
@@ -75,13 +75,8 @@ impl Mission {
     /// Closes it with all its evidence. With none, nothing shows it achieved, so it is cancelled.
     /// While it has a hold or an unspent grant, which would end with it, it stays started.
     pub fn finish(&self) -> Result<MissionStage, Error> {
-        let pending: Vec<PendingView> = self.query(Query::Pending {})?;
-        for some in pending.chunks(1000) {
-            let entries = some.iter().map(|pending| pending.entry).collect();
-            let its = Filter { entries, mission: Some(self.id), limit: 1, ..Filter::default() };
-            if self.log(its).next().transpose()?.is_some() {
-                return Ok(MissionStage::Started);
-            }
+        if self.query(Query::HasPending { mission: self.id })? {
+            return Ok(MissionStage::Started);
         }
         let evidence = self.evidence()?;
         let (to, note) = if evidence.is_empty() {

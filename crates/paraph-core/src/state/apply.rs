@@ -11,8 +11,8 @@ use super::{
 };
 use crate::budget::Ledger;
 use crate::{
-    Amount, Body, Cost, Delegate, EntryId, Event, Header, Kind, Leaf, Limit, MissionStage, Name,
-    Op, Period, PublicKey, RecordKind, Revoke, Status, Time, Waive, WaiverText, limits,
+    Body, Cost, Delegate, EntryId, Event, Header, Kind, Leaf, Limit, MissionStage, Name, Op,
+    Period, PublicKey, RecordKind, Revoke, Status, Time, Waive, WaiverText, limits,
 };
 
 /// An entry that `decide` could not have made from this state. The state is then of no further use.
@@ -208,7 +208,7 @@ impl State {
                     if let Some(name) = &mission.name {
                         self.mission_names.remove(&(mission.creator.clone(), name.clone()));
                     }
-                    self.withdraw_unfounded();
+                    self.withdraw_below(step.mission);
                 }
             }
             _ => return None,
@@ -296,7 +296,16 @@ impl State {
         if let Some(left) = parent.and_then(|parent| parent.replicas.as_mut()) {
             left.uses = left.uses.checked_sub(1)?;
         }
-        self.identities.get_mut(&delegate.to)?.delegations.push(leaf.entry);
+        let (held, scope) =
+            (&mut self.identities.get_mut(&delegate.to)?.delegations, leaf.scope.as_ref()?);
+        match held.iter_mut().find(|(name, _)| name == scope) {
+            Some((_, entries)) => entries.push(leaf.entry),
+            None => {
+                // Most act in one scope, and `push` would make room for four.
+                held.reserve_exact(1);
+                held.push((scope.clone(), vec![leaf.entry]));
+            }
+        }
         let delegation = Delegation {
             id: header.id(&self.origin),
             entry: leaf.entry,
@@ -334,7 +343,11 @@ impl State {
             },
         };
         match self.delegations.get_mut(&target) {
-            Some(delegation) => delegation.revoked_by = Some(by),
+            Some(delegation) => {
+                delegation.revoked_by = Some(by);
+                self.withdraw_below(target);
+                return Some(());
+            }
             None if self.passkeys.contains_key(&target) => {
                 self.revoke_passkeys(by, |known| known.entry == target)
             }
@@ -369,42 +382,6 @@ impl State {
         Some(())
     }
 
-    /// Reserves a hold's or a grant's cost.
-    fn open(&mut self, entry: EntryId, pending: Pending) -> Option<()> {
-        let requester = self.identities.get_mut(&pending.requester)?;
-        requester.open_holds += 1;
-        if let Some(fingerprint) = pending.fingerprint.filter(|_| !pending.granted) {
-            requester.joinable.insert((pending.basis.clone(), fingerprint), entry);
-        }
-        self.book(&pending.basis, |ledger| ledger.reserve(&pending.cost));
-        self.due.insert((pending.until, entry));
-        self.pending.insert(entry, pending);
-        Some(())
-    }
-
-    /// Releases what [`Self::open`] reserved.
-    fn close(&mut self, entry: EntryId) -> Option<Pending> {
-        let pending = self.pending.remove(&entry)?;
-        let requester = self.identities.get_mut(&pending.requester)?;
-        requester.open_holds -= 1;
-        if let Some(fingerprint) = pending.fingerprint
-            && let Entry::Occupied(joinable) =
-                requester.joinable.entry((pending.basis.clone(), fingerprint))
-            && *joinable.get() == entry
-        {
-            joinable.remove();
-        }
-        self.book(&pending.basis, |ledger| ledger.release(&pending.cost));
-        self.due.remove(&(pending.until, entry));
-        Some(pending)
-    }
-
-    fn abandon(&mut self, entry: EntryId, fee: Amount) -> Option<()> {
-        let (pending, fee, now) = (self.close(entry)?, [(Name::ENERGY, fee)].into(), self.time);
-        self.book(&pending.basis, |ledger| ledger.spend(&fee, now));
-        Some(())
-    }
-
     /// Redeems a grant. It stays charged whether or not an outcome ever follows.
     fn start(
         &mut self,
@@ -430,27 +407,6 @@ impl State {
             && !mission.stage.has_ended()
         {
             mission.evidence.insert(entry.0);
-        }
-    }
-
-    fn reschedule(&mut self, entry: EntryId, until: Time) -> Option<&mut Pending> {
-        let pending = self.pending.get_mut(&entry)?;
-        self.due.remove(&(pending.until, entry));
-        self.due.insert((until, entry));
-        pending.until = until;
-        Some(pending)
-    }
-
-    /// Makes every hold and grant that has lost its footing due now, so that whoever waits learns
-    /// of it at once, and an unfreeze does not bring it back.
-    fn withdraw_unfounded(&mut self) {
-        let check = |(entry, pending): (&EntryId, &Pending)| {
-            Some((*entry, self.footing(*entry, pending, self.time).err()?))
-        };
-        for (entry, cause) in self.pending.iter().filter_map(check).collect::<Vec<_>>() {
-            if let Some(pending) = self.reschedule(entry, self.time) {
-                pending.withdrawn = Some(cause);
-            }
         }
     }
 }

@@ -34,13 +34,10 @@ impl State {
                 if self.governs(caller, &scope.name) {
                     return Ok(direct(&scope.name));
                 }
-                let mut held = self
-                    .identity(caller)?
-                    .delegations
-                    .iter()
-                    .rev()
-                    .filter_map(|entry| self.delegations.get(entry));
-                match held.find(|delegation| named.is_none_or(|scope| *scope == delegation.scope)) {
+                let held = self.identity(caller)?.delegations.iter();
+                let held = held.filter(|(scope, _)| named.is_none_or(|named| named == scope));
+                let newest = held.filter_map(|(_, entries)| entries.last()).max();
+                match newest.and_then(|entry| self.delegations.get(entry)) {
                     Some(newest) => newest,
                     None => {
                         let owned = self

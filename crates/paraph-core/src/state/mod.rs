@@ -3,6 +3,7 @@
 mod apply;
 mod chain;
 mod passkeys;
+mod pending;
 mod recent;
 mod standing;
 mod view;
@@ -48,6 +49,8 @@ pub struct State {
     /// Holds, and grants that are yet to be redeemed.
     pub(crate) pending: BTreeMap<EntryId, Pending>,
     pub(crate) due: BTreeSet<(Time, EntryId)>,
+    /// How many of those rest on each mission and delegation that has any.
+    pub(crate) resting: HashMap<EntryId, usize>,
 }
 
 #[derive(Debug)]
@@ -65,8 +68,8 @@ pub(crate) struct Identity {
     pub(crate) invite_until: Time,
     /// If it is an invite for replicas: the delegation that they join under.
     pub(crate) enrols_under: Option<EntryId>,
-    /// The delegations given to it, oldest first.
-    pub(crate) delegations: Vec<EntryId>,
+    /// The delegations given to it in each scope, oldest first.
+    pub(crate) delegations: Vec<(Name, Vec<EntryId>)>,
     pub(crate) open_holds: usize,
     /// Its holds by what was asked, so that an identical action joins.
     pub(crate) joinable: HashMap<(Basis, Digest), EntryId>,
@@ -192,6 +195,7 @@ impl State {
             waivers: BTreeMap::new(),
             pending: BTreeMap::new(),
             due: BTreeSet::new(),
+            resting: HashMap::new(),
         }
     }
 

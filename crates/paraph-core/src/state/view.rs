@@ -23,11 +23,10 @@ impl State {
         let identity = self.acting(name)?;
         let mut scopes: BTreeSet<_> =
             self.scopes.keys().filter(|scope| self.governs(name, scope)).cloned().collect();
-        for held in
-            identity.delegations.iter().rev().filter_map(|entry| self.delegations.get(entry))
-        {
-            if !scopes.contains(&held.scope) && self.chain(&held.basis(), now).is_ok() {
-                scopes.insert(held.scope.clone());
+        for (scope, entries) in &identity.delegations {
+            let mut held = entries.iter().rev().filter_map(|entry| self.delegations.get(entry));
+            if !scopes.contains(scope) && held.any(|held| self.chain(&held.basis(), now).is_ok()) {
+                scopes.insert(scope.clone());
             }
         }
         Ok(Reader {
@@ -299,6 +298,18 @@ impl Reader<'_> {
                 until: pending.until,
             },
         )
+    }
+
+    /// How many of [`Self::pending`] wait for approval.
+    pub fn open_holds(&self) -> usize {
+        let holds = self.state.pending.values().filter(|pending| !pending.granted);
+        holds.filter(|pending| self.is_owner || self.sees_pending(pending)).count()
+    }
+
+    /// Whether one of [`Self::pending`] is part of this mission.
+    pub fn has_pending(&self, mission: EntryId) -> bool {
+        let is_its = |it: &Pending| it.basis.mission == Some(mission) && self.sees_pending(it);
+        self.state.resting.contains_key(&mission) && self.state.pending.values().rev().any(is_its)
     }
 
     fn running(&self, entry: EntryId) -> Result<&Running, Denial> {
