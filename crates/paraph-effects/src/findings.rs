@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use paraph_core::{AbsPath, Access, Effect, FileEffect};
 
 use crate::protected::Settings;
-use crate::resolve::{PlannedLinks, resolve};
+use crate::resolve::{Links, resolve};
 use crate::{Context, limits};
 
 /// What a tool does with a path.
@@ -38,7 +38,7 @@ impl FileUse {
 
 pub(crate) struct Findings<'a> {
     pub(crate) context: &'a Context,
-    pub(crate) planned_links: PlannedLinks,
+    pub(crate) links: Links,
     /// Folders that the command will have made by the time it uses them.
     pub(crate) planned_folders: HashSet<AbsPath>,
     removed: HashSet<PathBuf>,
@@ -52,7 +52,7 @@ impl<'a> Findings<'a> {
     pub(crate) fn new(context: &'a Context) -> Self {
         Self {
             context,
-            planned_links: PlannedLinks::new(),
+            links: Links::default(),
             planned_folders: HashSet::new(),
             removed: HashSet::new(),
             effects: vec![],
@@ -89,7 +89,7 @@ impl<'a> Findings<'a> {
     /// Where `path` leads. `cwd` is `None` after a `cd` to somewhere unknown.
     pub(crate) fn locate(&self, cwd: Option<&AbsPath>, path: &str) -> Option<AbsPath> {
         let cwd = cwd.or(path.starts_with('/').then_some(&self.context.cwd))?;
-        resolve(cwd, path, true, &self.planned_links).ok()
+        resolve(cwd, path, true, &self.links).ok()
     }
 
     /// Whether it will be one by this point of the command.
@@ -117,7 +117,7 @@ impl<'a> Findings<'a> {
         }
         // For a read from an unknown folder, where the work began is the best guess.
         let cwd = cwd.unwrap_or(&self.context.cwd);
-        let resolved = resolve(cwd, path, usage != FileUse::Remove, &self.planned_links);
+        let resolved = resolve(cwd, path, usage != FileUse::Remove, &self.links);
         match resolved.and_then(|resolved| Ok((resolved, cwd.join(path)?))) {
             Ok((resolved, written)) => self.resolved(usage, resolved, written),
             Err(invalid) => self.opaque(invalid.to_string()),

@@ -1,6 +1,8 @@
 //! Resolves paths as the system will: through links and `..`, also where nothing exists yet.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 use std::{fs, io};
 
@@ -15,14 +17,20 @@ const MOST_LINKS: usize = 40;
 const OWN_LINKS: &[&str] =
     &["/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/proc/self", "/proc/thread-self"];
 
-/// Links that a command will have made by the time it uses them, each with its target.
-pub(crate) type PlannedLinks = BTreeMap<PathBuf, PathBuf>;
+/// The links that one command meets, each with its target.
+#[derive(Default)]
+pub(crate) struct Links {
+    /// Those that it will have made by the time it uses them.
+    pub(crate) planned: BTreeMap<PathBuf, PathBuf>,
+    /// What the system has said of each path so far, since a long script passes the same often.
+    read: RefCell<HashMap<OsString, Option<PathBuf>>>,
+}
 
 /// A path of this process, made absolute and with every link resolved.
 pub(crate) fn real(path: &Path) -> Result<AbsPath, ContextError> {
     let absolute = path::absolute(path)?;
     let text = absolute.to_str().ok_or_else(|| io::Error::other("a path is not UTF-8"))?;
-    Ok(resolve(&AbsPath::root(), text, true, &PlannedLinks::new())?)
+    Ok(resolve(&AbsPath::root(), text, true, &Links::default())?)
 }
 
 /// Where `path` leads from `cwd`. A final link is followed only if `follow`, or if `/` ends it.
@@ -30,7 +38,7 @@ pub(crate) fn resolve(
     cwd: &AbsPath,
     path: &str,
     follow: bool,
-    planned: &PlannedLinks,
+    links: &Links,
 ) -> Result<AbsPath, Invalid> {
     if path.len() > limits::PATH_BYTES {
         return Err(Invalid::new(path, "a path of at most 4096 bytes"));
@@ -40,7 +48,7 @@ pub(crate) fn resolve(
     if !path.starts_with('/') {
         ahead.extend(backwards(cwd.as_str()));
     }
-    let (mut here, mut links) = (PathBuf::from("/"), 0);
+    let (mut here, mut followed) = (PathBuf::from("/"), 0);
     while let Some(name) = ahead.pop() {
         match name.as_str() {
             "" | "." => continue,
@@ -53,11 +61,11 @@ pub(crate) fn resolve(
         if ahead.is_empty() && !follow {
             break;
         }
-        let Some(target) = planned.get(&here).cloned().or_else(|| link(&here, cwd)) else {
+        let Some(target) = links.target(&here, cwd) else {
             continue;
         };
-        links += 1;
-        let target = target.to_str().filter(|_| links <= MOST_LINKS);
+        followed += 1;
+        let target = target.to_str().filter(|_| followed <= MOST_LINKS);
         let target =
             target.ok_or_else(|| Invalid::new(path, "a path whose links lead anywhere"))?;
         here.pop();
@@ -69,11 +77,22 @@ pub(crate) fn resolve(
     AbsPath::try_from(here.as_path())
 }
 
-fn link(path: &Path, cwd: &AbsPath) -> Option<PathBuf> {
-    match OWN_LINKS.iter().find_map(|own| path.strip_prefix(own).ok()) {
-        Some(rest) if rest == Path::new("root") => Some("/".into()),
-        Some(rest) if rest == Path::new("cwd") => Some(cwd.as_str().into()),
-        Some(_) => None,
-        None => fs::read_link(path).ok(),
+impl Links {
+    fn target(&self, path: &Path, cwd: &AbsPath) -> Option<PathBuf> {
+        let mut read = self.read.borrow_mut();
+        if let Some(known) = self
+            .planned
+            .get(path)
+            .map(Some)
+            .or_else(|| read.get(path.as_os_str()).map(Option::as_ref))
+        {
+            return known.cloned();
+        }
+        match OWN_LINKS.iter().find_map(|own| path.strip_prefix(own).ok()) {
+            Some(rest) if rest == Path::new("root") => Some("/".into()),
+            Some(rest) if rest == Path::new("cwd") => Some(cwd.as_str().into()),
+            Some(_) => None,
+            None => read.entry(path.into()).or_insert(fs::read_link(path).ok()).clone(),
+        }
     }
 }

@@ -134,7 +134,7 @@ impl Walker<'_, '_> {
         let (Some(source), Some(target)) = (source.known(), target.known()) else { return };
         let Some(path) = self.found.locate(cwd, target) else { return };
         if role == Role::Link {
-            self.found.planned_links.insert(path.as_str().into(), source.into());
+            self.found.links.planned.insert(path.as_str().into(), source.into());
             return;
         }
         let folder = self.found.locate(cwd, source).filter(|it| Path::new(it.as_str()).is_dir());
