@@ -11,6 +11,7 @@ from contextlib import aclosing
 from datetime import timedelta
 from types import TracebackType
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 from . import _native
 from ._errors import Error, Held, Invalid, Unrecordable
@@ -21,6 +22,11 @@ _log = logging.getLogger("paraph")
 SLICE = 0.25
 # A task that waits keeps no thread, so any number can. It looks this often, at first and at last.
 _FIRST_PAUSE, _LAST_PAUSE = 0.01, 0.25
+# How long one turn of an event loop goes on making requests itself. A thread may keep the GIL
+# from it for as long.
+_TURN = 0.005
+# When each loop made the first of this turn.
+_turns: WeakKeyDictionary[asyncio.AbstractEventLoop, float] = WeakKeyDictionary()
 
 Named = dict[str, Any]
 
@@ -76,7 +82,10 @@ class Action:
         end, pause = time.monotonic() + self._wait, _FIRST_PAUSE
         while True:
             try:
-                self._grant = await self._ask_in_thread()
+                if self._needs_thread():
+                    self._grant = await self._ask_in_thread()
+                else:
+                    self._grant = self._identity.ask(self._call, self._args)
                 return self
             except Held as held:
                 while (left := end - time.monotonic()) > 0:
@@ -90,6 +99,8 @@ class Action:
     async def __aexit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        if not self._needs_thread():
+            return self.__exit__(kind, error, traceback)
         loop = asyncio.get_running_loop()
         await asyncio.shield(loop.run_in_executor(None, self.__exit__, kind, error, traceback))
 
@@ -103,6 +114,16 @@ class Action:
         except Error as error:
             # The tool has run. Raising would lose its result, and invite a second run.
             _log.warning("the outcome of entry %d stays unknown: %s", self.entry, error)
+
+    def _needs_thread(self) -> bool:
+        """A prompt kernel answers in less time than the way to a thread and back takes."""
+        if not self._identity.is_prompt(self._call):
+            return True
+        loop, now = asyncio.get_running_loop(), time.monotonic()
+        if (first := _turns.get(loop)) is None:
+            _turns[loop] = first = now
+            loop.call_soon(_turns.pop, loop)
+        return now - first > _TURN
 
     async def _ask_in_thread(self) -> _native.Grant:
         def abandon(asked: "asyncio.Future[_native.Grant]") -> None:
@@ -168,8 +189,11 @@ class Parameters:
             named = dict(zip(plain, args, strict=False), **kwargs)
             for name in self._ignored:
                 del named[name]
-            if (recorded := _native.Arguments(named)).are_fixed:
-                return args, kwargs, named, recorded
+            own, recorded = snapshot(named)
+            if own is not named:
+                args = tuple(map(own.get, plain, args))
+                kwargs = {name: own.get(name, value) for name, value in kwargs.items()}
+            return args, kwargs, own, recorded
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
         given = bound.arguments

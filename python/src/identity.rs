@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use paraph::view::{EntryView, HoldView, StoryView};
 use paraph::{
-    Body, ClientError, Content, EntryId, Error, Event, Fault, Filter, Json, MissionStage, Op,
-    Passphrase, Record, Stopped, Terms, Under,
+    Body, ClientError, Content, Denial, EntryId, Error, Event, Fault, Filter, Json, MissionStage,
+    Op, Passphrase, Record, Stopped, Terms, Under,
 };
 use pyo3::prelude::*;
 
@@ -51,6 +51,10 @@ impl Identity {
         self.run(py, |me| me.ask(&call.0, args.json.clone()).map(Grant::from))
     }
 
+    fn is_prompt(&self, call: &Call) -> bool {
+        self.0.is_prompt(&call.0)
+    }
+
     fn check(&self, py: Python, call: &Call, args: &Arguments) -> PyResult<(String, String)> {
         let answer = self.run(py, |me| me.rehearse(&call.0, args.json.clone()))?;
         Ok((answer.result.to_string(), answer.reason))
@@ -94,11 +98,11 @@ impl Identity {
     fn sub_agent(&self, py: Python, label: &str, to: Narrowing, save: bool) -> PyResult<Self> {
         let make =
             if save { paraph::Identity::saved_sub_agent } else { paraph::Identity::sub_agent };
-        self.run(py, |me| make(me, label, terms(to)?).map(Self))
+        self.run(py, |me| make(me, label, terms(to)?).map(Self).map_err(advised))
     }
 
     fn delegate_to(&self, py: Python, holder: &Self, to: Narrowing) -> PyResult<Self> {
-        self.run(py, |me| me.delegate_to(&holder.0, terms(to)?).map(Self))
+        self.run(py, |me| me.delegate_to(&holder.0, terms(to)?).map(Self).map_err(advised))
     }
 
     fn revoke(&self, py: Python, holder: &Self) -> PyResult<u64> {
@@ -219,6 +223,20 @@ fn terms((policy, budget, ttl, depth): Narrowing) -> Result<Terms, Error> {
     let terms = Terms { ttl: ttl.map(|ttl| ttl.parse()).transpose()?, depth, ..Terms::default() };
     let terms = budget.iter().try_fold(terms, |terms, limit| terms.budget(limit))?;
     policy.iter().try_fold(terms, |terms, source| terms.policy(source))
+}
+
+/// The kernel's words name a flag of the command line, and the first `agent` meets them at once.
+fn advised(mut error: Error) -> Error {
+    if let Error::Client(ClientError::Denied(answer)) = &mut error
+        && let Some(Event::Deny(Denial::TooDeep { delegation, depth })) = answer.event
+    {
+        answer.reason = format!(
+            "the delegation in entry {delegation} can be passed on {depth} more times. Whoever is \
+             above it can allow more, as in `agent = kernel.owner.delegate(agent, depth={})`",
+            depth + 1
+        );
+    }
+    error
 }
 
 fn parse(op: Op, body: &str) -> Result<Body, ClientError> {

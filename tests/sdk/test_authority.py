@@ -213,3 +213,11 @@ def test_a_sealed_key_takes_its_passphrase_once(world, monkeypatch, tmp_path):
         kernel.identity("owner", passphrase="open sesame")
         assert kernel.add_identity("builder").name == "builder"
         assert kernel.home == world.home
+
+
+def test_the_first_agent_is_told_how_it_may_come_to_delegate(kernel, agent):
+    with pytest.raises(paraph.Denied) as denied:
+        agent.delegate("clerk")
+    assert "`agent = kernel.owner.delegate(agent, depth=1)`" in str(denied.value)
+    agent = kernel.owner.delegate(agent, depth=1)
+    assert agent.delegate("clerk").check("call:tools/job").decision == "allow"

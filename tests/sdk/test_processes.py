@@ -86,8 +86,48 @@ def test_more_tasks_can_wait_than_there_are_threads(kernel, agent):
     assert asyncio.run(main()) == list(range(20))
 
 
+def test_a_task_that_only_makes_guarded_calls_lets_the_others_run():
+    async def main(job):
+        other = asyncio.create_task(asyncio.sleep(0))
+        for _ in range(10_000):
+            await job()
+            if other.done():
+                return True
+
+    with paraph.in_memory() as kernel:
+        kernel.apply_policy('[[rule]]\nallow = ["call:tools/*"]')
+
+        @kernel.identity("agent").guard("call:tools/job")
+        async def job():
+            pass
+
+        assert asyncio.run(main(job))
+
+
+def test_the_event_loop_goes_on_while_another_process_is_slow_to_answer(world):
+    async def main(agent):
+        async def job():
+            async with agent.act("call:host/job"):
+                return "ran"
+
+        await job()
+        os.kill(daemon, signal.SIGSTOP)
+        try:
+            task = asyncio.create_task(job())
+            await asyncio.sleep(0.05)
+            assert not task.done()
+        finally:
+            os.kill(daemon, signal.SIGCONT)
+        return await task
+
+    daemon = world.json("status")["pid"]
+    with paraph.open(world.home) as kernel:
+        assert asyncio.run(main(kernel.identity("agent"))) == "ran"
+
+
 def test_a_task_cancelled_while_it_asks_is_on_record_as_not_run(kernel, agent, ran):
-    @agent.guard("call:tools/job")
+    # A command is always asked for in a thread.
+    @agent.guard("exec:echo")
     async def job():
         ran.append(1)
 

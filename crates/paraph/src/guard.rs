@@ -117,6 +117,18 @@ impl Identity {
         }
     }
 
+    /// Whether asking for this call, and reporting on it, should each take under a millisecond, so
+    /// that async code need not hand them to a thread. That takes a kernel in this process, on a
+    /// fast disk, and a call that neither waits for its hold nor looks through folders.
+    pub fn is_prompt(&self, call: &Call) -> bool {
+        let may_walk =
+            |effect: &String| effect.starts_with("exec:") || effect.starts_with("delete:");
+        call.wait.is_zero()
+            && !self.credential().is_sealed()
+            && !call.effects.iter().any(may_walk)
+            && self.link.as_ref().is_some_and(|link| link.is_prompt())
+    }
+
     /// What would be decided. Nothing is recorded.
     pub fn rehearse(&self, call: &Call, args: Json) -> Result<Answer, Error> {
         Ok(self.check(self.signable(call, args)?, self.under.clone())?)

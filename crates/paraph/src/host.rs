@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use paraph_client::{Error as ClientError, Home, Reply};
@@ -12,7 +12,7 @@ use paraph_kernel::Kernel;
 use parking_lot::{Condvar, Mutex, RwLock};
 
 use crate::socket::Socket;
-use crate::{Error, Serving, open_kernel};
+use crate::{Error, Serving, Storage, open_kernel};
 
 /// How often a waiting query looks for expiries.
 const TICK: Duration = Duration::from_millis(250);
@@ -20,6 +20,8 @@ const TICK: Duration = Duration::from_millis(250);
 const LOOK_EVERY: Duration = Duration::from_millis(5);
 /// With no timer to do it, memory is freed once in so many requests.
 const TICK_EVERY: u32 = 1024;
+/// A request that takes no longer is not worth handing to another thread.
+const PROMPT: Duration = Duration::from_millis(1);
 
 /// Those that are open. A forked child never takes its parent's off this list, so it never closes
 /// their databases.
@@ -31,6 +33,9 @@ pub(crate) struct Host {
     kernel: RwLock<Option<Serving>>,
     news: Arc<News>,
     requests: AtomicU32,
+    /// Its store is not across a network.
+    is_near: bool,
+    was_prompt: AtomicBool,
     home: Option<Home>,
     held: Mutex<Option<(File, Arc<Socket>)>>,
 }
@@ -64,6 +69,8 @@ impl Host {
             kernel: RwLock::new(Some(kernel)),
             news,
             requests: AtomicU32::new(0),
+            is_near: home.iter().all(|home| Storage::of(home).is_ok_and(|it| !it.is_shared())),
+            was_prompt: AtomicBool::new(false),
             home,
             held: Mutex::new(None),
         });
@@ -87,8 +94,16 @@ impl Host {
             if self.requests.fetch_add(1, Ordering::Relaxed) % TICK_EVERY == TICK_EVERY - 1 {
                 kernel.tick()?;
             }
-            kernel.submit(request)
+            let started = Instant::now();
+            let answer = kernel.submit(request);
+            self.was_prompt.store(started.elapsed() < PROMPT, Ordering::Relaxed);
+            answer
         })
+    }
+
+    /// Whether its last request was, which tells of its disk and its load.
+    pub(crate) fn is_prompt(&self) -> bool {
+        self.is_near && self.was_prompt.load(Ordering::Relaxed)
     }
 
     /// It waits without the kernel in hand, so that closing need not wait for it.

@@ -62,6 +62,12 @@ impl Link {
         self.line().is_ok_and(|line| matches!(*line.way.lock(), Way::Embedded(_)))
     }
 
+    pub(crate) fn is_prompt(&self) -> bool {
+        // The lock is held for long only while this process takes over a home.
+        let way = self.line().ok().and_then(|line| line.way.try_lock());
+        matches!(way.as_deref(), Some(Way::Embedded(host)) if host.is_prompt())
+    }
+
     pub(crate) fn close(&self) {
         let line = self.line();
         self.is_closed.store(true, Ordering::SeqCst);
