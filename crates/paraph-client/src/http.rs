@@ -57,6 +57,14 @@ impl Http {
         Self { nodes: vec![Node::local(home, program)], detour: Detour::default() }
     }
 
+    /// Connects now to a home's kernel that is running, so that it has taken the connection by the
+    /// time that the first request is signed.
+    #[must_use]
+    pub fn connected(self) -> Self {
+        self.nodes.iter().for_each(|node| node.connect_ahead(TIMEOUT));
+        self
+    }
+
     /// To the nodes of one log: URLs with commas between them, in the order to try them. `home` may
     /// have their CA file, and remembers which of them to avoid.
     pub fn remote(urls: &str, home: Option<&Home>) -> Result<Self, Error> {

@@ -58,6 +58,14 @@ impl Node {
         })
     }
 
+    /// A failure is left for the first request to meet.
+    pub(crate) fn connect_ahead(&self, silence: Duration) {
+        if let Place::Home(home, _) = &self.place {
+            let connection = home.connect().and_then(|stream| Connection::unix(stream, silence));
+            self.idle.lock().extend(connection);
+        }
+    }
+
     pub(crate) fn reuse(&self) -> Option<Connection> {
         let mut idle = self.idle.lock();
         std::iter::from_fn(|| idle.pop()).find(Connection::can_be_reused)

@@ -15,6 +15,9 @@ use paraph_gate::setup::{self, HookCommand};
 use super::output::explain;
 use super::session::Session;
 
+/// A larger one would take a page table of its own.
+const WATCHDOG_STACK: usize = 128 << 10;
+
 /// Decide or record one tool call of an agent host, read from stdin
 ///
 /// `paraph connect` registers this with the host. It answers in the host's own form, and any fault
@@ -46,7 +49,7 @@ pub struct HookArgs {
 pub fn run(args: HookArgs) -> ! {
     let wait = args.wait.map_or(DEFAULT_WAIT, Into::into);
     let hook = Hook { host: args.host, wait, observes: args.observe };
-    let watchdog = thread::Builder::new().spawn(move || {
+    let watchdog = thread::Builder::new().stack_size(WATCHDOG_STACK).spawn(move || {
         thread::sleep(hook.deadline());
         finish(
             &hook.fault(format_args!("no answer came within {}", Duration::from(hook.deadline()))),

@@ -82,7 +82,9 @@ Examples:
 
 Exit status: 0 allowed or done, 1 failed, 2 usage, 3 denied, 4 still held.";
 
+// Only the arguments of the command that is named are built.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     Run(run::RunArgs),
     Act(actions::ActArgs),
@@ -212,7 +214,12 @@ fn parse() -> Command {
         Some(word) if word == "run" => {
             run::RunArgs::try_parse_from(std::env::args_os().skip(1)).map(Command::Run)
         }
-        _ => Cli::try_parse().map(|cli| cli.command),
+        _ => Cli::try_parse().map(|cli| cli.command).map_err(|error| {
+            // Help lists what each command does, which is known only once all are built.
+            let mut whole = Cli::command();
+            whole.build();
+            whole.try_get_matches().err().unwrap_or(error)
+        }),
     };
     match parsed {
         Ok(command) => command,

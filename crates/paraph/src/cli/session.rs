@@ -127,7 +127,7 @@ impl Session {
                 Some(std::env::current_exe().context("cannot find the paraph program")?),
             ),
         };
-        Ok(Client::new(credential, Arc::new(http)))
+        Ok(Client::new(credential, Arc::new(http.connected())))
     }
 
     pub fn url(&self) -> Option<&str> {
