@@ -1,30 +1,22 @@
-#!/usr/bin/env python3
-"""Times a guarded call from Python against Rust, and a decision at depth 4 against Tenuo.
-
-Usage: scripts/bench sdk [--json]    It builds the release wheel, and puts it and Tenuo in target/.
-"""
+"""Times a guarded call from Python against Rust, and a decision at depth 4 against Tenuo."""
 
 import asyncio
-import importlib
 import json
-import os
 import statistics
 import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
-VENV = TARGET / "bench-venv"
-PEER = "tenuo==0.3.3"
+import paraph
+import tenuo
+from figures import Figure, Run, timer
+
 ROUNDS, CALLS = 40, 100
-POLICY = '[[rule]]\nallow = ["call:files/read"]\nwhen = { path = { glob = "/data/*" } }'
+EFFECT, ARGS = "call:files/read", {"path": "/data/a", "limit": 40}
+POLICY = f'[[rule]]\nallow = ["{EFFECT}"]\nwhen = {{ path = {{ glob = "/data/*" }} }}'
 
+# Makes `CALLS` calls, and gives each one's time in microseconds.
 Workload = Callable[[], list[float]]
 
 
@@ -34,26 +26,22 @@ class Window:
     lines: list[int]
 
 
-def install() -> None:
-    run = partial(subprocess.run, check=True, cwd=ROOT, stdout=sys.stderr)
-    run([sys.executable, "-m", "venv", VENV])
-    run([VENV / "bin/pip", "install", "--quiet", "--force-reinstall", PEER, "./python"])
-    packages = ["--package=paraph", "--package=paraph-bench"]
-    run(["cargo", "build", "--quiet", "--locked", "--release", *packages, "--bin=paraph-bench-sdk"])
-
-
 def timed(call: Callable[[], object]) -> Workload:
-    def once() -> float:
-        started = time.perf_counter()
-        call()
-        return (time.perf_counter() - started) * 1e6
-
-    return lambda: [once() for _ in range(CALLS)]
+    once = timer(call)
+    return lambda: [1e6 * once() for _ in range(CALLS)]
 
 
-def tenuo_at_depth_four() -> Workload:
-    """Four warrants, each with the same limit on the path, and the holder's signature."""
-    tenuo = importlib.import_module("tenuo")
+def take_turns(workloads: Mapping[str, Workload]) -> dict[str, float]:
+    times: dict[str, list[float]] = {name: [] for name in workloads}
+    for _ in range(ROUNDS):
+        for name, workload in workloads.items():
+            times[name] += workload()
+    # The first quarter lets the write-ahead logs reach their size.
+    return {name: statistics.median(each[len(each) // 4 :]) for name, each in times.items()}
+
+
+def tenuo_at_depth_four() -> dict[str, Workload]:
+    """Four warrants, each with the same limit on the path and an end of its own."""
     keys = [tenuo.SigningKey.generate() for _ in range(5)]
     limit = {"path": tenuo.Pattern("/data/*"), "limit": tenuo.Wildcard()}
     root = tenuo.Warrant.mint_builder().capability("read", **limit).holder(keys[1].public_key)
@@ -62,85 +50,85 @@ def tenuo_at_depth_four() -> Workload:
         ttl = 3600 - 60 * len(chain)
         chain.append(chain[-1].attenuate({"read": limit}, issuer, ttl, holder.public_key))
     authorizer = tenuo.Authorizer(trusted_roots=[keys[0].public_key])
-    args = {"path": "/data/a", "limit": 40}
 
-    def workload() -> list[float]:
-        signature = bytes(chain[-1].sign(keys[4], "read", args, int(time.time())))
-        return timed(lambda: authorizer.check_chain(chain, "read", args, signature))()
+    def sign() -> bytes:
+        return bytes(chain[-1].sign(keys[4], "read", ARGS, int(time.time())))
 
-    return workload
+    def signed_beforehand() -> list[float]:
+        signature = sign()
+        return timed(lambda: authorizer.check_chain(chain, "read", ARGS, signature))()
+
+    return {
+        "tenuo_depth4": timed(lambda: authorizer.check_chain(chain, "read", ARGS, sign())),
+        "tenuo_depth4_signed_beforehand": signed_beforehand,
+    }
 
 
-def measure(scratch: Path) -> dict[str, float]:
-    import paraph
+def depth_four(run: Run) -> Iterator[Figure]:
+    """On each side the holder signs a call, which is verified and decided, and nothing is kept."""
 
+    def check() -> None:
+        assert holder.check(EFFECT, args=ARGS).decision == "allow"
+
+    with paraph.in_memory() as kernel:
+        kernel.apply_policy(POLICY)
+        holder = kernel.owner
+        for depth in reversed(range(4)):
+            budget = {"energy": 10**9}
+            holder = holder.delegate("link", policy=POLICY, budget=budget, ttl="1h", depth=depth)
+        ours = {
+            "authorize_depth4": timed(check),
+            "authorize_depth4_logged": timed(lambda: holder.act(EFFECT, args=ARGS).__enter__()),
+        }
+        times = take_turns(ours | tenuo_at_depth_four())
+    yield from (Figure(name, micros, "µs") for name, micros in times.items())
+    ratio = times["tenuo_depth4"] / times["authorize_depth4"]
+    yield Figure("authorize_depth4_vs_tenuo", ratio, "x", 2)
+
+
+def guarded(kernel: paraph.Kernel, loop: asyncio.Runner) -> dict[str, Workload]:
+    kernel.apply_policy(POLICY)
+    guard = kernel.identity("agent").guard(EFFECT)
+
+    @guard
     def read(path: str, limit: object) -> str:
         return "text"
 
+    @guard
     async def read_later(path: str, limit: object) -> str:
         return "text"
-
-    def guard(kernel: paraph.Kernel) -> paraph.Identity:
-        kernel.apply_policy(POLICY)
-        return kernel.identity("agent")
-
-    def in_rust(name: str) -> list[float]:
-        assert rust.stdin and rust.stdout
-        print(name, CALLS, file=rust.stdin, flush=True)
-        return list(json.loads(rust.stdout.readline()))
 
     async def in_a_task() -> list[float]:
         times = []
         for _ in range(CALLS):
+            # The rest of an agent's work lets the loop turn.
+            await asyncio.sleep(0)
             started = time.perf_counter()
-            await later("/data/a", 40)
-            times.append((time.perf_counter() - started) * 1e6)
+            await read_later("/data/a", 40)
+            times.append(1e6 * (time.perf_counter() - started))
         return times
 
-    home, memory = guard(paraph.open(scratch / "python")), guard(paraph.in_memory())
-    durable, in_memory = (it.guard("call:files/read")(read) for it in (home, memory))
-    later, loop = memory.guard("call:files/read")(read_later), asyncio.Runner()
-    workloads: dict[str, Workload] = {
-        "guard_rust": lambda: in_rust("durable"),
-        "guard_python": timed(lambda: durable("/data/a", 40)),
-        "guard_rust_memory": lambda: in_rust("memory"),
-        "guard_python_memory": timed(lambda: in_memory("/data/a", 40)),
-        "guard_python_memory_dataclass": timed(lambda: in_memory("/data/a", Window(1, [2, 3]))),
-        "guard_python_memory_async": lambda: loop.run(in_a_task()),
-        "decide_depth_4": lambda: in_rust("decide"),
-        "tenuo_depth_4": tenuo_at_depth_four(),
+    return {
+        "python": timed(lambda: read("/data/a", 40)),
+        "dataclass": timed(lambda: read("/data/a", Window(1, [2, 3]))),
+        "coroutine": lambda: loop.run(in_a_task()),
     }
-    program = [str(TARGET / "release/paraph-bench-sdk"), str(scratch / "rust"), POLICY]
-    times: dict[str, list[float]] = {name: [] for name in workloads}
-    pipe = subprocess.PIPE
-    with loop, subprocess.Popen(program, stdin=pipe, stdout=pipe, text=True) as rust:
-        for _ in range(ROUNDS):
-            for name, workload in workloads.items():
-                times[name] += workload()
-    # The first quarter lets the write-ahead logs reach their size.
-    return {name: statistics.median(each[len(each) // 4 :]) for name, each in times.items()}
 
 
-def main() -> None:
-    if Path(sys.prefix).resolve() != VENV.resolve():
-        install()
-        os.execv(VENV / "bin/python", [str(VENV / "bin/python"), *sys.argv])
-    with tempfile.TemporaryDirectory(dir=TARGET) as scratch:
-        os.environ["HOME"] = scratch
-        os.environ.pop("PARAPH_PASSPHRASE_FILE", None)
-        it = measure(Path(scratch))
-    figures: list[tuple[str, float, str, float | None]] = [
-        *((name, value, "µs", None) for name, value in it.items()),
-        ("python_over_rust", it["guard_python"] - it["guard_rust"], "µs", 50),
-        ("python_over_rust_memory", it["guard_python_memory"] - it["guard_rust_memory"], "µs", 50),
-        ("faster_than_tenuo", it["tenuo_depth_4"] / it["decide_depth_4"], "x", 2),
-    ]
-    for name, value, unit, target in figures:
-        if "--json" in sys.argv:
-            print(json.dumps({"name": name, "value": value, "unit": unit, "target": target}))
-        else:
-            print(f"{name:<32} {value:>10.2f} {unit:<6}{f' target {target}' if target else ''}")
+def over_rust(run: Run) -> Iterator[Figure]:
+    def in_rust() -> list[float]:
+        assert rust.stdin and rust.stdout
+        print(store, CALLS, file=rust.stdin, flush=True)
+        return list(json.loads(rust.stdout.readline()))
 
-
-if __name__ == "__main__":
-    main()
+    with run.scratch() as folder, asyncio.Runner() as loop:
+        words, pipe = [str(run.built / "paraph-bench-sdk"), str(folder / "rust")], subprocess.PIPE
+        with subprocess.Popen([*words, POLICY], stdin=pipe, stdout=pipe, text=True) as rust:
+            for store in "durable", "memory":
+                with (
+                    paraph.open(folder / "home") if store == "durable" else paraph.in_memory() as it
+                ):
+                    times = take_turns({"rust": in_rust} | guarded(it, loop))
+                yield Figure(f"guard_{store}", base := times.pop("rust"), "µs")
+                for name, micros in times.items():
+                    yield Figure(f"guard_{store}_{name}_adds", micros - base, "µs", 50)

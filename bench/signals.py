@@ -1,24 +1,22 @@
 """Times `paraph signal` beside the ITHURIEL reference, in one run, on loopback.
 
 Both get the same envelopes, 1 KiB object, trust store, flags and load generator.
-usage: signals.py PARAPH VERIFY_SPEED    (the release binary, and paraph-signal's example)
 """
 
-import argparse
 import contextlib
 import json
 import os
 import selectors
 import socket
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import ithuriel
+from figures import Figure, Run, medians
 
 SENDER, RECIPIENT = "agent:a@one.test", "agent:b@two.test"
 HEAD = (
@@ -28,12 +26,13 @@ HEAD = (
 ROUNDS = 5
 VERIFY_SECONDS = 1.0
 DELIVERIES = 400
+REFERENCE = [sys.executable, "-m", "ithuriel.cli"]
 
 
 class Work:
     """The files that both programs are run on."""
 
-    def __init__(self, folder: Path, reference: list[str]) -> None:
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.root = folder / "objects"
         self.root.mkdir()
@@ -42,7 +41,7 @@ class Work:
         private, self.public = ithuriel.generate_keypair(folder / "key")
         trust = str(folder / "trust.db")
         add = ["trust-add", "--store", trust, "--recipient", RECIPIENT, "--sender", SENDER]
-        output([*reference, *add, "--public-key", str(self.public)])
+        output([*REFERENCE, *add, "--public-key", str(self.public)])
         self.flags = ["--trust", trust, "--recipient", RECIPIENT, "--file-root", str(self.root)]
         self.envelopes = [
             ithuriel.create_signal(
@@ -153,53 +152,34 @@ def receptions(program: list[str], work: Work, clients: int) -> float:
     return accepted / elapsed
 
 
-def compare(
-    name: str, target: int, ours: Callable[[], float], theirs: Callable[[], float], as_json: bool
-) -> None:
-    rounds = [(ours(), theirs()) for _ in range(ROUNDS)]
-    mine, other = (statistics.median(rates) for rates in zip(*rounds, strict=True))
-    if as_json:
-        print(json.dumps({"name": name, "value": mine / other, "unit": "x", "target": target}))
-    else:
-        rates = f"{mine:,.0f}/s against {other:,.1f}/s"
-        print(f"{name:<28} {mine / other:>10.2f} x      target {target}, {rates}", flush=True)
+def compare(name: str, target: int, rates: Mapping[str, Callable[[], float]]) -> Iterator[Figure]:
+    ours, theirs = medians(rates, ROUNDS).values()
+    yield Figure(f"signal_{name}", ours, "/s")
+    yield Figure(f"ithuriel_{name}", theirs, "/s")
+    yield Figure(f"signal_{name}_vs_ithuriel", ours / theirs, "x", target)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("paraph", type=Path)
-    parser.add_argument("verify_speed", type=Path)
-    parser.add_argument("--json", action="store_true")
-    arguments = parser.parse_args()
-    ours = [str(arguments.paraph.resolve()), "signal"]
-    theirs = [sys.executable, "-m", "ithuriel.cli"]
-    # Beside the binary, because the system's temporary folder may be in memory.
-    with tempfile.TemporaryDirectory(dir=arguments.paraph.resolve().parent) as folder:
-        os.environ.update(HOME=folder, PARAPH_HOME=f"{folder}/home")
-        work = Work(Path(folder), theirs)
-        speed = [arguments.verify_speed, VERIFY_SECONDS, work.public, work.root, *work.paths]
-        compare(
-            "signal_verify_over_peer",
-            10,
-            lambda: float(output([str(word) for word in speed])),
-            lambda: reference_verifications(work),
-            arguments.json,
-        )
-        compare(
-            "signal_receive_over_peer",
-            20,
-            lambda: receptions(ours, work, 16),
-            lambda: receptions(theirs, work, 16),
-            arguments.json,
-        )
-        compare(
-            "signal_command_over_peer",
-            20,
-            lambda: command_runs(ours, work),
-            lambda: command_runs(theirs, work),
-            arguments.json,
-        )
+def receive(run: Run) -> Iterator[Figure]:
+    with run.scratch() as folder:
+        work = Work(folder)
+        rates = {
+            "ours": lambda: receptions([str(run.paraph), "signal"], work, 16),
+            "theirs": lambda: receptions(REFERENCE, work, 16),
+        }
+        yield from compare("receive", 20, rates)
 
 
-if __name__ == "__main__":
-    main()
+def verify(run: Run) -> Iterator[Figure]:
+    with run.scratch() as folder:
+        work = Work(folder)
+        speed = [run.built / "paraph-bench-signal", VERIFY_SECONDS, work.public, work.root]
+        in_process = {
+            "ours": lambda: float(output([*map(str, speed), *work.paths])),
+            "theirs": lambda: reference_verifications(work),
+        }
+        yield from compare("verify", 10, in_process)
+        as_commands = {
+            "ours": lambda: command_runs([str(run.paraph), "signal"], work),
+            "theirs": lambda: command_runs(REFERENCE, work),
+        }
+        yield from compare("command", 20, as_commands)

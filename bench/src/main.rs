@@ -5,6 +5,7 @@
 mod console;
 mod floor;
 mod load;
+mod peer_size;
 mod site;
 mod workload;
 
@@ -25,7 +26,8 @@ const ROUNDS: usize = 5;
 /// What measures some figures, and their names.
 type Group = (fn(&Report) -> Result<()>, &'static [&'static str]);
 
-const GROUPS: [Group; 3] = [
+const GROUPS: [Group; 4] = [
+    (peer_size::time, &["start_at_100000", "proof_at_100000"]),
     (latency, &["latency", "floor", "latency_over_floor"]),
     (throughput, &["throughput", "throughput_p99", "throughput_16_clients"]),
     (
@@ -173,12 +175,12 @@ impl Report {
     }
 
     fn figure(&self, name: &str, value: f64, unit: &str, target: Option<f64>) {
-        if self.json && self.wants(name) {
+        if self.json {
             println!(
                 "{}",
                 serde_json::json!({"name": name, "value": value, "unit": unit, "target": target})
             );
-        } else if !self.json {
+        } else {
             println!(
                 "{name:<28} {value:>10.2} {unit:<6}{}",
                 paraph::describe::clause(" target ", target)

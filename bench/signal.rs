@@ -1,6 +1,6 @@
 //! Times the whole verification of envelope files, and prints how many it did a second.
 //!
-//! usage: verify_speed SECONDS PUBLIC_KEY FILE_ROOT ENVELOPE...
+//! usage: paraph-bench-signal SECONDS PUBLIC_KEY FILE_ROOT ENVELOPE...
 
 use std::error::Error;
 use std::path::Path;
@@ -14,7 +14,7 @@ use paraph_signal::{Envelope, Policy, PublicKey, Verifier};
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [seconds, key, root, paths @ ..] = arguments.as_slice() else {
-        return Err("usage: verify_speed SECONDS PUBLIC_KEY FILE_ROOT ENVELOPE...".into());
+        return Err("usage: paraph-bench-signal SECONDS PUBLIC_KEY FILE_ROOT ENVELOPE...".into());
     };
     let envelopes: Vec<_> =
         paths.iter().map(|path| Envelope::load(Path::new(path))).collect::<Result<_, _>>()?;

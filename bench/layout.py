@@ -1,0 +1,127 @@
+"""Writes crates/paraph/hook.ld, which has the linker put the code that a hook runs side by side.
+
+Usage: python3 bench/layout.py    On x86-64 Linux. Run it again when hooks have become slower: a
+function that is new or renamed is only left where it was.
+"""
+
+import ctypes
+import json
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+
+from figures import Run, Words
+from user import User, connected
+
+ROOT = Path(__file__).resolve().parent.parent
+TRACE_ME, PEEK_USER, POKE_USER, CONTINUE, SET_OPTIONS = 0, 3, 6, 7, 0x4200
+TRACE_THREADS, ALL_THREADS, INSTRUCTION_POINTER, BREAKPOINT = 8, 0x40000000, 128, b"\xcc"
+ptrace = ctypes.CDLL(None).ptrace
+ptrace.argtypes, ptrace.restype = [ctypes.c_long] * 4, ctypes.c_long
+
+HEAD = """/* Written by bench/layout.py: what a hook runs, side by side for fewer page faults. */
+SECTIONS {
+  .text.hook : {
+"""
+FOOT = "  }\n} INSERT BEFORE .text;\n"
+
+
+def events(project: Path) -> Iterator[dict[str, object]]:
+    file = {"file_path": f"{project}/src/lib.rs"}
+    calls = [
+        ("Bash", {"command": 'cd src && cargo test -q "$NAME" 2>&1 | tail -n 20'}),
+        ("Read", file),
+        ("Edit", {**file, "old_string": "a", "new_string": "b"}),
+    ]
+    for tool, given in calls:
+        call = {"session_id": "3f1c2a9e", "cwd": str(project), "tool_use_id": tool}
+        before: dict[str, object] = {**call, "tool_name": tool, "tool_input": given}
+        yield {**before, "hook_event_name": "PreToolUse"}
+        yield {**before, "hook_event_name": "PostToolUse", "tool_response": {"stdout": "ok"}}
+
+
+def called(user: User, words: Words, event: object, functions: Collection[int]) -> set[int]:
+    """Those of the functions that one hook calls, found by a breakpoint in each."""
+    with tempfile.TemporaryFile("w+") as stdin:
+        json.dump(event, stdin)
+        stdin.seek(0)
+        env = {f"VARIABLE_{number}": "" for number in range(50)} | user.env
+        trace_me = partial(ptrace, TRACE_ME, 0, 0, 0)
+        hook = subprocess.Popen(words, env=env, stdin=stdin, preexec_fn=trace_me)
+    os.waitpid(hook.pid, 0)
+    ptrace(SET_OPTIONS, hook.pid, 0, TRACE_THREADS)
+    maps = Path(f"/proc/{hook.pid}/maps").read_text().splitlines()
+    base = int(next(line for line in maps if str(user.program) in line).split("-")[0], 16)
+    seen, thread = set[int](), hook.pid
+    with open(f"/proc/{hook.pid}/mem", "r+b") as file:
+        memory = file.fileno()
+        first_bytes = {start: os.pread(memory, 1, base + start) for start in functions}
+        for start in functions:
+            os.pwrite(memory, BREAKPOINT, base + start)
+        while True:
+            ptrace(CONTINUE, thread, 0, 0)
+            thread, status = os.waitpid(-1, ALL_THREADS)
+            if thread == hook.pid and not os.WIFSTOPPED(status):
+                assert status == 0, event
+                return seen
+            start = ptrace(PEEK_USER, thread, INSTRUCTION_POINTER, 0) - 1 - base
+            if status >> 8 == signal.SIGTRAP and start in first_bytes:
+                seen.add(start)
+                os.pwrite(memory, first_bytes[start], base + start)
+                ptrace(POKE_USER, thread, INSTRUCTION_POINTER, base + start)
+
+
+def pattern(file: str, section: str) -> tuple[str, str]:
+    """With wildcards for the hashes, which differ from one build to the next."""
+    if member := re.search(r"([^/]+\.a)\((.+)\)$", file):
+        return f"*{member[1]}:{member[2]}", section
+    crate = re.search(r"(\w+)\.[0-9a-f]+-cgu\.", file)
+    section = re.sub(r"17h[0-9a-f]{16}E.*|\.llvm\..*", "*", section)
+    return f"*.{crate[1]}.*" if crate else "*", re.sub(r"Cs\w{8,11}?_(?=\d)", "Cs*_", section)
+
+
+def functions_in(link_map: str) -> dict[int, tuple[str, str]]:
+    """The file and section of each, by where it starts. A section's symbols are listed below it."""
+    functions, place = {}, None
+    lines = re.findall(r"^ *(\w+) +\w+ +(\w+) +\d+ ( *)(.+)$", link_map, re.MULTILINE)
+    for start, size, indent, name in lines:
+        if len(indent) < 16:
+            place = re.fullmatch(r"(.+):\((\.text.*)\)", name)
+        elif place and size != "0":
+            functions[int(start, 16)] = place[1], place[2]
+    return functions
+
+
+def script(built: Path, link_map: str) -> str:
+    functions, hot = functions_in(link_map), defaultdict(set)
+    with connected(Run(built)) as user:
+        user.hook(user.hook_words)
+        as_registered = [*user.hook_words, "--home", user.home, "--wait", "90s"]
+        for words, event in zip(cycle([as_registered, user.hook_words]), events(user.project)):
+            for start in called(user, words, event, functions):
+                file, section = pattern(*functions[start])
+                hot[file].add(section)
+    # Start-up files have no name of their own to tell their code from all the rest.
+    hot["*"].discard(".text")
+    lists = {file: "\n      ".join(sorted(names)) for file, names in sorted(hot.items()) if names}
+    return HEAD + "".join(f"    {file}({names})\n" for file, names in lists.items()) + FOOT
+
+
+def main() -> None:
+    built = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release"
+    link_map = built / "paraph.map"
+    build = "cargo rustc --locked --release --package paraph --bin paraph --"
+    words, env = [*build.split(), f"-Clink-arg=-Wl,-Map={link_map}"], {"PARAPH_LINK": "static"}
+    subprocess.run(words, cwd=ROOT, env=os.environ | env, check=True)
+    (ROOT / "crates/paraph/hook.ld").write_text(script(built, link_map.read_text()))
+
+
+if __name__ == "__main__":
+    main()
