@@ -62,7 +62,7 @@ def test_bad_input_names_its_cause(kernel):
         (lambda: owner.record("x", kind="retrieval"), "needs its source"),
         (lambda: kernel.approve(1), "not a hold"),
         (lambda: kernel.load(owner.export()[:-5]), "damaged"),
-        (lambda: paraph.connect("localhost"), "http://HOST:PORT"),
+        (lambda: paraph.connect("localhost"), "https://HOST:PORT"),
     ]:
         with pytest.raises(paraph.Invalid, match=says):
             attempt()
