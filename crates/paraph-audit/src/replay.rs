@@ -8,6 +8,9 @@ use paraph_tlog::{Checkpoint, Hash, NoteError, Tree, VerifierKey, leaf_hash};
 
 use crate::{AuditReport, Gaps, Source, Unreadable, is_genesis, leaf_hashes, read_in_order};
 
+/// Enough that a checkpoint which a signer saw in the last 16,000 entries costs one short read.
+const HASHES_A_LEVEL: usize = 1024;
+
 #[derive(Debug, thiserror::Error)]
 pub enum AuditError {
     #[error("the checkpoint is bad: {0}")]
@@ -121,7 +124,7 @@ impl<'a, S: Source + ?Sized> Replay<'a, S> {
             key,
             source,
             state,
-            tree: Tree::default(),
+            tree: Tree::forgetful(HASHES_A_LEVEL),
             gaps: Gaps::default(),
             report: AuditReport::default(),
         })

@@ -60,19 +60,15 @@ impl<T: FromStr<Err: fmt::Display>> serde::de::Visitor<'_> for ParseVisitor<T> {
     }
 }
 
-/// Writes up to 64 bytes as lower-case hex without allocating.
-pub(crate) fn write_hex(bytes: &[u8], f: &mut fmt::Formatter) -> fmt::Result {
-    let mut buffer = [0; 128];
-    let text = buffer.get_mut(..bytes.len() * 2).ok_or(fmt::Error)?;
-    hex::encode_to_slice(bytes, text).map_err(|_| fmt::Error)?;
-    f.write_str(str::from_utf8(text).map_err(|_| fmt::Error)?)
+/// Writes lower-case hex without allocating.
+pub(crate) fn write_hex<const N: usize>(bytes: &[u8; N], f: &mut fmt::Formatter) -> fmt::Result {
+    f.write_str(hex::Buffer::<N>::new().format(bytes))
 }
 
 /// Lower case only: a value has one spelling, so what is signed is what was sent.
 pub(crate) fn parse_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
-    let mut bytes = [0; N];
-    hex::decode_to_slice(text, &mut bytes).ok()?;
-    (!text.bytes().any(|byte| byte.is_ascii_uppercase())).then_some(bytes)
+    let bytes = hex::decode_to_array(text).ok()?;
+    (hex::Buffer::<N>::new().format(&bytes) == text).then_some(bytes)
 }
 
 /// An enum whose values are single words, in JSON and on the command line alike.

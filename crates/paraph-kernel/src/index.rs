@@ -1,8 +1,8 @@
 //! Which entries have what, kept in memory at a few bytes each and built again at every start.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use paraph_core::{Decision, EntryId, Erase, Event, Filter, Leaf, Name, Op, Reader};
 use roaring::RoaringTreemap;
 
@@ -45,7 +45,8 @@ impl Index {
             leaf.op().map(Key::Op),
         ];
         for key in keys.into_iter().flatten().chain(parties.cloned().map(Key::Party)) {
-            self.sets.entry(key).or_default().insert(leaf.entry.0);
+            // It fails only for a party that is named twice.
+            let _ = self.sets.entry(key).or_default().try_push(leaf.entry.0);
         }
         let distance =
             leaf.about.and_then(|about| u32::try_from(leaf.entry.0.checked_sub(about.0)?).ok());

@@ -1,7 +1,7 @@
 //! The Merkle tree of RFC 6962, section 2.1.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use sha2::{Digest, Sha256};
@@ -12,7 +12,7 @@ use tlog_tiles::{Hash, HashReader, node_hash};
 const LOWEST_KEPT: u8 = 4;
 const BLOCK: u64 = 1 << LOWEST_KEPT;
 
-/// Gives the hashes of a range of at most 16 leaves, or `None` if they cannot be read.
+/// Gives the hashes of a range of leaves, or `None` if they cannot be read.
 pub type Leaves<'a> = &'a dyn Fn(Range<u64>) -> Option<Vec<Hash>>;
 
 #[derive(Debug, Default)]
@@ -20,8 +20,10 @@ pub struct Tree {
     size: u64,
     /// The roots of the full subtrees that make up the tree, largest first.
     edge: Vec<Hash>,
-    /// Every full subtree's root, by level from [`LOWEST_KEPT`] up.
-    levels: Vec<Vec<Hash>>,
+    /// The roots of the full subtrees, by level from [`LOWEST_KEPT`] up.
+    levels: Vec<VecDeque<Hash>>,
+    /// How many of its newest a level keeps, if not all.
+    kept: Option<usize>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,6 +39,12 @@ pub fn leaf_hash(leaf: &[u8]) -> Hash {
 }
 
 impl Tree {
+    /// One that keeps only so many hashes of each level, so that its memory hardly grows. The further
+    /// back a root or a proof lies, the more leaves are then read for it.
+    pub fn forgetful(kept: usize) -> Self {
+        Self { kept: Some(kept), ..Self::default() }
+    }
+
     pub fn size(&self) -> u64 {
         self.size
     }
@@ -48,8 +56,13 @@ impl Tree {
             hash = node_hash(left, hash);
             if let Some(kept) = level.checked_sub(LOWEST_KEPT.into()) {
                 match self.levels.get_mut(kept) {
-                    Some(hashes) => hashes.push(hash),
-                    None => self.levels.push(vec![hash]),
+                    Some(hashes) => {
+                        if self.kept == Some(hashes.len()) {
+                            hashes.pop_front();
+                        }
+                        hashes.push_back(hash);
+                    }
+                    None => self.levels.push([hash].into()),
                 }
             }
         }
@@ -121,7 +134,12 @@ impl Hashes<'_> {
     fn get(&self, level: u8, number: u64) -> Option<Hash> {
         let Hashes { tree, .. } = self;
         if let Some(kept) = level.checked_sub(LOWEST_KEPT) {
-            return tree.levels.get(usize::from(kept))?.get(usize::try_from(number).ok()?).copied();
+            let hashes = tree.levels.get(usize::from(kept))?;
+            let forgotten = (tree.size >> level) - hashes.len() as u64;
+            return match number.checked_sub(forgotten) {
+                Some(place) => hashes.get(usize::try_from(place).ok()?).copied(),
+                None => root_of(&(self.leaves)(number << level..(number + 1) << level)?, level),
+            };
         }
         // The right edge is in every proof, and needs no read.
         if tree.size >> level == number + 1 && number.is_multiple_of(2) {
@@ -133,14 +151,15 @@ impl Hashes<'_> {
             .entry(start)
             .or_insert_with(|| (self.leaves)(start..tree.size.min(start + BLOCK)))
             .as_ref()?;
-        let mut subtree = Tree::default();
-        block
-            .iter()
-            .skip((first - start) as usize)
-            .take(1 << level)
-            .for_each(|leaf| subtree.push(*leaf));
-        (subtree.size == 1 << level).then(|| subtree.root())
+        root_of(block.get((first - start) as usize..)?, level)
     }
+}
+
+/// Of the subtree of this level that starts with the first of the leaves.
+fn root_of(leaves: &[Hash], level: u8) -> Option<Hash> {
+    let mut subtree = Tree::default();
+    leaves.get(..1 << level)?.iter().for_each(|leaf| subtree.push(*leaf));
+    Some(subtree.root())
 }
 
 impl HashReader for Hashes<'_> {
@@ -208,6 +227,20 @@ mod tests {
         }
         assert_eq!(tree.prove_inclusion(70, 70, &leaves), Err(TreeError::Outside));
         assert_eq!(tree.prove_inclusion(3, 70, &|_| None), Err(TreeError::Unreadable));
+    }
+
+    #[test]
+    fn a_forgetful_tree_gives_the_same_roots_from_a_few_hashes() {
+        let leaves = |range: Range<u64>| Some(range.map(leaf).collect());
+        let (mut tree, mut roots) = (Tree::forgetful(4), vec![]);
+        for number in 0..1500 {
+            tree.push(leaf(number));
+            roots.push(tree.root());
+        }
+        assert!(tree.levels.iter().all(|level| level.len() <= 4));
+        for (size, root) in (1..).zip(roots).step_by(7) {
+            assert_eq!(tree.root_at(size, &leaves), Ok(root), "{size}");
+        }
     }
 
     #[test]

@@ -395,10 +395,11 @@ impl State {
         let now = self.time;
         self.book(&basis, |ledger| ledger.spend(cost, now));
         self.add_evidence(basis.mission, action);
-        self.identities
-            .get_mut(redeemer)?
-            .runs
-            .insert(action, Running { requester, basis, since: now, on_hub });
+        self.identities.get_mut(redeemer)?.runs.insert(
+            action,
+            Running { requester, basis, on_hub },
+            now,
+        );
         Some(())
     }
 

@@ -2,7 +2,13 @@
 //!
 //! A lookup checks the age itself, so when memory is actually freed changes no decision.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 
 use super::Basis;
 use crate::{Digest, EntryId, Event, Header, Leaf, Name, Once, Salt, Time, limits};
@@ -40,13 +46,20 @@ impl Nonces {
 /// One identity's idempotency keys.
 #[derive(Debug, Default)]
 pub(crate) struct Keys {
-    used: HashMap<Salt, Use>,
     /// Oldest first. A key that was used again is here more than once.
-    order: VecDeque<(Salt, Time)>,
+    uses: VecDeque<Use>,
+    /// The number of the first of them. Numbers wrap.
+    first: u16,
+    /// The number of each key's newest use.
+    newest: HashTable<u16>,
+    hasher: RandomState,
 }
+
+const _: () = assert!(limits::REMEMBERED <= u16::MAX as usize);
 
 #[derive(Debug)]
 pub(crate) struct Use {
+    key: Salt,
     pub(crate) action: Salt,
     pub(crate) entry: EntryId,
     pub(crate) denied: bool,
@@ -55,62 +68,84 @@ pub(crate) struct Use {
 
 impl Keys {
     pub(crate) fn get(&self, key: &Salt, now: Time) -> Option<&Use> {
-        self.used.get(key).filter(|used| used.until > now)
+        let at = |number: &u16| self.uses.get(number.wrapping_sub(self.first).into());
+        let is_it = |number: &u16| at(number).is_some_and(|used| used.key == *key);
+        at(self.newest.find(self.hasher.hash_one(key), is_it)?).filter(|used| used.until > now)
     }
 
-    pub(crate) fn insert(&mut self, once: Once, leaf: &Leaf) {
+    pub(crate) fn insert(&mut self, Once { key, action }: Once, leaf: &Leaf) {
         self.forget(leaf.time);
-        if self.order.len() == limits::REMEMBERED {
+        if self.uses.len() == limits::REMEMBERED {
             self.drop_oldest();
+        } else if self.uses.len() == limits::REMEMBERED / 2 {
+            // Doubling would overshoot the limit by half.
+            self.uses.reserve_exact(limits::REMEMBERED - self.uses.len());
         }
         let from = if let Event::Hold(held) = &leaf.event { held.until } else { leaf.time };
         let (entry, until) = (leaf.about.unwrap_or(leaf.entry), from + limits::KEY_LIFE);
-        self.used
-            .insert(once.key, Use { action: once.action, entry, denied: leaf.is_denial(), until });
-        self.order.push_back((once.key, until));
+        let number = self.first.wrapping_add(self.uses.len() as u16);
+        self.uses.push_back(Use { key, action, entry, denied: leaf.is_denial(), until });
+
+        let key_at =
+            |number: &u16| Some(self.uses.get(number.wrapping_sub(self.first).into())?.key);
+        let hash_at = |number: &u16| key_at(number).map_or(0, |key| self.hasher.hash_one(key));
+        let is_it = |number: &u16| key_at(number) == Some(key);
+        self.newest.entry(self.hasher.hash_one(key), is_it, hash_at).insert(number);
     }
 
     pub(crate) fn forget(&mut self, now: Time) {
-        while self.order.front().is_some_and(|(_, until)| *until <= now) {
+        while self.uses.front().is_some_and(|used| used.until <= now) {
             self.drop_oldest();
         }
-        if self.order.is_empty() {
-            *self = Self::default();
+        if self.uses.is_empty() {
+            (self.uses, self.newest) = Default::default();
         }
     }
 
     fn drop_oldest(&mut self) {
-        if let Some((key, until)) = self.order.pop_front()
-            && self.used.get(&key).is_some_and(|used| used.until == until)
+        let Some(Use { key, .. }) = self.uses.pop_front() else { return };
+        if let Ok(newest) =
+            self.newest.find_entry(self.hasher.hash_one(key), |it| *it == self.first)
         {
-            self.used.remove(&key);
+            newest.remove();
         }
+        self.first = self.first.wrapping_add(1);
     }
 }
 
 /// The grants that one identity has redeemed and not yet reported on, by their action's entry.
 #[derive(Debug, Default)]
-pub(crate) struct Runs(BTreeMap<EntryId, Running>);
+pub(crate) struct Runs(BTreeMap<EntryId, (Arc<Running>, Time)>);
 
-#[derive(Debug)]
+/// Runs that follow each other mostly have the same, and then share it.
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Running {
     pub(crate) requester: Name,
     pub(crate) basis: Basis,
-    pub(crate) since: Time,
     pub(crate) on_hub: bool,
 }
 
 impl Runs {
     pub(crate) fn get(&self, entry: EntryId, now: Time) -> Option<&Running> {
-        self.0.get(&entry).filter(|running| running.can_be_reported(now))
+        self.since(entry, now).map(|(running, _)| running)
     }
 
-    pub(crate) fn insert(&mut self, entry: EntryId, running: Running) {
-        self.forget(running.since);
+    /// With when it was redeemed.
+    pub(crate) fn since(&self, entry: EntryId, now: Time) -> Option<(&Running, Time)> {
+        let (running, since) = self.0.get(&entry)?;
+        can_be_reported(*since, now).then_some((running, *since))
+    }
+
+    pub(crate) fn insert(&mut self, entry: EntryId, running: Running, now: Time) {
+        self.forget(now);
         if self.0.len() == limits::REMEMBERED {
             self.0.pop_first();
         }
-        self.0.insert(entry, running);
+        let running = match self.0.last_key_value() {
+            Some((_, (newest, _))) if **newest == running => newest.clone(),
+            _ => Arc::new(running),
+        };
+        self.0.insert(entry, (running, now));
     }
 
     pub(crate) fn remove(&mut self, entry: EntryId) {
@@ -119,15 +154,37 @@ impl Runs {
 
     pub(crate) fn forget(&mut self, now: Time) {
         while let Some(oldest) =
-            self.0.first_entry().filter(|oldest| !oldest.get().can_be_reported(now))
+            self.0.first_entry().filter(|oldest| !can_be_reported(oldest.get().1, now))
         {
             oldest.remove();
         }
     }
 }
 
-impl Running {
-    fn can_be_reported(&self, now: Time) -> bool {
-        now.since(self.since) < limits::REPORT_LIFE
+fn can_be_reported(since: Time, now: Time) -> bool {
+    now.since(since) < limits::REPORT_LIFE
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::FORMAT;
+
+    #[test]
+    fn the_newest_keys_are_kept_however_many_have_gone_before() {
+        let key = |number: u64| Salt::from(Digest::of(number.to_be_bytes()));
+        let (mut keys, kept, count) = (Keys::default(), limits::REMEMBERED as u64, 70_000);
+        let insert = |keys: &mut Keys, number, entry, time| {
+            let leaf = format!(r#"{{"v":{FORMAT},"entry":{entry},"time":{time},"event":"done"}}"#);
+            keys.insert(Once { key: key(number), action: key(0) }, &Leaf::parse(&leaf).unwrap());
+        };
+        (0..count).for_each(|number| insert(&mut keys, number, number, 0));
+        let found = |keys: &Keys, number| keys.get(&key(number), Time(1)).map(|used| used.entry.0);
+        assert!((0..count).all(|it| found(&keys, it) == (it >= count - kept).then_some(it)));
+
+        // Its older use, as it goes, does not take the newer with it.
+        insert(&mut keys, count - 1, 7, 1);
+        keys.forget(Time(limits::KEY_LIFE.0));
+        assert_eq!((found(&keys, count - 1), found(&keys, count - 2)), (Some(7), None));
     }
 }

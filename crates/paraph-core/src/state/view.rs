@@ -122,8 +122,8 @@ impl Reader<'_> {
     /// When a hub redeemed this reader's action, unless it has reported the outcome.
     pub fn running_since(&self, entry: EntryId) -> Option<Time> {
         let hubs = self.state.identities.values().filter(|identity| identity.kind == Kind::Hub);
-        let mut runs = hubs.filter_map(|hub| hub.runs.get(entry, self.now));
-        runs.find(|running| running.requester == self.name).map(|running| running.since)
+        let mut runs = hubs.filter_map(|hub| hub.runs.since(entry, self.now));
+        runs.find(|(running, _)| running.requester == self.name).map(|(_, since)| since)
     }
 
     pub fn require_kind(&self, wanted: Kind) -> Result<(), Denial> {

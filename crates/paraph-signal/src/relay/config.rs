@@ -51,7 +51,7 @@ impl Config {
         }
         for (name, mailbox) in &mut config.mailboxes {
             ensure!(
-                hex::decode(&mailbox.pull_token_sha256).is_ok_and(|hash| hash.len() == 32),
+                mailbox.pull_token_sha256.len() == 64 && hex::check_raw(&mailbox.pull_token_sha256),
                 invalid,
                 "mailbox {name:?}: pull_token_sha256 must be 64 hex digits"
             );
