@@ -23,17 +23,22 @@ struct Client {
 }
 
 impl Load {
-    /// Fails unless every request gets the answer that it should.
     pub fn run(site: &Site, requests: Vec<Signed>, clients: usize) -> Result<Self> {
+        Self::across(&[site], requests, clients)
+    }
+
+    /// Fails unless every request gets the answer that it should.
+    pub fn across(nodes: &[&Site], requests: Vec<Signed>, clients: usize) -> Result<Self> {
         let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(clients));
-        let connect = |number| {
+        let connect = |(number, site): (usize, &&Site)| {
             let stream = site.home.with_socket(|socket| UnixStream::connect(socket))?;
             stream.set_nonblocking(true)?;
             let mut stream = mio::net::UnixStream::from_std(stream);
             poll.registry().register(&mut stream, Token(number), Interest::READABLE)?;
             Ok(Client { stream, sent: Instant::now(), expected: "" })
         };
-        let mut clients = (0..clients).map(connect).collect::<Result<Vec<_>>>()?;
+        let mut clients =
+            (0..clients).zip(nodes.iter().cycle()).map(connect).collect::<Result<Vec<_>>>()?;
         let (mut times, mut waiting, mut buffer) =
             (Vec::with_capacity(requests.len()), requests.iter(), [0; 8192]);
 

@@ -6,6 +6,7 @@ mod console;
 mod floor;
 mod load;
 mod peer_size;
+mod postgres;
 mod site;
 mod workload;
 
@@ -26,8 +27,9 @@ const ROUNDS: usize = 5;
 /// What measures some figures, and their names.
 type Group = (fn(&Report) -> Result<()>, &'static [&'static str]);
 
-const GROUPS: [Group; 4] = [
+const GROUPS: &[Group] = &[
     (peer_size::time, &["start_at_100000", "proof_at_100000"]),
+    (postgres::time, postgres::NAMES),
     (latency, &["latency", "floor", "latency_over_floor"]),
     (throughput, &["throughput", "throughput_p99", "throughput_16_clients"]),
     (

@@ -7,8 +7,8 @@ use std::thread;
 use paraph_core::{EntryId, Stored};
 use paraph_tlog::{Hash, leaf_hash};
 
-/// Enough for signatures to be checked at their best rate.
-const CHUNK: u64 = 512;
+/// Enough for signatures to be checked at about their best rate, and few enough to stay in cache.
+const CHUNK: u64 = 256;
 
 /// Somewhere that entries can be read from.
 pub trait Source: Sync {

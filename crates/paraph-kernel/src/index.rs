@@ -45,8 +45,7 @@ impl Index {
             leaf.op().map(Key::Op),
         ];
         for key in keys.into_iter().flatten().chain(parties.cloned().map(Key::Party)) {
-            // It fails only for a party that is named twice.
-            let _ = self.sets.entry(key).or_default().try_push(leaf.entry.0);
+            self.sets.entry(key).or_default().insert(leaf.entry.0);
         }
         let distance =
             leaf.about.and_then(|about| u32::try_from(leaf.entry.0.checked_sub(about.0)?).ok());

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
@@ -50,8 +50,9 @@ pub(crate) struct Keys {
     uses: VecDeque<Use>,
     /// The number of the first of them. Numbers wrap.
     first: u16,
-    /// The number of each key's newest use.
-    newest: HashTable<u16>,
+    /// The number of each key's newest use. A start replays many uses and looks none up, so this
+    /// is made at the first lookup.
+    newest: OnceLock<HashTable<u16>>,
     hasher: RandomState,
 }
 
@@ -68,29 +69,28 @@ pub(crate) struct Use {
 
 impl Keys {
     pub(crate) fn get(&self, key: &Salt, now: Time) -> Option<&Use> {
-        let at = |number: &u16| self.uses.get(number.wrapping_sub(self.first).into());
-        let is_it = |number: &u16| at(number).is_some_and(|used| used.key == *key);
-        at(self.newest.find(self.hasher.hash_one(key), is_it)?).filter(|used| used.until > now)
+        let newest = self.newest.get_or_init(|| {
+            let mut newest = HashTable::with_capacity(self.uses.len());
+            (0..self.uses.len()).for_each(|place| self.enter(&mut newest, place));
+            newest
+        });
+        let is_it = |number: &u16| self.at(*number).is_some_and(|used| used.key == *key);
+        self.at(*newest.find(self.hasher.hash_one(key), is_it)?).filter(|used| used.until > now)
     }
 
     pub(crate) fn insert(&mut self, Once { key, action }: Once, leaf: &Leaf) {
         self.forget(leaf.time);
         if self.uses.len() == limits::REMEMBERED {
             self.drop_oldest();
-        } else if self.uses.len() == limits::REMEMBERED / 2 {
-            // Doubling would overshoot the limit by half.
-            self.uses.reserve_exact(limits::REMEMBERED - self.uses.len());
         }
+        make_room(&mut self.uses);
         let from = if let Event::Hold(held) = &leaf.event { held.until } else { leaf.time };
         let (entry, until) = (leaf.about.unwrap_or(leaf.entry), from + limits::KEY_LIFE);
-        let number = self.first.wrapping_add(self.uses.len() as u16);
         self.uses.push_back(Use { key, action, entry, denied: leaf.is_denial(), until });
-
-        let key_at =
-            |number: &u16| Some(self.uses.get(number.wrapping_sub(self.first).into())?.key);
-        let hash_at = |number: &u16| key_at(number).map_or(0, |key| self.hasher.hash_one(key));
-        let is_it = |number: &u16| key_at(number) == Some(key);
-        self.newest.entry(self.hasher.hash_one(key), is_it, hash_at).insert(number);
+        if let Some(mut newest) = self.newest.take() {
+            self.enter(&mut newest, self.uses.len() - 1);
+            self.newest = newest.into();
+        }
     }
 
     pub(crate) fn forget(&mut self, now: Time) {
@@ -102,20 +102,33 @@ impl Keys {
         }
     }
 
+    fn at(&self, number: u16) -> Option<&Use> {
+        self.uses.get(number.wrapping_sub(self.first).into())
+    }
+
+    /// Makes the use at this place its key's newest.
+    fn enter(&self, newest: &mut HashTable<u16>, place: usize) {
+        let key = |number: &u16| self.at(*number).map(|used| used.key);
+        let hash = |number: &u16| key(number).map_or(0, |key| self.hasher.hash_one(key));
+        let number = self.first.wrapping_add(place as u16);
+        newest.entry(hash(&number), |other| key(other) == key(&number), hash).insert(number);
+    }
+
     fn drop_oldest(&mut self) {
-        let Some(Use { key, .. }) = self.uses.pop_front() else { return };
-        if let Ok(newest) =
-            self.newest.find_entry(self.hasher.hash_one(key), |it| *it == self.first)
+        if let (Some(Use { key, .. }), Some(newest)) =
+            (self.uses.pop_front(), self.newest.get_mut())
+            && let Ok(found) = newest.find_entry(self.hasher.hash_one(key), |it| *it == self.first)
         {
-            newest.remove();
+            found.remove();
         }
         self.first = self.first.wrapping_add(1);
     }
 }
 
-/// The grants that one identity has redeemed and not yet reported on, by their action's entry.
+/// The grants that one identity has redeemed and not yet reported on, with when, in the order of
+/// their actions' entries.
 #[derive(Debug, Default)]
-pub(crate) struct Runs(BTreeMap<EntryId, (Arc<Running>, Time)>);
+pub(crate) struct Runs(VecDeque<(EntryId, Arc<Running>, Time)>);
 
 /// Runs that follow each other mostly have the same, and then share it.
 #[derive(Debug, PartialEq, Eq)]
@@ -132,32 +145,51 @@ impl Runs {
 
     /// With when it was redeemed.
     pub(crate) fn since(&self, entry: EntryId, now: Time) -> Option<(&Running, Time)> {
-        let (running, since) = self.0.get(&entry)?;
+        let (_, running, since) = self.0.get(self.place(entry).ok()?)?;
         can_be_reported(*since, now).then_some((running, *since))
     }
 
     pub(crate) fn insert(&mut self, entry: EntryId, running: Running, now: Time) {
         self.forget(now);
         if self.0.len() == limits::REMEMBERED {
-            self.0.pop_first();
+            self.0.pop_front();
         }
-        let running = match self.0.last_key_value() {
-            Some((_, (newest, _))) if **newest == running => newest.clone(),
+        make_room(&mut self.0);
+        let running = match self.0.back() {
+            Some((_, newest, _)) if **newest == running => newest.clone(),
             _ => Arc::new(running),
         };
-        self.0.insert(entry, (running, now));
+        if let Err(place) = self.place(entry) {
+            self.0.insert(place, (entry, running, now));
+        }
     }
 
     pub(crate) fn remove(&mut self, entry: EntryId) {
-        self.0.remove(&entry);
+        if let Ok(place) = self.place(entry) {
+            self.0.remove(place);
+        }
     }
 
     pub(crate) fn forget(&mut self, now: Time) {
-        while let Some(oldest) =
-            self.0.first_entry().filter(|oldest| !can_be_reported(oldest.get().1, now))
-        {
-            oldest.remove();
+        while self.0.pop_front_if(|(.., since)| !can_be_reported(*since, now)).is_some() {}
+        if self.0.is_empty() {
+            self.0.shrink_to(4);
         }
+    }
+
+    /// Where it is, or else where it belongs.
+    fn place(&self, entry: EntryId) -> Result<usize, usize> {
+        match self.0.back() {
+            Some((newest, ..)) if *newest < entry => Err(self.0.len()),
+            _ => self.0.binary_search_by_key(&entry, |(entry, ..)| *entry),
+        }
+    }
+}
+
+/// Doubling to the end would overshoot the limit by more than half.
+fn make_room<T>(remembered: &mut VecDeque<T>) {
+    if remembered.len() == limits::REMEMBERED / 3 {
+        remembered.reserve_exact(limits::REMEMBERED - remembered.len());
     }
 }
 
@@ -178,7 +210,10 @@ mod tests {
             let leaf = format!(r#"{{"v":{FORMAT},"entry":{entry},"time":{time},"event":"done"}}"#);
             keys.insert(Once { key: key(number), action: key(0) }, &Leaf::parse(&leaf).unwrap());
         };
-        (0..count).for_each(|number| insert(&mut keys, number, number, 0));
+        for number in 0..count {
+            insert(&mut keys, number, number, 0);
+            assert!(number < count - 100 || keys.get(&key(number), Time(1)).is_some());
+        }
         let found = |keys: &Keys, number| keys.get(&key(number), Time(1)).map(|used| used.entry.0);
         assert!((0..count).all(|it| found(&keys, it) == (it >= count - kept).then_some(it)));
 

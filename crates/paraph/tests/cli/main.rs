@@ -8,6 +8,7 @@
 )]
 
 mod authority;
+mod chaos;
 mod daemon;
 mod evidence;
 mod exports;
@@ -16,7 +17,10 @@ mod hosts;
 #[cfg(target_os = "linux")]
 mod hub;
 mod manual;
+mod nodes;
 mod operations;
+mod payers;
+mod postgres;
 mod prompts;
 mod proxy;
 mod recovery;

@@ -9,10 +9,10 @@ use serde_json::Value;
 
 use crate::world::{Ran, World, eventually};
 
-struct Witness {
+pub struct Witness {
     process: Child,
     url: String,
-    key: String,
+    pub key: String,
 }
 
 impl Witness {
@@ -32,7 +32,7 @@ impl Witness {
         }
     }
 
-    fn of(world: &World, name: &str) -> Self {
+    pub fn of(world: &World, name: &str) -> Self {
         let witness = Self::start(world, name, &world.key(), "127.0.0.1:0");
         world
             .run(&format!("witness add {} --key {}", witness.url, witness.key))
