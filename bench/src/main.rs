@@ -8,6 +8,7 @@ mod load;
 mod peer_size;
 mod postgres;
 mod site;
+mod sizes;
 mod workload;
 
 use std::time::{Duration, Instant};
@@ -30,6 +31,7 @@ type Group = (fn(&Report) -> Result<()>, &'static [&'static str]);
 const GROUPS: &[Group] = &[
     (peer_size::time, &["start_at_100000", "proof_at_100000"]),
     (postgres::time, postgres::NAMES),
+    (sizes::time, &["sizes", "sizes_10_million"]),
     (latency, &["latency", "floor", "latency_over_floor"]),
     (throughput, &["throughput", "throughput_p99", "throughput_16_clients"]),
     (
@@ -137,11 +139,8 @@ fn large_log(report: &Report) -> Result<()> {
     if report.wants("idle_rss_mib") {
         // At rest means once the nonces of the last requests have left their window.
         std::thread::sleep(Duration::from_secs(72).saturating_sub(started.elapsed()));
-        let memory = std::fs::read_to_string(format!("/proc/{}/status", status.pid))?;
-        let kib = memory.lines().find_map(|line| {
-            line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok()
-        });
-        report.figure("idle_rss_mib", kib.unwrap_or(f64::NAN) / 1024.0, "MiB", Some(64.0));
+        let memory = sizes::mebibytes(status.pid, "VmRSS:").unwrap_or(f64::NAN);
+        report.figure("idle_rss_mib", memory, "MiB", Some(64.0));
     }
     if report.wants("console_page") || report.wants("console_release") {
         console::time(&site, status.size, report)?;

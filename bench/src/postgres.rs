@@ -55,33 +55,37 @@ pub fn time(report: &Report) -> Result<()> {
     let rate = |started: Instant| status.size as f64 / started.elapsed().as_secs_f64();
     report.figure("postgres_start_rate", rate(started), "/s", None);
     site.stop()?;
+    let mut all = vec![];
     for (name, signal) in [("postgres_failover", "KILL"), ("postgres_failover_hung", "STOP")] {
-        let longest = (0..3).map(|_| failover([&site, &other], signal));
-        let longest = longest.collect::<Result<Vec<_>>>()?.into_iter().max().unwrap_or_default();
+        let rounds = (0..3).map(|_| failover([&site, &other], signal));
+        let times = rounds.collect::<Result<Vec<_>>>()?.concat();
+        let longest = times.iter().max().copied().unwrap_or_default();
         report.figure(name, longest.as_secs_f64(), "s", Some(2.0));
+        all.extend(times);
     }
+    report.figure("postgres_client_call", micros(quantile(&mut all, 0.5)), "µs", None);
     let started = Instant::now();
     site.audit()?;
     report.figure("postgres_audit_rate", rate(started), "/s", None);
     Ok(())
 }
 
-/// The longest that a busy client waits for a decision, when its node gets this signal.
-fn failover([first, second]: [&Site; 2], signal: &str) -> Result<Duration> {
+/// How long a busy client waits for each decision, over TCP, while its node gets this signal.
+fn failover([first, second]: [&Site; 2], signal: &str) -> Result<Vec<Duration>> {
     let ((lost, lost_url), (_kept, kept_url)) = (Listening::on(first)?, Listening::on(second)?);
     let http = Http::remote(&format!("{lost_url},{kept_url}"), None)?;
     let client = Client::new(first.home.credential(&Name::AGENT)?, Arc::new(http));
     let send = format!("sleep 0.2; kill -{signal} {}", lost.0.id());
     let mut sender = Command::new("sh").args(["-c", &send]).spawn()?;
-    let (begun, mut longest) = (Instant::now(), Duration::ZERO);
+    let (begun, mut times) = (Instant::now(), vec![]);
     while begun.elapsed() < Duration::from_millis(600) {
         let started = Instant::now();
         let answer = client.act(&Act::new(Action::new("sh", vec![Effect::exec(["ls"])])))?;
         ensure!(answer.result == AnswerKind::Allow, "{}", answer.reason);
-        longest = longest.max(started.elapsed());
+        times.push(started.elapsed());
     }
     ensure!(sender.wait()?.success());
-    Ok(longest)
+    Ok(times)
 }
 
 impl Server {

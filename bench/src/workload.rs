@@ -3,8 +3,8 @@
 
 use anyhow::{Context, Result};
 use paraph::{
-    AbsPath, Act, Action, Body, Delegate, Effect, Json, Kind, Name, SecretKey, SetScope, Signer,
-    Time,
+    AbsPath, Act, Action, Body, Delegate, Effect, Json, Kind, Name, Request, SecretKey, SetScope,
+    Signer, Time,
 };
 use rand::prelude::*;
 
@@ -72,14 +72,7 @@ impl Workload {
 
     pub fn sign(&mut self, count: usize) -> Result<Vec<Signed>> {
         let sign = |number: usize| {
-            let (action, expected) = self.action()?;
-            let act = Act {
-                key: Some(format!("call_{:032x}", self.random.random::<u128>())),
-                ..Act::new(action)
-            };
-            let signer = self.agents.get(number % AGENTS).context("no such agent")?;
-            let request =
-                signer.sign(&Body::Act(act), Time::from(std::time::SystemTime::now()), None);
+            let (request, expected) = self.act(number, std::time::SystemTime::now().into())?;
             let head = format!(
                 "POST /v1/act HTTP/1.1\r\nhost: localhost\r\nauthorization: {}\r\ncontent-length: {}\r\n\r\n",
                 request.header.authorization(),
@@ -88,6 +81,17 @@ impl Workload {
             Ok(Signed { bytes: [head.into_bytes(), request.body].concat(), expected })
         };
         (0..count).map(sign).collect()
+    }
+
+    /// Requests with the same number are one agent's.
+    pub fn act(&mut self, number: usize, time: Time) -> Result<(Request, &'static str)> {
+        let (action, expected) = self.action()?;
+        let key = Some(format!("call_{:032x}", self.random.random::<u128>()));
+        Ok((self.request(number, &Body::Act(Act { key, ..Act::new(action) }), time)?, expected))
+    }
+
+    pub fn request(&self, number: usize, body: &Body, time: Time) -> Result<Request> {
+        Ok(self.agents.get(number % AGENTS).context("no such agent")?.sign(body, time, None))
     }
 
     fn action(&mut self) -> Result<(Action, &'static str)> {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use paraph_core::{
-    Act, Action, Answer, AnswerKind, Approve, Body, Digest, Draw, Entry, EntryId, Event, Outcome,
+    Act, Action, Answer, AnswerKind, Approve, Body, Digest, Draw, Entry, EntryId, Outcome,
     Printable, PublicKey, Query, Redeem, Reject, Report, Rules, RunView, Salt, SignedInput,
     SignedRun, Stage, Under, Waive, describe,
 };
@@ -44,7 +44,7 @@ impl Client {
 
     /// Asks once. Perform the action only if the result is [`AnswerKind::Allow`].
     pub fn act(&self, act: &Act) -> Result<Answer, Error> {
-        self.ask(&Body::Act(Act { salt: Salt::random(), ..act.clone() }))
+        self.write(&Body::Act(Act { salt: Salt::random(), ..act.clone() }))
     }
 
     /// Asks, and if the action is held, calls `on_hold` and waits for up to `wait`. A rejected or
@@ -74,6 +74,7 @@ impl Client {
                         reason: ending(entry, end),
                         entry: Some(entry),
                         event: None,
+                        signature: None,
                     });
                 }
                 // Asking again spends the grant, or starts a new hold if another has spent it.
@@ -84,7 +85,7 @@ impl Client {
 
     /// For the hub that the action names.
     pub fn redeem(&self, grant: EntryId, action: Action) -> Result<Redeemed, Error> {
-        let answer = self.ask(&Body::Redeem(Redeem {
+        let answer = self.write(&Body::Redeem(Redeem {
             salt: Salt::random(),
             grant,
             action: action.clone(),
@@ -152,22 +153,6 @@ impl Client {
 
     pub fn reject(&self, hold: &Entry, note: Option<String>) -> Result<EntryId, Error> {
         self.carry_out(&Body::Reject(Reject { hold: hold.id(), action: body_digest(hold), note }))
-    }
-
-    fn ask(&self, body: &Body) -> Result<Answer, Error> {
-        let (header, answer) = self.write_signed(body)?;
-        if answer.result == AnswerKind::Allow && !self.transport.is_private() {
-            let story = self.story(answer.entry.unwrap_or_default())?;
-            let ours = story.entries().find(|entry| entry.leaf.request.as_ref() == Some(&header));
-            let redeems = |entry: &Entry| {
-                matches!(entry.leaf.event, Event::Allow(_) | Event::Redeem { .. })
-                    && entry.leaf.executor().is_none()
-            };
-            if !ours.is_some_and(redeems) {
-                return Err(Error::BadReply("it says \"allow\", and its log does not".to_owned()));
-            }
-        }
-        Ok(answer)
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use paraph_core::{
     Answer, AnswerKind, Body, Delegate, Digest, Duration, EntryId, Fault, Header, KernelView, Kind,
-    Op, Query, Request, Salt, Seen, Signer, Time, limits,
+    Op, PublicKey, Query, Request, Salt, Seen, Signer, Time, limits,
 };
 use paraph_tlog::Checkpoint;
 use serde::de::DeserializeOwned;
@@ -27,7 +27,7 @@ pub trait Transport: Send + Sync {
         self.query(request)
     }
 
-    /// Whether no one else could be answering. If not, an allow is believed only with its proof.
+    /// Whether no one else could be answering. If not, an allow is believed only if it is signed.
     fn is_private(&self) -> bool;
 
     /// The longest that a query should ask to wait, where silence is taken for a lost node.
@@ -169,7 +169,7 @@ impl Client {
             let Exchanged { header, answer, is_resent } =
                 self.exchange(&signer, body, seen, |request, _| self.transport.submit(request))?;
             let Answer { result: AnswerKind::Duplicate, entry: Some(entry), .. } = answer else {
-                return Ok((header, answer));
+                return self.require_signed(&header, &answer).map(|()| (header, answer));
             };
             // Unless this very call lost the first answer, someone else has had it. And an erasure's
             // entry does not tell if it is off the disk.
@@ -182,6 +182,20 @@ impl Client {
                 None if may_ask_anew => may_ask_anew = false,
                 None => return Err(Error::Duplicate(entry)),
             }
+        }
+    }
+
+    /// Where someone else could be answering, only the log key's word is taken for an allow.
+    fn require_signed(&self, request: &Header, answer: &Answer) -> Result<(), Error> {
+        if answer.result != AnswerKind::Allow || self.transport.is_private() {
+            return Ok(());
+        }
+        let key = PublicKey(self.credential.log().key());
+        match answer.allowance(request.id(self.credential.origin())).zip(answer.signature) {
+            Some((message, signature)) if key.verifies(message.as_bytes(), &signature) => Ok(()),
+            _ => Err(Error::BadReply(
+                "it says \"allow\", and the log key has not signed that".to_owned(),
+            )),
         }
     }
 

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::members::objects;
-use crate::{Action, Decision, Denial, EntryId, Event, Leaf, Printable, Refusal, describe, words};
+use crate::{
+    Action, Decision, Denial, Digest, EntryId, Event, Leaf, Printable, Refusal, Signature,
+    describe, words,
+};
 
 objects! {
     pub struct Answer {
@@ -15,6 +18,8 @@ objects! {
         pub entry: Option<EntryId>,
         /// What this request added to the log, if anything.
         pub event: Option<Event>,
+        /// On an allow that crosses a network: the log key's, over [`Answer::allowance`].
+        pub signature: Option<Signature>,
     }
 }
 
@@ -71,7 +76,13 @@ impl Answer {
             Event::Allow(_) | Event::Redeem { .. } => AnswerKind::Allow,
             _ => AnswerKind::Done,
         };
-        Self { result, reason: describe::reason(&event, action), entry: None, event: Some(event) }
+        Self {
+            result,
+            reason: describe::reason(&event, action),
+            entry: None,
+            event: Some(event),
+            signature: None,
+        }
     }
 
     /// For a request that an earlier entry has dealt with.
@@ -82,7 +93,13 @@ impl Answer {
             AnswerKind::Duplicate => format!("duplicate of entry {entry}"),
             _ => format!("already decided in entry {entry}"),
         };
-        Self { result, reason, entry: Some(entry), event: None }
+        Self { result, reason, entry: Some(entry), event: None, signature: None }
+    }
+
+    /// What the log key signs to say that the request with this id is allowed. `None` unless it is.
+    pub fn allowance(&self, request: Digest) -> Option<String> {
+        let entry = self.entry.filter(|_| self.result == AnswerKind::Allow)?;
+        Some(format!("paraph/1 allow\n{request}\n{entry}\n"))
     }
 
     /// `None` where this request was not itself decided.

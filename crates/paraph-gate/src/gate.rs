@@ -36,7 +36,7 @@ impl Gate {
 
     /// Asks once. A new hold is announced on the desktop.
     pub(crate) fn ask(&self, act: &Act) -> Result<Passage, Error> {
-        let Answer { result, reason, entry, event } = self.client.act(act)?;
+        let Answer { result, reason, entry, event, .. } = self.client.act(act)?;
         Ok(match (result, entry) {
             (AnswerKind::Allow, Some(entry)) => Passage::Open(entry),
             (AnswerKind::Hold, Some(entry)) if let Some(Event::Hold(held)) = &event => {

@@ -6,11 +6,15 @@ use foldhash::HashMap;
 use paraph_core::{Decision, EntryId, Erase, Event, Filter, Leaf, Name, Op, Reader};
 use roaring::RoaringTreemap;
 
+const STRETCH: u64 = 1024;
+
 #[derive(Default)]
 pub(crate) struct Index {
     sets: HashMap<Key, RoaringTreemap>,
     /// For each entry, how far back the action that it is about lies; 0 if there is none.
     back: Vec<u32>,
+    /// For each [`STRETCH`] of entries, the oldest action that one of them is about.
+    reach: Vec<u64>,
     erasures: Vec<(EntryId, Erase)>,
 }
 
@@ -50,6 +54,11 @@ impl Index {
         let distance =
             leaf.about.and_then(|about| u32::try_from(leaf.entry.0.checked_sub(about.0)?).ok());
         self.back.push(distance.unwrap_or(0));
+        let action = leaf.about.unwrap_or(leaf.entry).0;
+        match self.reach.get_mut((leaf.entry.0 / STRETCH) as usize) {
+            Some(reach) => *reach = action.min(*reach),
+            None => self.reach.push(action.min(leaf.entry.0)),
+        }
     }
 
     pub(crate) fn sight(&self, reader: &Reader) -> Sight<'_> {
@@ -64,11 +73,18 @@ impl Index {
     /// The action, then the entries that are about it, as far as they lie in `range`.
     pub(crate) fn story(&self, action: EntryId, range: &Range<u64>) -> Vec<u64> {
         let start = range.start.max(action.0);
-        let distances = self.back.get(start as usize..range.end as usize).unwrap_or_default();
-        let is_part = |(entry, back): &(u64, &u32)| {
-            *entry == action.0 || entry - u64::from(**back) == action.0
+        let stretches = (0..).zip(&self.reach).skip((start / STRETCH) as usize);
+        let is_part = |entry: &u64| {
+            let back = self.back.get(*entry as usize);
+            *entry == action.0 || back.is_some_and(|back| entry - u64::from(*back) == action.0)
         };
-        (start..range.end).zip(distances).filter(is_part).map(|(entry, _)| entry).collect()
+        stretches
+            .filter(|(number, reach)| **reach <= action.0 || *number == action.0 / STRETCH)
+            .flat_map(|(number, _)| {
+                start.max(number * STRETCH)..range.end.min((number + 1) * STRETCH)
+            })
+            .filter(is_part)
+            .collect()
     }
 
     /// Up to `most` entries in `range` that meet the filter, short of its text, in its order.
@@ -162,5 +178,28 @@ impl Sight<'_> {
         self.sets
             .as_ref()
             .is_none_or(|sets| sets.iter().any(|set| set.contains(entry) || set.contains(action)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_story_is_found_whole_however_far_apart_its_entries_lie() {
+        let abouts =
+            HashMap::from_iter([(1024, 1023), (1030, 1025), (5000, 1023), (5001, 7), (8191, 1023)]);
+        let mut index = Index::default();
+        for entry in 0..9000 {
+            let leaf =
+                Leaf::parse(&format!(r#"{{"v":1,"entry":{entry},"time":0,"event":"done"}}"#));
+            index.add(&Leaf { about: abouts.get(&entry).copied().map(EntryId), ..leaf.unwrap() });
+        }
+        let story = |action, range| index.story(EntryId(action), &range);
+        assert_eq!(story(1023, 0..9000), [1023, 1024, 5000, 8191]);
+        assert_eq!(story(1023, 1025..8191), [5000]);
+        assert_eq!(story(1025, 0..9000), [1025, 1030]);
+        assert_eq!((story(7, 0..9000), story(3000, 0..9000)), (vec![7, 5001], vec![3000]));
+        assert_eq!(story(9000, 0..9000), [0; 0]);
     }
 }

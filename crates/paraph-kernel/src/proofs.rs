@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, btree_map};
 use std::time::Instant;
 
 use paraph_audit::{Proven, Receipt, Timestamp, leaf_hashes};
-use paraph_core::{Body, ConsistencyView, Digest, Entry, EntryId, Fault, Op, Reader, Stored};
+use paraph_core::{
+    Answer, Body, ConsistencyView, Digest, Entry, EntryId, Fault, Op, Reader, Signature, Stored,
+};
 use paraph_tlog::{Checkpoint, Hash, InclusionProof, TreeError};
 
 use crate::Kernel;
@@ -28,6 +30,11 @@ impl Kernel {
     pub fn checkpoint(&self) -> Result<Checkpoint, Fault> {
         let asked = Instant::now();
         self.sequencer.lock().follower.log_as_of(self, asked)?.signed().cloned()
+    }
+
+    /// For a transport that others could tamper with. `answer` is the kernel's to that request.
+    pub fn sign_allow(&self, request: Digest, answer: &Answer) -> Option<Signature> {
+        answer.allowance(request).map(|message| self.log_key.sign(message.as_bytes()))
     }
 
     pub fn prove_consistency(&self, older: u64, newer: u64) -> Result<Vec<Hash>, Fault> {

@@ -134,9 +134,11 @@ impl Api {
         bytes: Option<OwnedSemaphorePermit>,
     ) -> Result<Vec<u8>, Refusal> {
         let shares = (self.room.writes.take(1).ok_or(Shed::Queue)?, bytes);
+        let id = self.is_remote.then(|| request.header.id(self.shared.kernel.origin()));
         let ((sender, answer), queued) = (oneshot::channel(), Instant::now());
         self.jobs.send(Job { request, queued, answer: sender, shares }).map_err(|_| stopping())?;
-        let answer = answer.await.map_err(|_| Shed::Stale)??;
+        let mut answer = answer.await.map_err(|_| Shed::Stale)??;
+        answer.signature = id.and_then(|id| self.shared.kernel.sign_allow(id, &answer));
         self.shared.metrics.decided(answer.result, queued.elapsed());
         Ok(serde_json::to_vec(&answer).map_err(|error| Fault::Unavailable(error.to_string()))?)
     }

@@ -83,7 +83,7 @@ impl Identity {
                 cause: call.cause,
                 ..Act::new(self.signable(call, args.clone())?)
             };
-            let Answer { result, reason, entry, event } = self.act(&act)?;
+            let Answer { result, reason, entry, event, .. } = self.act(&act)?;
             let story = match (result, entry) {
                 (AnswerKind::Allow, Some(entry)) => {
                     return Ok(Grant { identity: self.clone(), entry });

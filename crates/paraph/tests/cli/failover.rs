@@ -85,6 +85,17 @@ fn a_client_that_lost_no_answer_never_acts_on_a_duplicate() {
 }
 
 #[test]
+fn an_allow_is_believed_only_if_the_log_key_signed_it_for_that_request() {
+    let served = Served::new("");
+    let [forging, echoing] =
+        [Trouble::Forges, Trouble::Echoes].map(|it| Relay::new(&served.url, it).url);
+    let act = |url: &str, effect: &str| served.world.run(&format!("act --url {url} {effect}"));
+    act(&forging, "read:~/.ssh/id_rsa").exits(1).says("the log key has not signed");
+    act(&echoing, "read:./a").ok();
+    act(&echoing, "read:./a").exits(1).says("the log key has not signed");
+}
+
+#[test]
 fn a_waiter_is_released_through_another_node() {
     let served = Served::new("");
     let world = &served.world;

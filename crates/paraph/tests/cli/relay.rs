@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,7 +23,13 @@ pub enum Trouble {
     Slow,
     /// The kernel hears it twice, and the second answer is passed on.
     Replays,
+    /// A denial is made to read as an allow.
+    Forges,
+    /// Every request gets the answer to the first.
+    Echoes,
 }
+
+static FIRST: OnceLock<String> = OnceLock::new();
 
 pub struct Relay {
     pub url: String,
@@ -95,6 +101,8 @@ fn pass_on(
                 answer?
             }
             Trouble::Replays => ask()?,
+            Trouble::Forges => answer?.replace(r#""deny","reason":"`"#, r#""allow","reason":""#),
+            Trouble::Echoes => FIRST.get_or_init(|| answer.unwrap()).clone(),
             Trouble::Unavailable => {
                 let time = answer?.lines().find(|line| line.starts_with("paraph-time"))?.to_owned();
                 let body = r#"{"error":"unavailable","message":"the database is away"}"#;
