@@ -36,7 +36,7 @@ fn an_erased_story_keeps_its_state_its_receipt_and_its_audit() {
         rig.redeem(&rig.hub, hold, on_hub("git push private-branch")).is(Allow);
         let denied = rig.act(&rig.agent, command("shred private-file")).is(Deny);
 
-        assert_denied!(rig.send(&rig.ada, erasure(paid, paid)), Denial::Reserved { .. });
+        assert_denied!(rig.send(&rig.editor, erasure(paid, paid)), Denial::Reserved { .. });
         assert_denied!(rig.send(&rig.owner, erasure(EntryId(0), denied)), Denial::StillOpen { .. });
         assert_denied!(
             rig.send(&rig.owner, erasure(denied, EntryId(999))),

@@ -153,7 +153,7 @@ fn an_approval_or_an_outcome_cannot_be_made_up() {
         rig.sign(&rig.hub, &Body::Report(Report { entry: hold, outcome: Outcome::default() }));
     for (request, event, flaw) in [
         (approval(&rig.signer("owner"), hold), released.clone(), Flaw::OtherKey(Name::OWNER)),
-        (approval(&rig.ada, hold), released.clone(), Flaw::NoRight(name("ada"))),
+        (approval(&rig.editor, hold), released.clone(), Flaw::NoRight(name("editor"))),
         (approval(&rig.owner, other), released, Flaw::Link(hold)),
         (redeem, Event::Redeem { waivers: vec![] }, Flaw::OutOfTurn),
         (report, Event::Done, Flaw::OutOfTurn),
@@ -228,7 +228,7 @@ fn a_checkpoint_kept_elsewhere_exposes_a_rollback_or_a_fork() {
 fn dropping_a_body_does_not_hide_an_allow_that_had_no_authority() {
     let rig = Rig::new();
     let allowed = rig.entry(rig.act(&rig.agent, command("ls")).is(Allow)).leaf.event;
-    let stranger = rig.act(&rig.ada, command("ls")).is(Deny);
+    let stranger = rig.act(&rig.editor, command("ls")).is(Deny);
     rig.done(&rig.owner, Body::Revoke(Revoke::Id(rig.delegation)));
     let revoked = rig.act(&rig.agent, command("ls")).is(Deny);
     for entry in [stranger, revoked] {

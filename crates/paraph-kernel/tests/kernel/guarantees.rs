@@ -122,7 +122,10 @@ fn only_narrows() {
         Denial::NotHolder { .. }
     );
     let pass_on = |issuer, parent, depth| {
-        rig.send(issuer, Body::Delegate(Delegate { parent, depth, ..Delegate::to(name("ben")) }))
+        rig.send(
+            issuer,
+            Body::Delegate(Delegate { parent, depth, ..Delegate::to(name("treasurer")) }),
+        )
     };
     assert_denied!(pass_on(&child, Some(last), 0), Denial::TooDeep { .. });
     assert_denied!(pass_on(&parent, Some(link), 1), Denial::TooDeep { .. });
@@ -220,21 +223,21 @@ fn conserved() {
 fn approver_signed() {
     let rig = Rig::new();
     let (push, other) = (rig.hold(command("git push")), rig.hold(command("git push other")));
-    rig.delegate(&rig.owner, Delegate::to(name("ada")));
-    assert_denied!(rig.approve(&rig.ada, push), Denial::NotApprover { .. });
+    rig.delegate(&rig.owner, Delegate::to(name("editor")));
+    assert_denied!(rig.approve(&rig.editor, push), Denial::NotApprover { .. });
     let mixed = Approve { hold: push, ..rig.approval(other) };
     assert_denied!(rig.send(&rig.owner, Body::Approve(mixed)), Denial::OtherAction { .. });
     let own = rig.act(&rig.owner, command("git push")).is(Hold);
     assert_denied!(rig.approve(&rig.owner, own), Denial::OwnHold { .. });
     // Though the rule names it.
     assert_denied!(
-        rig.approve(&rig.agent, rig.act(&rig.ada, command("deploy")).is(Hold)),
+        rig.approve(&rig.agent, rig.act(&rig.editor, command("deploy")).is(Hold)),
         Denial::WrongKind { .. }
     );
 
     let deploy = rig.hold(command("deploy"));
-    rig.approve(&rig.ada, deploy).is(Done);
-    assert_denied!(rig.approve(&rig.ada, deploy), Denial::AlreadyApproved { .. });
+    rig.approve(&rig.editor, deploy).is(Done);
+    assert_denied!(rig.approve(&rig.editor, deploy), Denial::AlreadyApproved { .. });
     assert_eq!(rig.hold(command("deploy")), deploy);
     rig.approve(&rig.add("engine", Kind::Service), deploy).is(Done);
     assert_eq!(rig.act(&rig.agent, command("deploy")).is(Allow), deploy);
@@ -293,7 +296,7 @@ fn complete() {
     let size = rig.kernel().size();
     let denials = [
         rig.act(&agent, command("shred")),
-        rig.send(&agent, Body::Freeze(Named { name: name("ada") })),
+        rig.send(&agent, Body::Freeze(Named { name: name("editor") })),
     ]
     .map(|answer| answer.is(AnswerKind::Deny));
     assert_eq!(denials, [EntryId(size), EntryId(size + 1)]);

@@ -31,8 +31,8 @@ fn an_identical_action_joins_and_any_other_is_held_apart() {
 fn a_hold_expires_by_itself_and_a_rejection_is_final() {
     let rig = Rig::new();
     let (unanswered, rejected) = (rig.hold(command("git push")), rig.hold(command("deploy")));
-    rig.approve(&rig.ada, rejected).is(Done);
-    rig.reject(&rig.ben, rejected).is(Done);
+    rig.approve(&rig.editor, rejected).is(Done);
+    rig.reject(&rig.treasurer, rejected).is(Done);
     assert_denied!(rig.approve(&rig.owner, rejected), Denial::NotHeld { .. });
     rig.clock.pass(limits::HOLD_TIMEOUT);
     assert!(rig.query::<Vec<PendingView>>(&rig.owner, Query::Pending {}).unwrap().is_empty());
@@ -42,11 +42,11 @@ fn a_hold_expires_by_itself_and_a_rejection_is_final() {
 #[test]
 fn every_rule_that_holds_must_be_satisfied() {
     let rig = Rig::new();
-    let stricter = policy("[[rule]]\nhold = ['exec:*']\napprovers = ['ada']");
+    let stricter = policy("[[rule]]\nhold = ['exec:*']\napprovers = ['editor']");
     let (child, _) =
         rig.sub_agent(&rig.agent, rig.delegation, |terms| terms.policy = Some(stricter));
     let hold = rig.act(&child, command("git push")).is(Hold);
-    rig.approve(&rig.ada, hold).is(Done);
+    rig.approve(&rig.editor, hold).is(Done);
     assert_eq!(rig.stage(hold), Stage::Held);
     rig.approve(&rig.owner, hold).is(Done);
     assert_eq!(rig.stage(hold), Stage::Granted);
@@ -56,17 +56,17 @@ fn every_rule_that_holds_must_be_satisfied() {
 fn an_approval_does_not_outlive_its_approver_or_its_rule() {
     let rig = Rig::new();
     let hold = rig.hold(command("deploy"));
-    rig.approve(&rig.ada, hold).is(Done);
-    rig.done(&rig.owner, Body::Freeze(Named { name: name("ada") }));
-    rig.approve(&rig.ben, hold).is(Done);
+    rig.approve(&rig.editor, hold).is(Done);
+    rig.done(&rig.owner, Body::Freeze(Named { name: name("editor") }));
+    rig.approve(&rig.treasurer, hold).is(Done);
     assert_eq!(rig.stage(hold), Stage::Held);
     rig.approve(&rig.owner, hold).is(Done);
-    rig.done(&rig.owner, Body::Retire(Named { name: name("ben") }));
+    rig.done(&rig.owner, Body::Retire(Named { name: name("treasurer") }));
     assert_eq!(rig.stage(hold), Stage::Expired);
 
     let grant = rig.hold(on_hub("git push"));
     rig.approve(&rig.owner, grant).is(Done);
-    rig.apply_policy("[[rule]]\nhold = ['exec:*']\napprovers = ['ada']");
+    rig.apply_policy("[[rule]]\nhold = ['exec:*']\napprovers = ['editor']");
     assert_denied!(rig.redeem(&rig.hub, grant, on_hub("git push")), Denial::Outdated { .. });
     rig.apply_policy("[[rule]]\ndeny = ['exec:*']");
     assert_denied!(rig.redeem(&rig.hub, grant, on_hub("git push")), Denial::Rule { .. });
@@ -109,9 +109,9 @@ fn a_waiver_takes_a_quorum_of_humans_and_a_known_effect() {
         waive(&rig, &rig.add("engine", Kind::Service), hold, "exec:deploy"),
         Denial::WrongKind { .. }
     );
-    waive(&rig, &rig.ada, hold, "exec:deploy").is(Done);
+    waive(&rig, &rig.editor, hold, "exec:deploy").is(Done);
     rig.hold(command("deploy again"));
-    waive(&rig, &rig.ben, hold, "exec:deploy").is(Done);
+    waive(&rig, &rig.treasurer, hold, "exec:deploy").is(Done);
     rig.act(&rig.agent, command("deploy once more")).is(Allow);
     let opaque = rig.hold(Action::new("test", vec![Effect::Opaque("eval $x".into())]));
     assert_denied!(waive(&rig, &rig.owner, opaque, "exec:*"), Denial::NotWaivable { .. });

@@ -11,6 +11,7 @@ mod postgres;
 mod queries;
 mod requests;
 mod rig;
+mod simulation;
 mod stores;
 mod trouble;
 mod walk;

@@ -20,7 +20,7 @@ hold = ["exec:publish"]
 passkey = true
 [[rule]]
 hold = ["exec:deploy"]
-approvers = ["owner", "ada", "ben"]
+approvers = ["owner", "editor", "treasurer"]
 quorum = 2
 passkey = "device-bound"
 "#;
@@ -150,7 +150,7 @@ fn an_assertion_is_good_for_one_hold_and_one_verdict() {
     let body = Body::Approve(rig.approval(first)).to_bytes();
     for header in [
         Header { op: Op::Reject, ..signed.clone() },
-        Header { identity: name("ada"), ..signed.clone() },
+        Header { identity: name("editor"), ..signed.clone() },
         Header { passkey: None, ..signed.clone() },
     ] {
         assert_unheard(rig.submit(Request { header, body: body.clone() }));
@@ -168,7 +168,7 @@ fn every_part_of_the_ceremony_is_checked() {
         Authenticator { flags: 0x01, ..good.clone() },
         Authenticator { flags: 0x04, ..good.clone() },
         Authenticator { host: "example.org", ..good.clone() },
-        Authenticator { holder: name("ada"), ..good.clone() },
+        Authenticator { holder: name("editor"), ..good.clone() },
         Authenticator { seed: [7; 32], ..good.clone() },
         with("webauthn.get", "webauthn.create"),
         with("7342", "3000"),
@@ -185,12 +185,12 @@ fn a_quorum_counts_people_whose_passkeys_are_device_bound() {
     let rig = rig();
     let bound = |signer| Authenticator::enrol(&rig, signer, true, BOUND);
     let hold = rig.hold(command("deploy"));
-    let synced = Authenticator::enrol(&rig, &rig.ada, false, SYNCED);
+    let synced = Authenticator::enrol(&rig, &rig.editor, false, SYNCED);
     assert_denied!(synced.approve(&rig, hold).unwrap(), Denial::NeedsPasskey { .. });
-    bound(&rig.ada).approve(&rig, hold).unwrap().is(Done);
-    assert_denied!(bound(&rig.ada).approve(&rig, hold).unwrap(), Denial::AlreadyApproved { .. });
+    bound(&rig.editor).approve(&rig, hold).unwrap().is(Done);
+    assert_denied!(bound(&rig.editor).approve(&rig, hold).unwrap(), Denial::AlreadyApproved { .. });
     assert_eq!(rig.stage(hold), Stage::Held);
-    bound(&rig.ben).approve(&rig, hold).unwrap().is(Done);
+    bound(&rig.treasurer).approve(&rig, hold).unwrap().is(Done);
     assert_eq!(rig.stage(hold), Stage::Granted);
     rig.audit().unwrap();
 }
@@ -215,13 +215,13 @@ fn a_revoked_passkey_takes_its_approvals_and_waivers_with_it() {
     rig.act(&rig.agent, command("publish b")).is(Allow);
 
     let revoke = || Body::Revoke(Revoke::Entry(passkey.entry));
-    assert_denied!(rig.send(&rig.ada, revoke()), Denial::Reserved { .. });
+    assert_denied!(rig.send(&rig.editor, revoke()), Denial::Reserved { .. });
     let by = rig.done(&rig.owner, revoke());
     assert_eq!(rig.stage(hold), Stage::Expired);
     assert_unheard(passkey.approve(&rig, rig.hold(command("publish b"))));
     let listed = |who| rig.query::<Vec<PasskeyView>>(who, Query::Passkeys {}).unwrap();
     assert_eq!(listed(&rig.owner)[0].revoked_by, Some(by));
-    assert!(listed(&rig.ada).is_empty());
+    assert!(listed(&rig.editor).is_empty());
     assert_denied!(rig.send(&rig.owner, Body::AddPasskey(passkey.enrolment())), Denial::BadKey);
     rig.audit().unwrap();
 }
@@ -230,10 +230,10 @@ fn a_revoked_passkey_takes_its_approvals_and_waivers_with_it() {
 fn passkeys_outlive_a_rotation_unless_the_key_was_compromised() {
     for compromised in [false, true] {
         let rig = rig();
-        let passkey = Authenticator::enrol(&rig, &rig.ada, true, BOUND);
+        let passkey = Authenticator::enrol(&rig, &rig.editor, true, BOUND);
         rig.done(
-            &rig.ada,
-            Body::Rotate(Rotate { compromised, ..rig.rotation(&rig.signer("ada")) }),
+            &rig.editor,
+            Body::Rotate(Rotate { compromised, ..rig.rotation(&rig.signer("editor")) }),
         );
         let hold = rig.hold(command("deploy"));
         assert_eq!(passkey.approve(&rig, hold).is_err(), compromised);

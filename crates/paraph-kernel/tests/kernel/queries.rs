@@ -64,12 +64,12 @@ fn a_reader_sees_its_scopes_and_what_names_it_and_nothing_else() {
     let rig = Rig::new();
     let secret = rig.done(&rig.agent, Body::Record(Record::new(RecordKind::Note, "secret")));
     let deploy = rig.hold(command("deploy"));
-    let approval = rig.approve(&rig.ben, deploy).is(Done);
-    assert_eq!(find(&rig, &rig.ada, Filter::default()), [deploy, approval]);
+    let approval = rig.approve(&rig.treasurer, deploy).is(Done);
+    assert_eq!(find(&rig, &rig.editor, Filter::default()), [deploy, approval]);
     assert_eq!(find(&rig, &rig.hub, Filter { entries: vec![secret], ..Filter::default() }), []);
     for entry in [secret, EntryId(u64::MAX)] {
         assert!(matches!(
-            rig.query::<serde_json::Value>(&rig.ada, Query::Receipt { entry }),
+            rig.query::<serde_json::Value>(&rig.editor, Query::Receipt { entry }),
             Err(Fault::NotFound(_))
         ));
     }

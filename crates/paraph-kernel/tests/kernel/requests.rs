@@ -50,14 +50,14 @@ fn a_clock_set_back_revives_nothing_and_stops_nothing() {
 fn a_replaced_key_cannot_backdate_a_delegation() {
     let rig = Rig::new();
     let terms =
-        Body::Delegate(Delegate { parent: Some(rig.delegation), ..Delegate::to(name("ada")) });
+        Body::Delegate(Delegate { parent: Some(rig.delegation), ..Delegate::to(name("editor")) });
     let (early, unseen) = (rig.sign(&rig.agent, &terms), rig.sign(&rig.agent, &terms));
     rig.clock.pass(seconds(86_400));
     let logged = rig.submit(early.clone()).unwrap().is(Done);
     rig.done(&rig.agent, Body::Rotate(rig.rotation(&rig.signer("agent"))));
     assert_eq!(rig.submit(unseen).unwrap_err(), Fault::Unauthenticated);
     assert_eq!(rig.submit(early).unwrap().is(Duplicate), logged);
-    rig.act(&rig.ada, command("ls")).is(Allow);
+    rig.act(&rig.editor, command("ls")).is(Allow);
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn an_ended_delegation_does_not_fall_back_on_a_wider_one() {
 fn only_someone_above_a_delegation_can_revoke_it_seen_or_unseen() {
     let rig = Rig::new();
     let (child, link) = rig.sub_agent(&rig.agent, rig.delegation, |terms| terms.depth = 1);
-    assert_denied!(rig.send(&rig.ada, Body::Revoke(Revoke::Id(link))), Denial::NotAbove);
+    assert_denied!(rig.send(&rig.editor, Body::Revoke(Revoke::Id(link))), Denial::NotAbove);
     assert_denied!(
         rig.send(
             &child,
@@ -155,10 +155,10 @@ fn only_someone_above_a_delegation_can_revoke_it_seen_or_unseen() {
         ),
         Denial::Cycle { .. }
     );
-    for (revoker, result) in [(&rig.ada, Done), (&rig.agent, Deny), (&rig.owner, Deny)] {
+    for (revoker, result) in [(&rig.editor, Done), (&rig.agent, Deny), (&rig.owner, Deny)] {
         let offer = rig.sign(
             &child,
-            &Body::Delegate(Delegate { parent: Some(link), ..Delegate::to(name("ben")) }),
+            &Body::Delegate(Delegate { parent: Some(link), ..Delegate::to(name("treasurer")) }),
         );
         rig.done(revoker, Body::Revoke(Revoke::Id(offer.header.id(&rig.key.origin))));
         rig.submit(offer).unwrap().is(result);
@@ -252,8 +252,8 @@ fn loose_input_is_refused_and_leaves_the_log_sound() {
         (Op::Act, act(r#"{"tool": "t", "effects": [{"read": {"path": "/work/../etc/passwd"}}]}"#), "absolute path"),
         (Op::Act, act(r#"{"tool": "t", "effects": [{"exec": []}]}"#), "no target"),
         (Op::Act, act(r#"{"tool": "t", "effects": [{"call": "a"}], "approved": true}"#), "unknown field"),
-        (Op::Delegate, r#"{"to": "ada", "policy": {"source": "", "places": {"links": {"/a": "/b", "/a": "/c"}}}}"#.into(), "appears twice"),
-        (Op::Delegate, r#"{"to": "ada", "budget": ["usd=-1"]}"#.into(), "a limit such as"),
+        (Op::Delegate, r#"{"to": "editor", "policy": {"source": "", "places": {"links": {"/a": "/b", "/a": "/c"}}}}"#.into(), "appears twice"),
+        (Op::Delegate, r#"{"to": "editor", "budget": ["usd=-1"]}"#.into(), "a limit such as"),
         (Op::Genesis, format!(r#"{{"log_key": "{}"}}"#, rig.key.secret.public()), "cannot add an entry"),
         (Op::Act, "\u{1b}[2J".into(), "bad act request"),
     ] {
@@ -383,7 +383,7 @@ fn evidence_must_be_the_missions_own_and_it_ends_once() {
 fn recording_a_signal_takes_no_authority_or_energy_and_is_bounded() {
     let mut rig = Rig::new();
     let record =
-        |kind| Body::Record(Record { source: Some("ada".into()), ..Record::new(kind, "x") });
+        |kind| Body::Record(Record { source: Some("editor".into()), ..Record::new(kind, "x") });
     let newcomer = rig.add("newcomer", Kind::Agent);
     let free = rig.done(&rig.agent, record(RecordKind::Signal));
     assert!(rig.entry(free).leaf.event.cost().unwrap().is_empty());

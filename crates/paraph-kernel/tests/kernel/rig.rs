@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use paraph_audit::{AuditError, AuditReport, Receipt, audit};
+use paraph_audit::{AuditError, AuditReport, Receipt, Source, audit};
 use paraph_core::*;
 use paraph_kernel::*;
 
@@ -25,7 +25,7 @@ hold = ["exec:git push"]
 hold = ["exec:git push --force"]
 [[rule]]
 hold = ["exec:deploy"]
-approvers = ["owner", "ada", "ben", "engine", "agent"]
+approvers = ["owner", "editor", "treasurer", "engine", "agent"]
 quorum = 2
 timeout = "1h"
 [[rule]]
@@ -46,8 +46,8 @@ pub struct Rig {
     place: Place,
     pub folder: TempDir,
     pub owner: Signer,
-    pub ada: Signer,
-    pub ben: Signer,
+    pub editor: Signer,
+    pub treasurer: Signer,
     pub hub: Signer,
     pub agent: Signer,
     /// The agent's, which it may pass on three times.
@@ -162,8 +162,8 @@ impl Rig {
             place,
             folder: TempDir::new().unwrap(),
             owner: Signer { key: owner_key, ..signer("owner") },
-            ada: signer("ada"),
-            ben: signer("ben"),
+            editor: signer("editor"),
+            treasurer: signer("treasurer"),
             hub: signer("hub"),
             agent: signer("agent"),
             delegation: Digest([0; 32]),
@@ -181,8 +181,8 @@ impl Rig {
         rig.submit(rig.owner.sign(&genesis, rig.now(), None)).unwrap().is(AnswerKind::Done);
         rig.apply_policy(POLICY);
         for (signer, kind) in [
-            (&rig.ada, Kind::Human),
-            (&rig.ben, Kind::Human),
+            (&rig.editor, Kind::Human),
+            (&rig.treasurer, Kind::Human),
             (&rig.hub, Kind::Hub),
             (&rig.agent, Kind::Agent),
         ] {
@@ -252,13 +252,17 @@ impl Rig {
     }
 
     pub fn sign(&self, signer: &Signer, body: &Body) -> Request {
-        let is_human = ["owner", "ada", "ben"].contains(&signer.identity.as_str());
+        let is_human = ["owner", "editor", "treasurer"].contains(&signer.identity.as_str());
         signer.sign(body, self.now(), is_human.then(|| self.seen()))
     }
 
     pub fn submit(&self, request: Request) -> Result<Answer, Fault> {
+        self.submit_all(vec![request]).remove(0)
+    }
+
+    pub fn submit_all(&self, requests: Vec<Request>) -> Vec<Result<Answer, Fault>> {
         self.turn.fetch_add(1, SeqCst);
-        self.kernel().submit(request)
+        self.kernel().submit_all(requests)
     }
 
     #[track_caller]
@@ -413,7 +417,9 @@ impl Rig {
     }
 
     pub fn entries(&self) -> Vec<Stored> {
-        self.store().unwrap().read(0..self.kernel().size()).unwrap()
+        let (store, all) = (self.store().unwrap(), MemoryStore::default());
+        copy(&*store, &all, |_, _| {}).unwrap();
+        all.read(0..u64::MAX).unwrap()
     }
 
     pub fn entry(&self, entry: EntryId) -> Entry {

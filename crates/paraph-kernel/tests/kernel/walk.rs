@@ -74,8 +74,11 @@ fn step(
         _ => {}
     }
     let (agent, link) = agents.iter().rev().take(4).choose(random).unwrap().clone();
-    let human =
-        [&rig.owner, &rig.owner, &rig.ada, &rig.ben].choose(random).copied().unwrap().clone();
+    let human = [&rig.owner, &rig.owner, &rig.editor, &rig.treasurer]
+        .choose(random)
+        .copied()
+        .unwrap()
+        .clone();
     match (random.random_range(0..40), asked.iter().rev().take(5).choose(random).cloned()) {
         (0..8, Some((entry, ..))) => {
             let waive = random
