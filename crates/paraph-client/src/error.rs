@@ -39,8 +39,8 @@ pub enum Error {
     NotStarted(String),
     #[error("`{}` cannot be a kernel's address: {why}", Printable(.url))]
     BadUrl { url: String, why: &'static str },
-    #[error("this system has no root certificates; set PARAPH_CA_FILE")]
-    NoRoots,
+    #[error(transparent)]
+    Trust(#[from] paraph_outbound::TrustError),
     #[error("{}: {cause}", Printable(.path.display()))]
     File { path: PathBuf, cause: io::Error },
     #[error("{} is not {what}: {}", Printable(.path.display()), Printable(.cause))]

@@ -87,6 +87,8 @@ impl Query {
             Self::Heartbeat(beat) => Some(&mut beat.wait),
             Self::Deliver(parcel) => Some(&mut parcel.wait),
             Self::Collect(ask) => Some(&mut ask.wait),
+            Self::Feed(piece) => Some(&mut piece.wait),
+            Self::Draw(ask) => Some(&mut ask.wait),
             _ => None,
         }
     }

@@ -29,7 +29,7 @@ pub(crate) struct Log {
 /// Why a kernel refuses to serve a log.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
-    #[error("the log cannot be opened: {0}")]
+    #[error("the log cannot be used: {0}")]
     Store(#[from] StoreError),
     #[error("the log is damaged: {0}")]
     Unreadable(#[from] Unreadable),

@@ -70,7 +70,7 @@ impl Kernel {
         if !is_recognised || sequencer.unlogged.get(header).is_some() {
             return Err(Fault::Unauthenticated);
         }
-        let query = match request.body() {
+        let mut query = match request.body() {
             Ok(Body::Query(query)) => query.clone(),
             Ok(_) => return Err(Fault::Malformed("this operation is not a query".to_owned())),
             Err(malformed) => return Err(Fault::Malformed(malformed.0.clone())),
@@ -78,15 +78,7 @@ impl Kernel {
         sequencer.unlogged.insert(header, EntryId(0), self.now());
         drop(sequencer);
         self.claim(Nonces::key(header))?.then_some(()).ok_or(Fault::Unauthenticated)?;
-        let wait = match &query {
-            Query::Log(filter) => filter.wait.into(),
-            Query::Heartbeat(beat) => beat.wait.into(),
-            Query::Deliver(parcel) => parcel.wait.into(),
-            Query::Collect(ask) => ask.wait.into(),
-            Query::Feed(piece) => piece.wait.into(),
-            Query::Draw(ask) => ask.wait.into(),
-            _ => Duration::ZERO,
-        };
+        let wait = query.wait_mut().map_or(Duration::ZERO, |wait| (*wait).into());
         Ok(Inquiry {
             caller: header.identity.clone(),
             key: header.key,

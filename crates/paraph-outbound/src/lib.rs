@@ -1,6 +1,8 @@
 //! How paraph calls out: to the very address that it was given, with the system's root
 //! certificates, no proxy and no redirect. Who may be called is the caller's business.
 
+mod trust;
+
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -9,16 +11,16 @@ use ureq::config::Config;
 use ureq::http::Uri;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
+pub use self::trust::{TrustError, is_of_unknown_issuer, provider, trusting};
+
 /// No reply that paraph reads whole is longer.
 const REPLY_BYTES: u64 = 1 << 20;
 
 static TLS: LazyLock<TlsConfig> = LazyLock::new(|| {
     let roots = rustls_native_certs::load_native_certs().certs;
     let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned());
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
     TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(provider)
+        .unversioned_rustls_crypto_provider(provider())
         .root_certs(RootCerts::Specific(Arc::new(roots.collect())))
         .build()
 });

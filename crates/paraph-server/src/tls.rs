@@ -52,8 +52,7 @@ fn config(certificate: &Path, key: &Path) -> Result<Arc<ServerConfig>, TlsError>
     let chain = chain.ok_or_else(|| TlsError::NoCertificate(certificate.to_owned()))?;
     let key =
         PrivateKeyDer::from_pem_slice(&read(key)?).map_err(|_| TlsError::NoKey(key.to_owned()))?;
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = paraph_outbound::provider();
     ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key))

@@ -60,7 +60,7 @@ pub enum Error {
     Unfinished,
     #[error(transparent)]
     Export(#[from] ExportError),
-    #[error("the log cannot be opened: {0}")]
+    #[error("the log cannot be used: {0}")]
     Store(#[from] StoreError),
     #[error("the audit failed: {0}")]
     Audit(#[from] AuditError),

@@ -139,7 +139,7 @@ fn the_connection_is_checked_and_its_password_is_never_shown() {
     for name in ["server", "other"] {
         let words = format!(
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=db -days 2 -keyout {name}.key -out {name}.crt \
-             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+             -addext subjectAltName=IP:127.0.0.1"
         );
         Ran::of(world.program("openssl").args(words.split_whitespace())).ok();
     }

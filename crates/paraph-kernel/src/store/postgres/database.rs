@@ -3,14 +3,10 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use paraph_core::{Printable, describe::list};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
 use tokio_postgres::config::{Config, Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -89,29 +85,11 @@ impl Database {
     }
 
     /// The server's certificate and name are always checked.
-    pub(super) fn tls(&self) -> Result<MakeRustlsConnect, StoreError> {
-        let mut roots = RootCertStore::empty();
-        if let Some(path) = &self.authority {
-            let found = CertificateDer::pem_file_iter(path)
-                .and_then(Iterator::collect::<Result<Vec<_>, _>>);
-            let bad = |cause: &dyn fmt::Display| {
-                StoreError::Failed(format!("sslrootcert {}: {cause}", Printable(path.display())))
-            };
-            if roots.add_parsable_certificates(found.map_err(|cause| bad(&cause))?).0 == 0 {
-                return Err(bad(&"it holds no certificate in PEM form"));
-            }
-        } else if self.config.get_ssl_mode() != SslMode::Disable {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        }
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but builds in seconds"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let config = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(|cause| StoreError::Failed(cause.to_string()))?;
-        Ok(MakeRustlsConnect::new(config.with_root_certificates(roots).with_no_client_auth()))
+    pub(super) fn tls(&self) -> Result<Option<MakeRustlsConnect>, StoreError> {
+        let trusting =
+            || paraph_outbound::trusting(self.authority.as_deref()).map(MakeRustlsConnect::new);
+        let tls = (self.config.get_ssl_mode() != SslMode::Disable).then(trusting).transpose();
+        tls.map_err(|cause| StoreError::Failed(cause.to_string()))
     }
 }
 

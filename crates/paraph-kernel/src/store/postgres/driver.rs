@@ -10,8 +10,8 @@ use paraph_core::Printable;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
-use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, NoTls};
 
 use super::Database;
 use crate::StoreError;
@@ -53,8 +53,10 @@ impl Driver {
         let each = config.get_connect_timeout().copied().unwrap_or_default();
         let patience = each.saturating_mul(config.get_hosts().len() as u32 + 1);
         self.run(patience, async move {
-            let (client, connection) = config.connect(tls).await?;
-            Ok(Connection { client: client.into(), _task: Task::spawn(connection) })
+            match tls {
+                Some(tls) => config.connect(tls).await.map(Connection::new),
+                None => config.connect(NoTls).await.map(Connection::new),
+            }
         })
     }
 
@@ -84,6 +86,12 @@ fn explain(error: &tokio_postgres::Error) -> String {
         (Some(said), _) => said.message().to_owned(),
         (None, Some(cause)) => format!("{error}: {cause}"),
         (None, None) => error.to_string(),
+    }
+}
+
+impl Connection {
+    fn new((client, traffic): (Client, impl Future<Output: Send> + Send + 'static)) -> Self {
+        Self { client: client.into(), _task: Task::spawn(traffic) }
     }
 }
 
