@@ -35,7 +35,7 @@ pub fn time(report: &Report) -> Result<()> {
 
     let mut rate = |nodes: &[&Site], clients| {
         let mut rounds = (0..ROUNDS)
-            .map(|_| Load::across(nodes, workload.sign(20_000)?, clients))
+            .map(|_| Load::across(nodes, workload.sign(10_000)?, clients))
             .collect::<Result<Vec<_>>>()?;
         rounds.sort_by_key(|load| load.elapsed);
         anyhow::Ok(rounds.swap_remove(ROUNDS / 2).rate())

@@ -1,12 +1,11 @@
 //! Keeps the log in memory in step with the store, through failed commits and others' appends.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use paraph_core::{Fault, Salt, Stored};
 use paraph_tlog::Checkpoint;
 
+use crate::checkpoint_file::CheckpointFile;
 use crate::log::Log;
 use crate::{Answered, Kernel, News, OpenError, Shared, StoreError};
 
@@ -18,7 +17,7 @@ pub(crate) struct Follower {
     log: Option<Box<Log>>,
     /// The newest checkpoint that anyone may have been shown.
     published: Option<Checkpoint>,
-    checkpoint_file: Option<File>,
+    checkpoint_file: Option<CheckpointFile>,
     /// When the last look at the store began, unless something has gone wrong since.
     looked: Option<Instant>,
     /// Until when, and why.
@@ -28,7 +27,10 @@ pub(crate) struct Follower {
 }
 
 impl Follower {
-    pub(crate) fn new(published: Option<Checkpoint>, checkpoint_file: Option<File>) -> Self {
+    pub(crate) fn new(
+        published: Option<Checkpoint>,
+        checkpoint_file: Option<CheckpointFile>,
+    ) -> Self {
         Self { log: None, published, checkpoint_file, looked: None, resting: None, halted: None }
     }
 
@@ -209,12 +211,9 @@ impl Follower {
         error
     }
 
-    /// Written in place: a checkpoint never gets shorter, and fits in one disk sector.
     fn publish(&mut self, checkpoint: &Checkpoint) -> std::io::Result<()> {
         self.published = Some(checkpoint.clone());
-        self.checkpoint_file
-            .iter()
-            .try_for_each(|file| file.write_all_at(checkpoint.note().as_bytes(), 0))
+        self.checkpoint_file.iter_mut().try_for_each(|file| file.write(checkpoint.note()))
     }
 }
 

@@ -1,8 +1,7 @@
 //! The kernel's front: any number of threads submit, and share their commits.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
-use std::io::Read;
+
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
@@ -14,6 +13,7 @@ use paraph_core::{
 use paraph_tlog::{Checkpoint, NoteSigner, VerifierKey};
 use parking_lot::{Condvar, Mutex, RwLock};
 
+use crate::checkpoint_file::CheckpointFile;
 use crate::clock::KernelTime;
 use crate::follower::Follower;
 use crate::sequencer::Sequencer;
@@ -107,16 +107,8 @@ impl Kernel {
     pub fn open(parts: Parts) -> Result<Self, OpenError> {
         let signer = parts.key.signer();
         let (mut checkpoint_file, mut published) = (None, None);
-        if let Some(path) = &parts.checkpoint_file {
-            let (file, mut note) = (
-                File::options()
-                    .read(true)
-                    .write(true)
-                    .open(path)
-                    .map_err(OpenError::CheckpointFile)?,
-                String::new(),
-            );
-            (&file).take(4096).read_to_string(&mut note).map_err(OpenError::CheckpointFile)?;
+        if let Some(path) = parts.checkpoint_file {
+            let (file, note) = CheckpointFile::open(path).map_err(OpenError::CheckpointFile)?;
             if !note.is_empty() || parts.store.head()?.is_some() {
                 published = Some(
                     Checkpoint::open(&note, signer.verifier())

@@ -3,6 +3,7 @@
 //! It owns the log's store and its key, and embeds in any process. What a request means is
 //! `paraph-core`'s business, and how it travels is a transport's.
 
+mod checkpoint_file;
 mod clock;
 mod entries;
 mod follower;

@@ -56,8 +56,7 @@ pub enum Error {
     Elsewhere(String),
     #[error("the log is in the home's SQLite file; `paraph store move` takes it to PostgreSQL")]
     NotShared,
-    #[error("setting up the home was cut short; `paraph init` finishes it")]
-    Unfinished,
+
     #[error(transparent)]
     Export(#[from] ExportError),
     #[error("the log cannot be used: {0}")]

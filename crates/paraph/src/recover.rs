@@ -17,7 +17,7 @@ use paraph_kernel::{Store, StoreError};
 use paraph_tlog::VerifierKey;
 use serde::{Deserialize, Serialize};
 
-use crate::setup::{Keys, furnish, succeed};
+use crate::setup::{Keys, furnish, succeed, take_up};
 use crate::storage::Access;
 use crate::stored::origin_of;
 use crate::{Error, Storage, has_log, log_key};
@@ -70,6 +70,7 @@ pub fn recover(
     if !has_log(home) && !home.key(&Name::OWNER).exists() {
         return Err(Error::NoLog(home.path().to_owned()));
     }
+    home.start_lock().and_then(|_turn| take_up(home))?;
     let owner = home.credential(&Name::OWNER).ok();
     let kept = owner
         .as_ref()

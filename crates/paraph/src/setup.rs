@@ -80,14 +80,14 @@ pub fn set_up_in(
         build(&building, storage, passphrase.as_ref(), None, first_entries)?;
         fs::rename(building.path(), built.path()).map_err(ClientError::file(built.path()))?;
     }
-    if built.path().exists() {
-        finish(&built, home)?;
-    }
+    take_up(home)?;
     Ok(is_new)
 }
 
-pub(crate) fn is_unfinished(home: &Home) -> bool {
-    home.path().join(BUILT).exists()
+/// Finishes a set-up or a recovery that was cut short. No other may be under way.
+pub(crate) fn take_up(home: &Home) -> Result<(), ClientError> {
+    let built = Home::at(home.path().join(BUILT))?;
+    if built.path().exists() { finish(&built, home) } else { Ok(()) }
 }
 
 /// Puts a new log in place of the home's, and gives the folder where the old one is then kept.
@@ -98,9 +98,6 @@ pub(crate) fn succeed(
     previous: Previous,
     fill: impl FnOnce(&Home, &Client) -> Result<Keys, Error>,
 ) -> Result<PathBuf, Error> {
-    if is_unfinished(home) {
-        return Err(Error::Unfinished);
-    }
     let (building, built) =
         (Home::at(home.path().join(BUILDING))?, Home::at(home.path().join(BUILT))?);
     let tag = previous.origin.as_str().replace('/', "-");

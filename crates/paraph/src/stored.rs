@@ -5,13 +5,13 @@ use std::fs::{self, File};
 use paraph_audit::{AuditError, AuditReport, audit};
 use paraph_client::{Error as ClientError, Home, write_private};
 use paraph_core::{FORMAT, Invalid, Origin};
-use paraph_kernel::{Kernel, LogKey, OpenError, Parts, Store, StoreError};
+use paraph_kernel::{Kernel, LogKey, OpenError, Parts, Store};
 use paraph_tlog::{Checkpoint, VerifierKey};
 use paraph_witness::Outsiders;
 use serde::{Deserialize, Serialize};
 
 use crate::serving::{Serving, Signed};
-use crate::setup::is_unfinished;
+use crate::setup::take_up;
 use crate::storage::Access;
 use crate::{Error, Storage, has_log};
 
@@ -25,9 +25,8 @@ struct LogKeyFile {
 
 /// Becomes the home's one kernel, for as long as the returned lock is kept.
 pub fn open_kernel(home: &Home, daemon: bool) -> Result<(Serving, File), Error> {
-    if is_unfinished(home) {
-        return Err(Error::Unfinished);
-    }
+    // A caller has just set the home up, or was started by one that holds its start lock.
+    take_up(home)?;
     if home.kept_checkpoint().exists() {
         return Err(Error::Kept(home.path().to_owned()));
     }
@@ -49,11 +48,7 @@ pub fn open_kernel(home: &Home, daemon: bool) -> Result<(Serving, File), Error> 
     };
     let kernel = open().map_err(|cause| match cause {
         // These are no damage, and a recovery is not the way out.
-        OpenError::Store(error)
-            if storage.is_shared() || matches!(error, StoreError::Newer(_) | StoreError::Moved) =>
-        {
-            error.into()
-        }
+        OpenError::Store(error) if !error.is_damage() => error.into(),
         cause => Error::Refused(cause),
     })?;
     Ok((Serving::start(kernel, Outsiders::of(home))?, lock))

@@ -100,7 +100,17 @@ pub enum StoreError {
     #[error("{0} does not have this log; `paraph store set` gives the home another address")]
     Absent(String),
     #[error("{0}")]
+    Damaged(String),
+    /// It says nothing of the log, and may pass.
+    #[error("{0}")]
     Failed(String),
+}
+
+impl StoreError {
+    /// Whether only a recovery can get past it.
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Foreign | Self::Conflict | Self::Damaged(_))
+    }
 }
 
 impl<S: Store + 'static> From<S> for Box<dyn Store> {

@@ -71,6 +71,9 @@ impl SqliteStore {
     }
 
     fn open_with(path: &Path, flags: OpenFlags) -> Result<Self, StoreError> {
+        if matches!(path.try_exists(), Ok(false)) {
+            return Err(StoreError::Damaged("its file is missing".to_owned()));
+        }
         let writer = connect(path, flags)?;
         let pragma = |name| writer.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
         match (pragma("application_id")?, pragma("user_version")?) {
@@ -251,6 +254,12 @@ impl From<rusqlite::Error> for StoreError {
         match error.sqlite_error_code() {
             Some(ErrorCode::ConstraintViolation) => Self::Conflict,
             Some(ErrorCode::NotADatabase) => Self::Foreign,
+            Some(ErrorCode::SystemIoFailure | ErrorCode::CannotOpen) => {
+                Self::Failed(format!("{error}; see whether the home's disk is full or failing"))
+            }
+            None | Some(ErrorCode::DatabaseCorrupt | ErrorCode::Unknown) => {
+                Self::Damaged(error.to_string())
+            }
             _ => Self::Failed(error.to_string()),
         }
     }

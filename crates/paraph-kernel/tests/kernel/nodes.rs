@@ -203,6 +203,14 @@ fn a_fork_that_another_node_grew_after_a_rollback_is_refused_by_both() {
 }
 
 #[test]
+fn a_node_can_be_used_and_dropped_inside_an_async_runtime() {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+        let rig = Rig::on_two_nodes();
+        rig.act(&rig.agent, command("ls")).is(Allow);
+    });
+}
+
+#[test]
 fn an_erasure_on_one_node_leaves_the_other_serving() {
     let mut rig = Rig::on_two_nodes();
     let entry = rig.node(0).submit(ask(&rig, "ls private")).unwrap().is(Allow);

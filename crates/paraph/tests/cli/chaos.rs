@@ -1,8 +1,9 @@
-//! Three nodes under load, while they are killed and frozen and their database crashes.
+//! Kernels under load, while they are killed and frozen and their database crashes.
 
 use std::process::Child;
+use std::time::Duration;
 
-use paraph::Http;
+use paraph::{Home, Http};
 use rand::prelude::*;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -44,7 +45,7 @@ impl Drop for Node {
 }
 
 #[test]
-fn no_acknowledged_entry_is_lost_and_nothing_is_spent_twice() {
+fn three_nodes_lose_no_acknowledged_entry_and_spend_nothing_twice() {
     let (server, mut random) = (Postgres::new(), StdRng::seed_from_u64(9));
     let world = server.world();
     Payers::fund(&world);
@@ -85,5 +86,21 @@ fn no_acknowledged_entry_is_lost_and_nothing_is_spent_twice() {
     let checkpoint =
         |node: &Node| node.world.run("status --json").ok().json()["checkpoint"].clone();
     assert!(nodes.iter().all(|node| checkpoint(node) == checkpoint(&nodes[0])));
+    payers.check(&world);
+}
+
+#[test]
+fn a_lone_kernel_can_be_killed_at_any_moment() {
+    let (world, mut random) = (World::new(), StdRng::seed_from_u64(11));
+    Payers::fund(&world);
+    let line = |_| Http::local(Home::at(&world.home).unwrap(), None);
+    let payers = Payers::during(&world, (0..4).map(line).collect(), |payers| {
+        for _ in 0..rounds(10) {
+            let (mut kernel, _) = serve(&world, "");
+            payers.go_on(1);
+            std::thread::sleep(Duration::from_micros(random.random_range(0..10_000)));
+            kernel.kill().and_then(|()| kernel.wait()).unwrap();
+        }
+    });
     payers.check(&world);
 }

@@ -75,9 +75,10 @@ impl World {
         command
     }
 
-    /// `paraph` with these words, split as a shell would.
+    /// `paraph` with these words, split as a shell would. `PARAPH_BIN` may name another build.
     pub fn command(&self, words: &str) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_paraph"));
+        let named = std::env::var_os("PARAPH_BIN");
+        let mut command = self.program(named.unwrap_or(env!("CARGO_BIN_EXE_paraph").into()));
         command.args(shlex::split(words).unwrap());
         command
     }

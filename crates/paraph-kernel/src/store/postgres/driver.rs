@@ -1,14 +1,14 @@
-//! The thread that talks to PostgreSQL. A caller may itself be inside an async runtime, and so
-//! cannot run another.
+//! Runs the async client for callers that block. Each does its own talking, since handing that to
+//! another thread would take as long again.
 
 use std::error::Error;
 use std::sync::Arc;
-use std::sync::mpsc::sync_channel;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::thread;
 use std::time::Duration;
 
 use paraph_core::Printable;
-use tokio::runtime::{Builder, Handle};
-use tokio::sync::oneshot;
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::AbortHandle;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, NoTls};
@@ -16,11 +16,14 @@ use tokio_postgres::{Client, NoTls};
 use super::Database;
 use crate::StoreError;
 
+/// While no caller is talking, timers fire and closed sockets are noticed this often.
+const ROUND: Duration = Duration::from_millis(100);
+
 pub(super) struct Driver {
     database: Database,
-    runtime: Handle,
-    /// Dropping it ends the thread.
-    _running: oneshot::Sender<()>,
+    runtime: Arc<Runtime>,
+    /// Dropped last, it ends the thread that makes the rounds, which then drops the runtime.
+    _running: Sender<()>,
 }
 
 /// Dropping it closes its socket at once, which ends its transaction.
@@ -36,12 +39,15 @@ impl Driver {
     pub(super) fn start(database: &Database) -> Result<Self, StoreError> {
         let failed = |cause: std::io::Error| StoreError::Failed(cause.to_string());
         let runtime = Builder::new_current_thread().enable_all().build().map_err(failed)?;
-        let (handle, (running, stopped)) = (runtime.handle().clone(), oneshot::channel());
-        std::thread::Builder::new()
-            .name("postgres".to_owned())
-            .spawn(move || runtime.block_on(stopped))
-            .map_err(failed)?;
-        Ok(Self { database: database.clone(), runtime: handle, _running: running })
+        let (runtime, (running, stopped)) = (Arc::new(runtime), channel());
+        let own = runtime.clone();
+        let rounds = move || {
+            while stopped.recv_timeout(ROUND) == Err(RecvTimeoutError::Timeout) {
+                own.block_on(async { tokio::time::sleep(Duration::from_millis(1)).await });
+            }
+        };
+        thread::Builder::new().name("postgres".to_owned()).spawn(rounds).map_err(failed)?;
+        Ok(Self { database: database.clone(), runtime, _running: running })
     }
 
     pub(super) fn database(&self) -> &Database {
@@ -49,7 +55,7 @@ impl Driver {
     }
 
     pub(super) fn connect(&self) -> Result<Connection, StoreError> {
-        let (config, tls) = (self.database.config.clone(), self.database.tls()?);
+        let (config, tls) = (&self.database.config, self.database.tls()?);
         let each = config.get_connect_timeout().copied().unwrap_or_default();
         let patience = each.saturating_mul(config.get_hosts().len() as u32 + 1);
         self.run(patience, async move {
@@ -60,20 +66,25 @@ impl Driver {
         })
     }
 
-    pub(super) fn run<T: Send + 'static>(
+    pub(super) fn run<T: Send>(
         &self,
         patience: Duration,
-        work: impl Future<Output = Result<T, tokio_postgres::Error>> + Send + 'static,
+        work: impl Future<Output = Result<T, tokio_postgres::Error>> + Send,
     ) -> Result<T, StoreError> {
-        let (sender, done) = sync_channel(1);
-        self.runtime
-            .spawn(async move { sender.send(tokio::time::timeout(patience, work).await).is_ok() });
-        let why = match done.recv() {
-            Ok(Ok(Ok(value))) => return Ok(value),
-            Ok(Ok(Err(error))) if error.code() == Some(&SqlState::UNIQUE_VIOLATION) => {
+        let talk = || self.runtime.block_on(async { tokio::time::timeout(patience, work).await });
+        let done = match Handle::try_current() {
+            // One runtime cannot be run from inside another.
+            Ok(_) => thread::scope(|scope| {
+                thread::Builder::new().spawn_scoped(scope, talk).ok()?.join().ok()
+            }),
+            Err(_) => Some(talk()),
+        };
+        let why = match done {
+            Some(Ok(Ok(value))) => return Ok(value),
+            Some(Ok(Err(error))) if error.code() == Some(&SqlState::UNIQUE_VIOLATION) => {
                 return Err(StoreError::Conflict);
             }
-            Ok(Ok(Err(error))) => explain(&error),
+            Some(Ok(Err(error))) => explain(&error),
             _ => format!("no answer within {} s", patience.as_secs()),
         };
         Err(StoreError::Failed(format!("{}: {}", self.database, Printable(why))))

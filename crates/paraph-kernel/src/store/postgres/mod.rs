@@ -5,7 +5,6 @@ mod driver;
 mod session;
 
 use std::ops::Range;
-use std::pin::Pin;
 use std::time::{Duration, Instant, SystemTime};
 
 use paraph_audit::{Source, Unreadable};
@@ -27,8 +26,6 @@ const LONG_PATIENCE: Duration = Duration::from_secs(60);
 const GRACE: Duration = Duration::from_millis(500);
 const IDLE_READERS: usize = 4;
 const ERASED_AT_ONCE: usize = 2000;
-
-type Work<'a, T> = Pin<Box<dyn Future<Output = Result<T, tokio_postgres::Error>> + Send + 'a>>;
 
 pub struct PostgresStore {
     readers: Mutex<Vec<Session>>,
@@ -93,14 +90,14 @@ impl PostgresStore {
     /// The log as it is now, whatever running kernels go on to add or erase.
     pub fn snapshot(database: &Database, origin: &Origin) -> Result<Self, StoreError> {
         let store = Self::open(database, origin)?;
-        store.write(PATIENCE, |session| Box::pin(session.freeze()))?;
+        store.write(|session| store.run(session.freeze()))?;
         let store = Self { is_snapshot: true, ..store };
         store.head().map(|_| store)
     }
 
     /// From now on every kernel refuses the log, and it can still be audited.
     pub fn mark_succeeded(&self) -> Result<(), StoreError> {
-        self.ask(|session| Box::pin(session.succeed())).map(drop)
+        self.ask(|session| self.run(session.succeed())).map(drop)
     }
 
     fn connect(&self) -> Result<Session, StoreError> {
@@ -115,50 +112,38 @@ impl PostgresStore {
         Ok(session)
     }
 
-    /// A session that has failed is not given back: no one knows what state it is in.
-    fn with<T: Send + 'static>(
+    /// A session that has failed is not kept: no one knows what state it is in.
+    fn write<T>(
         &self,
-        mut session: Session,
-        patience: Duration,
-        work: impl FnOnce(&mut Session) -> Work<T> + Send + 'static,
-    ) -> Result<(T, Session), StoreError> {
-        self.driver.run(patience, async move { Ok((work(&mut session).await?, session)) })
-    }
-
-    fn write<T: Send + 'static>(
-        &self,
-        patience: Duration,
-        work: impl FnOnce(&mut Session) -> Work<T> + Send + 'static,
+        work: impl FnOnce(&mut Session) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
         let mut writer = self.writer.lock();
         // What was begun in a turn must fail with it, not go on without it.
-        let session = match writer.take().filter(|it| it.has_turn() || !it.is_closed()) {
+        let mut session = match writer.take().filter(|it| it.has_turn() || !it.is_closed()) {
             Some(session) => session,
             None if self.is_snapshot => {
-                return Err(StoreError::Failed(format!(
-                    "the connection to {} was lost",
-                    self.driver.database()
-                )));
+                let lost = format!("the connection to {} was lost", self.driver.database());
+                return Err(StoreError::Failed(lost));
             }
             None => self.connect()?,
         };
-        let (value, session) = self.with(session, patience, work)?;
-        *writer = Some(session);
-        Ok(value)
+        work(&mut session)
+            .inspect(|_| *writer = Some(session))
+            .inspect_err(|_| self.readers.lock().clear())
     }
 
     /// Outside any turn.
-    fn ask<T: Send + 'static>(
+    fn ask<T>(
         &self,
-        work: impl FnOnce(&mut Session) -> Work<T> + Send + 'static,
+        work: impl FnOnce(&mut Session) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
         if self.is_snapshot {
-            return self.write(LONG_PATIENCE, work);
+            return self.write(work);
         }
         let idle = std::iter::from_fn(|| self.readers.lock().pop()).find(|it| !it.is_closed());
-        let asked = self.with(idle.map_or_else(|| self.connect(), Ok)?, PATIENCE, work);
+        let mut session = idle.map_or_else(|| self.connect(), Ok)?;
         // The other idle ones lead to the same server, and each would take as long to fail.
-        let (value, session) = asked.inspect_err(|_| {
+        let value = work(&mut session).inspect_err(|_| {
             self.readers.lock().clear();
             self.writer.try_lock().map(|mut writer| writer.take_if(|it| !it.has_turn()));
         })?;
@@ -167,6 +152,13 @@ impl PostgresStore {
             readers.push(session);
         }
         Ok(value)
+    }
+
+    fn run<T: Send>(
+        &self,
+        work: impl Future<Output = Result<T, tokio_postgres::Error>> + Send,
+    ) -> Result<T, StoreError> {
+        self.driver.run(if self.is_snapshot { LONG_PATIENCE } else { PATIENCE }, work)
     }
 }
 
@@ -179,7 +171,7 @@ fn serving((news, succeeded): Standing) -> Result<News, StoreError> {
 impl Source for PostgresStore {
     fn read(&self, range: Range<u64>) -> Result<Vec<Stored>, Unreadable> {
         let start = range.start;
-        match self.ask(|session| Box::pin(session.read(range))) {
+        match self.ask(|session| self.run(session.read(range))) {
             Ok(found) if found.is_empty() => Err(Unreadable::missing(start)),
             Ok(found) => Ok(found),
             Err(error) => Err(Unreadable { entry: EntryId(start), cause: error.to_string() }),
@@ -189,25 +181,22 @@ impl Source for PostgresStore {
 
 impl Store for PostgresStore {
     fn head(&self) -> Result<Option<(String, u64)>, StoreError> {
-        Ok(self.ask(|session| Box::pin(session.standing()))?.0.head)
+        Ok(self.ask(|session| self.run(session.standing()))?.0.head)
     }
 
     fn append(&self, first: u64, entries: &[Stored], checkpoint: &str) -> Result<(), StoreError> {
         let bytes: usize = entries.iter().map(Stored::bytes).sum();
         let patience = PATIENCE + Duration::from_secs((bytes / READ_BYTES) as u64);
-        let (entries, checkpoint) = (entries.to_vec(), checkpoint.to_owned());
-        let added = self.write(patience, move |session| {
-            Box::pin(async move { session.append(first, &entries, &checkpoint).await })
+        let added = self.write(|session| {
+            self.driver.run(patience, session.append(first, entries, checkpoint))
         })?;
         added.then_some(()).ok_or(StoreError::Conflict)
     }
 
     /// Old row versions stay in the server's files until it reuses their space.
     fn erase(&self, entries: &[u64], _: bool) -> Result<(), StoreError> {
-        for some in entries.chunks(ERASED_AT_ONCE).map(<[u64]>::to_vec) {
-            self.ask(|session| Box::pin(async move { session.erase(&some).await }))?;
-        }
-        Ok(())
+        let erase = |some| self.ask(|session| self.run(session.erase(some))).map(drop);
+        entries.chunks(ERASED_AT_ONCE).try_for_each(erase)
     }
 
     fn shared(&self) -> Option<&dyn Shared> {
@@ -217,52 +206,44 @@ impl Store for PostgresStore {
 
 impl Shared for PostgresStore {
     fn news(&self) -> Result<News, StoreError> {
-        serving(self.ask(|session| Box::pin(session.standing()))?)
+        serving(self.ask(|session| self.run(session.standing()))?)
     }
 
     fn take_turn(&self, size: u64, nonces: Vec<Salt>) -> Result<News, StoreError> {
-        let mut writer = self.writer.lock();
-        if writer.as_ref().is_none_or(Session::is_closed) {
-            *writer = Some(self.connect()?);
-        }
-        drop(writer);
-        let grace =
-            self.server.lock().and_then(|(_, from)| from.checked_duration_since(Instant::now()));
-        grace.into_iter().for_each(std::thread::sleep);
-        let turn = self.write(PATIENCE, move |session| {
-            Box::pin(async move { session.take_turn(size, &nonces).await })
-        });
-        serving(turn.inspect_err(|_| self.readers.lock().clear())?)
+        serving(self.write(|session| {
+            let from = self.server.lock().map(|(_, from)| from);
+            if let Some(grace) = from.and_then(|from| from.checked_duration_since(Instant::now())) {
+                std::thread::sleep(grace);
+            }
+            self.run(session.take_turn(size, &nonces))
+        })?)
     }
 
     fn note_answered(&self, answered: Vec<Answered>) -> Result<(), StoreError> {
         let answered: Vec<_> =
             answered.into_iter().map(|(nonce, entry)| (nonce, Some(entry))).collect();
         if !answered.is_empty() {
-            self.write(PATIENCE, |session| Box::pin(async move { session.note(&answered).await }))?;
+            self.write(|session| self.run(session.note(&answered)))?;
         }
         Ok(())
     }
 
     fn end_turn(&self, keep: bool) -> Result<(), StoreError> {
         if self.writer.lock().as_ref().is_some_and(Session::has_turn) {
-            self.write(PATIENCE, move |session| Box::pin(session.end_turn(keep)))?;
+            self.write(|session| self.run(session.end_turn(keep)))?;
         }
         Ok(())
     }
 
     fn claim(&self, nonce: Salt) -> Result<bool, StoreError> {
-        Ok(self
-            .ask(move |session| Box::pin(async move { session.note(&[(nonce, None)]).await }))?
-            == 1)
+        Ok(self.ask(|session| self.run(session.note(&[(nonce, None)])))? == 1)
     }
 
     fn forget(&self) -> Result<(), StoreError> {
-        self.ask(|session| Box::pin(session.forget())).map(drop)
+        self.ask(|session| self.run(session.forget())).map(drop)
     }
 
     fn dispute(&self, checkpoint: &str) -> Result<(), StoreError> {
-        let checkpoint = checkpoint.to_owned();
-        self.ask(|session| Box::pin(async move { session.dispute(&checkpoint).await })).map(drop)
+        self.ask(|session| self.run(session.dispute(checkpoint))).map(drop)
     }
 }

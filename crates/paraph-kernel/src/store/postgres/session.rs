@@ -17,6 +17,7 @@ const SETTINGS: &str = "
     SET idle_in_transaction_session_timeout = '1s'; SET tcp_user_timeout = '2s';
     SET default_transaction_isolation = 'read committed'; SET jit = off;
     SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off;
+    SET enable_sort = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 const LOCK: &str = "SELECT FROM paraph_logs WHERE id = $1 FOR NO KEY UPDATE";
@@ -36,7 +37,7 @@ const APPEND: &str = "
     INSERT INTO paraph_entries (log, entry, leaf, body, checkpoint)
     SELECT $1, $2 + place - 1, leaf, body, CASE WHEN place = cardinality($3::bytea[]) THEN $5::text END
     FROM unnest($3::bytea[], $4::bytea[]) WITH ORDINALITY AS new (leaf, body, place)
-    WHERE $2 = (SELECT coalesce(max(entry) + 1, 0) FROM paraph_entries WHERE log = $1)";
+    WHERE $2 = coalesce((SELECT entry + 1 FROM paraph_entries WHERE log = $1 ORDER BY entry DESC LIMIT 1), 0)";
 const NOTE: &str = "
     INSERT INTO paraph_nonces (log, nonce, entry) SELECT $1, * FROM unnest($2::bytea[], $3::bigint[])
     ON CONFLICT DO NOTHING";
