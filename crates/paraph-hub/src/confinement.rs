@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct View {
     /// An entry holds for all below it, down to the next entry.
     pub mounts: BTreeMap<PathBuf, Mount>,
-    /// These can be neither renamed nor removed, which keeps the mounts below them in place.
+    /// These can be neither renamed nor removed, which keeps the masks below them in place.
     pub pins: BTreeSet<PathBuf>,
     /// Whether `/proc` may be read.
     pub proc: bool,

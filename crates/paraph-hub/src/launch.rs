@@ -106,7 +106,8 @@ pub(crate) fn stage(
     if let Work::Git(trip) = &plan.work {
         env.extend(trip.equip(context, &mut survey.view));
     }
-    sandbox.show(survey.view.clone(), survey.guard);
+    sandbox.show(&survey.view);
+    sandbox.guard(&survey.guard(permit, &survey.view));
     let launch = Launch {
         argv: plan.job.argv.clone(),
         env: env.into_iter().collect(),

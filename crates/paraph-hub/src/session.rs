@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
-use std::thread::{self, ScopedJoinHandle};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::sync::{Arc, OnceLock};
+use std::thread;
 use std::time::Duration;
 
 use paraph_core::{Content, Effect};
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::makedev;
 use rustix::io::retry_on_intr;
 use rustix::process::Signal;
 use rustix::stdio::{stderr, stdin, stdout};
@@ -19,7 +20,7 @@ use crate::channel::Channel;
 use crate::confinement::Ending;
 use crate::sandbox::{Event, Launch, Sandbox};
 use crate::signals::{Signals, suffer};
-use crate::streams::{self, Over, Written, is_readable};
+use crate::streams::{self, Over, Pump, Written, is_readable};
 use crate::terminal::Terminal;
 
 /// Whoever asked for a command to be run.
@@ -119,29 +120,49 @@ impl Caller {
         let draining = Arc::new(draining);
         sandbox.start(launch, [its_input, its_output, its_errors]);
 
-        thread::scope(|scope| {
-            let fed = scope.spawn(move || match is_interactive {
-                true => streams::type_into(input, to_input, over),
-                false => streams::feed(input, to_input, over),
-            });
-            let drain = |from, to| {
+        let (fed, written, complaints) = (OnceLock::new(), OnceLock::new(), OnceLock::new());
+        let ending = thread::scope(|scope| {
+            let (fed, mut pumps) = (&fed, vec![]);
+            if !is_null(input) {
+                pumps.push(Pump::new(input.try_clone()?.into(), move |_| {
+                    if is_readable(over.0, Duration::ZERO) {
+                        return;
+                    }
+                    scope.spawn(move || match is_interactive {
+                        true => fed.set(streams::type_into(input, to_input, over)),
+                        false => fed.set(streams::feed(input, to_input, over)),
+                    });
+                }));
+            } else {
+                drop(to_input);
+            }
+            let outputs =
+                [(Some(from_output), output, &written), (from_errors, errors, &complaints)];
+            for (from, to, result) in outputs {
                 let draining = Arc::clone(&draining);
-                scope.spawn(move || (streams::drain(from, to), draining).0)
-            };
-            let output = drain(from_output, output);
-            let errors = from_errors.map(|from| drain(from, errors));
+                pumps.extend(from.map(|from| {
+                    Pump::new(from, move |from| {
+                        scope.spawn(move || {
+                            (result.set(streams::drain(from, to)).is_ok(), draining).0
+                        });
+                    })
+                }));
+            }
             drop(draining);
-            let ending = line.wait_for_end(sandbox, terminal.as_ref());
+            let ending = line.wait_for_end(sandbox, terminal.as_ref(), &mut pumps);
             if let Err(error) = &ending {
                 sandbox.kill(error.to_string());
             }
             drop(running);
             on_end();
+            pumps.into_iter().for_each(Pump::start);
             line.wait_for_reader(is_drained.as_fd());
-            let errors = errors.map(joined).transpose()?;
-            let (ending, refused) = ending?;
-            Ok(Ran { ending, refused, input: joined(fed)?, output: joined(output)?, errors })
-        })
+            ending
+        });
+        let (ending, refused) = ending?;
+        let input = fed.into_inner().unwrap_or_else(|| Content::of(&[]));
+        let [output, errors] = [written, complaints].map(|it| it.into_inner().unwrap_or_default());
+        Ok(Ran { ending, refused, input, output, errors: (!is_joined).then_some(errors) })
     }
 
     /// Says something in the hub's own voice. What an agent chose must be `Printable` already.
@@ -159,14 +180,22 @@ impl Line<'_> {
         &self,
         sandbox: &Sandbox,
         terminal: Option<&Terminal>,
+        pumps: &mut Vec<Pump>,
     ) -> Result<(Ending, Vec<Effect>), Error> {
         let mut line = Some(self);
         let mut may_stop = terminal.is_some_and(|terminal| terminal.is_interactive);
         loop {
             let mut files = vec![PollFd::new(sandbox, PollFlags::IN)];
+            files.extend(pumps.iter().map(|pump| PollFd::new(pump, PollFlags::IN)));
             files.extend(line.map(|line| PollFd::new(line, PollFlags::IN)));
             retry_on_intr(|| poll(&mut files, None)).map_err(io::Error::from)?;
-            if files.first().is_some_and(|file| !file.revents().is_empty()) {
+            let ready = files.iter().position(|file| !file.revents().is_empty());
+            if let Some(pump) =
+                ready.and_then(|it| it.checked_sub(1)).filter(|it| *it < pumps.len())
+            {
+                pumps.remove(pump).start();
+                continue;
+            } else if ready == Some(0) {
                 match sandbox.next_event()? {
                     Event::Ended(ending, refused) => return Ok((ending, refused)),
                     Event::Stopped if may_stop => suspend(sandbox, terminal),
@@ -234,6 +263,6 @@ fn is_same(one: &File, other: &File) -> bool {
     identity(one).is_some_and(|one| Some(one) == identity(other))
 }
 
-fn joined<T>(thread: ScopedJoinHandle<T>) -> io::Result<T> {
-    thread.join().map_err(|_| io::Error::other("a stream was cut short"))
+fn is_null(file: &File) -> bool {
+    file.metadata().is_ok_and(|it| it.file_type().is_char_device() && it.rdev() == makedev(1, 3))
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::time::Duration;
 
@@ -28,9 +28,42 @@ pub(crate) struct Written {
     pub tail: Vec<u8>,
 }
 
+/// The copying of one stream. It takes a thread, so it starts only once there is something to copy.
+pub(crate) struct Pump<'a> {
+    from: OwnedFd,
+    start: Box<dyn FnOnce(OwnedFd) + 'a>,
+}
+
 /// Becomes readable when the command has ended.
 #[derive(Clone, Copy)]
 pub(crate) struct Over<'a>(pub BorrowedFd<'a>);
+
+impl<'a> Pump<'a> {
+    pub fn new(from: OwnedFd, start: impl FnOnce(OwnedFd) + 'a) -> Self {
+        Self { from, start: Box::new(start) }
+    }
+
+    /// It does nothing if the stream has ended empty.
+    pub fn start(self) {
+        let mut files = [PollFd::new(&self.from, PollFlags::IN)];
+        let _ = poll(&mut files, Some(&Default::default()));
+        if files.iter().any(|file| file.revents() != PollFlags::HUP) {
+            (self.start)(self.from);
+        }
+    }
+}
+
+impl AsFd for Pump<'_> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.from.as_fd()
+    }
+}
+
+impl Default for Written {
+    fn default() -> Self {
+        Self { content: Content::of(&[]), tail: vec![] }
+    }
+}
 
 /// Copies until the command closes `from`. If `to` closes first so does `from`, as in a pipeline.
 pub(crate) fn drain(from: impl AsFd, to: impl AsFd) -> Written {

@@ -46,9 +46,9 @@ impl Watch {
         let sandbox = run.sandbox.as_ref()?;
         let survey = |permit: &Permit| Survey::of(&self.setting.terms(permit));
         // Its mounts are those of the rules that it started under.
-        let (at_start, now) = (survey(&Permit::new(&run.rules, &run.action)), survey(&now));
-        sandbox.narrow(now.guard);
-        (!now.view.includes(&at_start.view)).then(|| "all its files".into())
+        let (at_start, fresh) = (survey(&Permit::new(&run.rules, &run.action)), survey(&now));
+        sandbox.guard(&fresh.guard(&now, &at_start.view));
+        (!fresh.view.includes(&at_start.view)).then(|| "all its files".into())
     }
 }
 

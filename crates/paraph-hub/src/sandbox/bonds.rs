@@ -23,6 +23,9 @@ use crate::signals;
 const ROOT_KEEPS: CapabilitySet =
     CapabilitySet::CHOWN.union(CapabilitySet::DAC_OVERRIDE).union(CapabilitySet::FOWNER);
 
+/// Only a number gets from a child to the caller of `spawn`, and `exec` never gives this one.
+const UNBOUND: i32 = libc::ENOTRECOVERABLE;
+
 pub(super) struct Bonds {
     ruleset: OwnedFd,
     filter: Filter,
@@ -49,21 +52,28 @@ impl Bonds {
     ) -> io::Result<io::Result<Child>> {
         let (ours, theirs) = UnixStream::pair()?;
         let (bonds, to_init) = (Arc::clone(self), Channel::from(theirs));
-        let bind = move || match bonds.bind(terminal.as_ref()) {
-            Ok(listener) => to_init.send(&None::<String>, &[listener.as_fd()]),
-            Err(error) => to_init.send(&Some(error.to_string()), &[]).and(Err(error)),
+        let listener = move || match Channel::from(ours).receive::<Option<String>>()? {
+            (Some(reason), _) => Err(io::Error::other(reason)),
+            (None, files) => exactly(files).map(|[listener]| listener),
         };
-        // SAFETY: this takes no lock that another thread of init's could be holding.
+        let broker = broker::serve(listener, Arc::clone(&self.judge))?;
+        let bind = move || {
+            let sent = match bonds.bind(terminal.as_ref()) {
+                Ok(listener) => to_init.send(&None::<String>, &[listener.as_fd()]),
+                Err(error) => to_init.send(&Some(error.to_string()), &[]).and(Err(error)),
+            };
+            sent.map_err(|_| io::Error::from_raw_os_error(UNBOUND))
+        };
+        // SAFETY: of the locks that the broker could be holding, this takes only the allocator's,
+        // which `fork` leaves free.
         let spawned = unsafe { command.process_group(0).pre_exec(bind) }.spawn();
         // It holds the streams, and the other end of the channel, open.
         drop(command);
-        match (Channel::from(ours).receive::<Option<String>>(), spawned) {
-            (Ok((Some(reason), _)), _) => Err(io::Error::other(reason)),
-            (_, Err(error)) => Ok(Err(error)),
-            (received, spawned) => {
-                let [listener] = exactly(received?.1)?;
-                broker::serve(listener, Arc::clone(&self.judge)).map(|()| spawned)
+        match spawned {
+            Err(error) if error.raw_os_error() == Some(UNBOUND) => {
+                Err(broker.join().ok().and_then(Result::err).unwrap_or(error))
             }
+            spawned => Ok(spawned),
         }
     }
 

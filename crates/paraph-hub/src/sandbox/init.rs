@@ -27,7 +27,6 @@ use super::{Doing, Favour, Launch, Order, Report, WITHOUT_NAMESPACES, git_index,
 use crate::channel::{Channel, exactly};
 use crate::confinement::{Ending, Means, View};
 use crate::signals::{self, Signals};
-use crate::survey::Guard;
 
 /// How often memory is measured.
 const TICK: Duration = Duration::from_millis(100);
@@ -119,8 +118,8 @@ fn serve(hub: &Channel, first: io::Result<First>, wants_namespaces: bool) -> io:
         sys::set_child_subreaper(Some(sys::getpid()))?;
         hub.send(&Report::Ready(means), &[])?;
     }
-    let (Order::Show(shown), _) = hub.receive()? else { return Err(ErrorKind::InvalidData.into()) };
-    let (rules, judge) = init.show(*shown)?;
+    let (Order::Show(view), _) = hub.receive()? else { return Err(ErrorKind::InvalidData.into()) };
+    let (rules, judge) = init.show(view)?;
     loop {
         match hub.receive()? {
             (Order::OpenTerminal, _) => hub.send(&Report::Terminal, &[init.terminal()?.as_fd()])?,
@@ -129,20 +128,20 @@ fn serve(hub: &Channel, first: io::Result<First>, wants_namespaces: bool) -> io:
                 return Ok(Report::Ended(ending, judge.refused()));
             }
             (Order::Kill(reason), _) => return Ok(Report::Ended(Ending::Killed(reason), vec![])),
-            (Order::Narrow(guard), _) => judge.narrow(*guard),
+            (Order::Guard(guard), _) => judge.add(guard),
             (Order::Signal(_) | Order::Show(_), _) => {}
         }
     }
 }
 
 impl Init<'_> {
-    fn show(&mut self, (view, guard): (View, Guard)) -> io::Result<(Rulesets, Arc<Judge>)> {
+    fn show(&mut self, view: View) -> io::Result<(Rulesets, Arc<Judge>)> {
         let mut rules = Rulesets::new()?;
         match &mut self.root {
             Some(root) => root.enter(&view, &mut rules)?,
             None => rules.grant_without_mounts(&view)?,
         }
-        Ok((rules, Judge::new(view, guard, self.root.is_some()).into()))
+        Ok((rules, Judge::new(view, self.root.is_some()).into()))
     }
 
     fn terminal(&self) -> io::Result<OwnedFd> {
@@ -236,7 +235,7 @@ impl Init<'_> {
             match ordered.then(|| self.hub.receive()).transpose()? {
                 Some((Order::Kill(reason), _)) => return Ok(Ending::Killed(reason)),
                 Some((Order::Signal(signal), _)) => pass_on(signal, command, &mut suspended),
-                Some((Order::Narrow(guard), _)) => judge.narrow(*guard),
+                Some((Order::Guard(guard), _)) => judge.add(guard),
                 _ => {}
             }
             if favour_wanted {

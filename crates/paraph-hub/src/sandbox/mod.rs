@@ -27,6 +27,7 @@ use parking_lot::Mutex;
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 
 pub(crate) use self::init::be_init;
 use crate::Error;
@@ -87,13 +88,14 @@ pub(crate) struct Launch {
 #[derive(Serialize, Deserialize)]
 enum Order {
     /// This comes first, and once.
-    Show(Box<(View, Guard)>),
+    Show(View),
     OpenTerminal,
     /// With standard input, output and error.
     Start(Box<Launch>),
     Signal(i32),
     Kill(String),
-    Narrow(Box<Guard>),
+    /// A [`Guard`]. Until the first, no file is allowed.
+    Guard(Box<RawValue>),
 }
 
 /// What the hub asks of init, and waits for, while the command runs.
@@ -222,8 +224,8 @@ impl Sandbox {
         ))
     }
 
-    pub fn show(&self, view: View, guard: Guard) {
-        self.order(&Order::Show((view, guard).into()), &[]);
+    pub fn show(&self, view: &View) {
+        self.order(&Order::Show(view.clone()), &[]);
     }
 
     /// The master side of a terminal that has a name inside.
@@ -254,8 +256,8 @@ impl Sandbox {
     }
 
     /// From now on this guard too must allow each file.
-    pub fn narrow(&self, guard: Guard) {
-        self.order(&Order::Narrow(guard.into()), &[]);
+    pub fn guard(&self, guard: &Guard) {
+        self.order(&Order::Guard(to_raw_value(guard).unwrap_or_default()), &[]);
     }
 
     /// If init has gone, its last report says why.

@@ -91,9 +91,6 @@ impl Root {
                 _ => {}
             }
         }
-        for path in &view.pins {
-            self.pin(path).doing(path.display())?;
-        }
         for folder in made.iter().chain([&self.top]) {
             set_attributes(folder, READ_ONLY, 0)?;
         }
@@ -157,22 +154,6 @@ impl Root {
         }
         attach(&mounted, open(&self.top, inside)?)?;
         Ok(Some(mounted))
-    }
-
-    /// What has a mount on it anywhere in a namespace cannot be renamed or removed there. This
-    /// one is out of sight, so files still move in and out of the folder as on one file system.
-    fn pin(&mut self, path: &Path) -> io::Result<()> {
-        let real = open(CWD, path)?;
-        let is_folder = kind_of(&real)? == FileType::Directory;
-        let name = self.fresh_name();
-        if is_folder {
-            sys::mkdirat(&self.stage, &name, FOLDER)?;
-        } else {
-            create(&self.stage, Path::new(&name))?;
-        }
-        let second_view = copy(real, INERT | READ_ONLY)?;
-        attach(&second_view, open(&self.stage, Path::new(&name))?)?;
-        attach(&self.mask(is_folder)?, second_view)
     }
 
     fn mask(&self, is_folder: bool) -> io::Result<OwnedFd> {

@@ -27,10 +27,10 @@ pub(crate) struct Guard {
 }
 
 impl Guard {
-    pub(super) fn new(permit: &Permit, routes: Routes, searched: Vec<OsString>) -> Self {
+    pub(super) fn new(permit: &Permit, routes: Routes, searched: &[OsString]) -> Self {
         let grant = serde_json::value::to_raw_value(&(permit.rules, permit.action));
         let (workspace, grant) = (permit.action.workspace.clone(), grant.unwrap_or_default());
-        Self { routes, searched, workspace, grant, parsed: OnceLock::new() }
+        Self { routes, searched: searched.into(), workspace, grant, parsed: OnceLock::new() }
     }
 
     /// `Allow` includes what was approved.

@@ -7,6 +7,7 @@ mod tests;
 mod walk;
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use paraph_core::{AbsPath, Access, Effect, Pattern};
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::guard::Guard;
 pub(crate) use self::routes::ANY_NAME;
-use self::routes::Routes;
+use self::routes::{Gateway, Routes};
 use self::walk::{Found, Walk};
 use crate::confinement::{Mount, View};
 use crate::grant::Permit;
@@ -34,7 +35,9 @@ pub(crate) struct Terms<'a> {
 
 pub(crate) struct Survey {
     pub view: View,
-    pub guard: Guard,
+    routes: Routes,
+    searched: Vec<OsString>,
+    gateways: Vec<Gateway>,
     lacks_folders: bool,
 }
 
@@ -63,9 +66,8 @@ impl Survey {
         if !found.linked.is_empty() {
             found = walk(terms, &routes, false, &found.linked);
         }
-        let restrictions = routes.for_guard(terms.permit.action, &found.gateways);
-        let guard = Guard::new(terms.permit, restrictions, found.searched);
-        let mut survey = Self { view: found.view, guard, lacks_folders: found.lacks_folders };
+        let Found { view, searched, gateways, lacks_folders, .. } = found;
+        let mut survey = Self { view, routes, searched, gateways, lacks_folders };
         survey.view.proc =
             "/proc/self/status".parse().is_ok_and(|path| terms.permit.allows(Access::Read, &path));
         survey.guard_link_targets(&found.read_only_links);
@@ -78,12 +80,23 @@ impl Survey {
         survey
     }
 
+    /// For a command that has `view`. `permit` is the one that this survey was taken with.
+    pub fn guard(&self, permit: &Permit, view: &View) -> Guard {
+        Guard::new(
+            permit,
+            self.routes.for_guard(permit.action, view, &self.gateways),
+            &self.searched,
+        )
+    }
+
     /// Repeats, in the folders of the hub's making, the links that `path` leads through.
     pub fn keep_links(&mut self, path: &Path) {
         let mut real = PathBuf::from("/");
         for name in path.iter().skip(1) {
             real.push(name);
-            if real.is_symlink() {
+            if let Some(Mount::Link(target)) = self.view.mounts.get(&real) {
+                real = target.into();
+            } else if real.is_symlink() {
                 let Ok(target) = real.canonicalize() else { return };
                 if self.is_vacant(&real) {
                     self.view.mounts.insert(real, Mount::Link(target.clone().into()));

@@ -3,12 +3,13 @@
 //! Routes only say where to look. What is allowed there is always the rules' word.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use paraph_core::{AbsPath, Access, Action, Decision, Effect, FilePattern, Glob, Pattern};
 use serde::{Deserialize, Serialize};
 
 use super::{Level, Terms};
+use crate::confinement::{Mount, View};
 
 /// A name that only a wildcard can match. It stands for all that a folder may come to hold.
 pub(crate) const ANY_NAME: &str = "\u{1}";
@@ -37,6 +38,9 @@ enum Role {
     /// It leads to where `./` begins.
     Anchor,
 }
+
+/// Where a link such as `.claude` leads, and what is restricted behind it.
+pub(super) type Gateway = (AbsPath, Vec<Route>);
 
 /// How far along each route a path is: pairs of a route and a step, in order.
 #[derive(Clone, Default, PartialEq)]
@@ -232,26 +236,26 @@ impl Routes {
 
 /// What a [`super::Guard`] asks.
 impl Routes {
-    /// Those that restrict or excuse, each from `/`. What is restricted behind one of `links` is
-    /// read-only at that link's target too.
-    pub fn for_guard(&self, action: &Action, links: &[(AbsPath, Vec<Route>)]) -> Self {
-        let relative = self.start(true);
+    /// Those that restrict or excuse something that `view` gives, each from `/`. What is restricted
+    /// behind one of `links` is read-only at that link's target too.
+    pub fn for_guard(&self, action: &Action, view: &View, links: &[Gateway]) -> Self {
+        let (root, relative) = (AbsPath::root(), self.start(true));
         let starts = [
-            (Some(&AbsPath::root()), self.start(false)),
+            (Some(&root), self.start(false)),
             (action.common_dir.as_ref(), self.step(&relative, ".git")),
             (action.workspace.as_ref(), relative),
-        ]
-        .map(|(from, cursor)| (from.cloned(), cursor));
+        ];
         let mut routes = vec![];
-        for (from, mut cursor) in starts {
+        for (from, mut cursor) in starts.into_iter().filter_map(|(from, it)| Some((from?, it))) {
             // The first place on a route includes the later ones that `**` reaches.
             cursor.0.dedup_by_key(|(route, _)| *route);
-            let kept = self
-                .ahead(&cursor)
-                .filter(|(route, _)| route.role.bars(Level::Write) || route.role == Role::Excuse);
-            routes.extend(
-                kept.filter_map(|(it, steps)| Some(Route::below(from.as_ref()?, steps, it.role))),
-            );
+            for (Route { role, .. }, steps) in self.ahead(&cursor) {
+                if *role == Role::Excuse
+                    || role.bars(Level::Write) && role.bars(most_given(view, from, steps))
+                {
+                    routes.push(Route::below(from, steps, *role));
+                }
+            }
         }
         for (target, behind) in links {
             routes.extend(behind.iter().map(|it| Route::below(target, &it.steps, it.role)));
@@ -297,7 +301,7 @@ impl Routes {
         self.ahead(cursor).filter_map(move |(route, steps)| match steps {
             [Some(next), rest @ ..] if route.role.bars(Level::Write) && next.matches(name) => {
                 let rest = Some(rest).filter(|rest| rest.iter().any(Option::is_some))?;
-                Some(Route::below(&AbsPath::root(), rest, Role::Cap(Level::Read)))
+                Some(Route::read_only(rest))
             }
             _ => None,
         })
@@ -305,6 +309,10 @@ impl Routes {
 }
 
 impl Route {
+    pub fn read_only(steps: &[Option<Glob>]) -> Self {
+        Self { steps: steps.into(), role: Role::Cap(Level::Read), relative: false }
+    }
+
     fn below(path: &AbsPath, steps: &[Option<Glob>], role: Role) -> Self {
         let names = path.segments().map(|name| Some(Glob::Literal(name.into())));
         Self { steps: names.chain(steps.iter().cloned()).collect(), role, relative: false }
@@ -333,6 +341,20 @@ impl Cursor {
         self.0.dedup();
         self
     }
+}
+
+/// The highest level that `view` has anywhere that these steps could lead.
+fn most_given(view: &View, from: &AbsPath, steps: &[Option<Glob>]) -> Level {
+    let mut start = PathBuf::from(from.as_str());
+    start.extend(steps.iter().map_while(|step| step.as_ref()?.literal()));
+    let below = view.mounts.range(start.clone()..).take_while(|(path, _)| path.starts_with(&start));
+    let mounts = below.map(|(_, mount)| mount).chain(view.at(&start).map(|(_, mount)| mount));
+    let level = |mount: &Mount| match mount {
+        Mount::Write => Level::Write,
+        Mount::Read | Mount::Text(_) => Level::Read,
+        _ => Level::None,
+    };
+    mounts.map(level).max().unwrap_or(Level::None)
 }
 
 /// Packages ship their authors' hook settings, which no host reads and an installer must handle.

@@ -144,7 +144,12 @@ fn sockets_are_masked_where_landlock_cannot_close_them() {
 fn the_guard_judges_what_does_not_exist_yet() {
     let machine = Machine::new(&[STARTER_POLICY], "app/agents/a .cargo/bin/cargo");
     symlink("agents", machine.path("app/.claude")).unwrap();
-    let sent = serde_json::to_string(&machine.with_terms(Survey::of).guard).unwrap();
+    symlink("missing", machine.path("app/.envrc")).unwrap();
+    let sent = serde_json::to_string(&machine.with_terms(|terms| {
+        let survey = Survey::of(terms);
+        survey.guard(terms.permit, &survey.view)
+    }))
+    .unwrap();
     let guard: Guard = serde_json::from_str(&sent).unwrap();
     for (access, path, expected) in [
         (Access::Create, "app/src/a.rs", Decision::Allow),
@@ -154,6 +159,7 @@ fn the_guard_judges_what_does_not_exist_yet() {
         (Access::Read, "app/a/.env.local", Decision::Hold),
         (Access::Create, "app/a/.mcp.json", Decision::Allow),
         (Access::Create, "app/a/.claude/settings.json", Decision::Deny),
+        (Access::Create, "app/missing", Decision::Deny),
         (Access::Create, "app/agents/settings.json", Decision::Deny),
         (Access::Create, "app/node_modules/a/.claude/settings.json", Decision::Allow),
         (Access::Create, "app/node_modules/a/.env", Decision::Allow),

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use paraph_core::{AbsPath, Access};
 
 use super::routes::{
-    ANY_NAME, Cursor, Interest, Route, Routes, holds_installations, holds_packages,
+    ANY_NAME, Cursor, Gateway, Interest, Route, Routes, holds_installations, holds_packages,
 };
 use super::{Level, Terms};
 use crate::confinement::{Mount, View};
@@ -51,8 +51,7 @@ pub(super) struct Found {
     pub links: Vec<PathBuf>,
     /// Those in writable folders.
     pub read_only_links: Vec<PathBuf>,
-    /// Where a link such as `.claude` leads, and what is restricted behind it.
-    pub gateways: Vec<(AbsPath, Vec<Route>)>,
+    pub gateways: Vec<Gateway>,
     pub lacks_folders: bool,
 }
 
@@ -154,6 +153,7 @@ impl Walk<'_> {
                 return;
             } else if level == Level::Read {
                 self.found.read_only_links.push(path.to_owned());
+                self.note_gateway(path, vec![Route::read_only(&[None])]);
             }
         }
         self.record(path, level, around);
@@ -172,12 +172,15 @@ impl Walk<'_> {
         }
     }
 
+    /// The target need not exist yet.
     fn note_gateway(&mut self, link: &Path, behind: Vec<Route>) {
-        if !behind.is_empty()
-            && let Some(target) =
-                link.canonicalize().ok().and_then(|it| it.as_path().try_into().ok())
-        {
-            self.found.gateways.push((target, behind));
+        let target = || {
+            let named = link.with_file_name(fs::read_link(link).ok()?);
+            let missing = || Some(named.parent()?.canonicalize().ok()?.join(named.file_name()?));
+            named.canonicalize().ok().or_else(missing)?.as_path().try_into().ok()
+        };
+        if !behind.is_empty() {
+            self.found.gateways.extend(target().map(|target| (target, behind)));
         }
     }
 

@@ -72,13 +72,13 @@ impl Errand<'_> {
         if flags.is_empty() && self.judge.is_part_of_new_repository(&to.real) {
             return self.put_settings(&from, &to);
         }
-        self.judge.check(Access::Create, &to.real)?;
         if flags.contains(RenameFlags::EXCHANGE) {
             self.judge.check_departure(&to.real)?;
             self.judge.check(Access::Create, &from.real)?;
         } else if flags.is_empty() && to.found().is_ok() {
             self.judge.check_entry(Access::Write, &to.real)?;
         }
+        self.judge.check(Access::Create, &to.real)?;
         if self.judge.is_alike_below(&from.real, &to.real) {
             return sys::renameat_with(&from.folder, &from.name, &to.folder, &to.name, flags);
         }

@@ -6,9 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use paraph_core::{Access, Decision, Effect};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::Stat;
 use rustix::io::Errno;
+use serde_json::value::RawValue;
 
 use super::Result;
 use super::resolve::Place;
@@ -22,7 +23,9 @@ pub(in crate::sandbox) struct Judge {
     /// Whether `/tmp`, `/dev/shm` and `/dev/pts` are the command's own.
     has_namespaces: bool,
     /// One for the rules at the start, and one for each change since.
-    guards: RwLock<Vec<Guard>>,
+    guards: Mutex<Vec<Guard>>,
+    /// Those that have yet to be read, which is best done while the command is starting.
+    unread: Mutex<Vec<Box<RawValue>>>,
     /// The folders that the command made under a name that a rule is about, by device and inode.
     new_folders: Mutex<BTreeSet<(u64, u64)>>,
     /// What an approver has signed for since the start, when a hook inside asked.
@@ -31,13 +34,30 @@ pub(in crate::sandbox) struct Judge {
 }
 
 impl Judge {
-    pub fn new(view: View, guard: Guard, has_namespaces: bool) -> Self {
-        let (new_folders, admitted, refused) = Default::default();
-        Self { view, has_namespaces, guards: vec![guard].into(), new_folders, admitted, refused }
+    pub fn new(view: View, has_namespaces: bool) -> Self {
+        let (guards, unread, new_folders, admitted, refused) = Default::default();
+        Self { view, has_namespaces, guards, unread, new_folders, admitted, refused }
     }
 
-    pub fn narrow(&self, guard: Guard) {
-        self.guards.write().push(guard);
+    pub fn add(&self, guard: Box<RawValue>) {
+        self.unread.lock().push(guard);
+    }
+
+    /// If one cannot be read there is none, and so nothing is allowed.
+    pub(super) fn guards(&self) -> MutexGuard<'_, Vec<Guard>> {
+        let (mut guards, mut unread) = (self.guards.lock(), self.unread.lock());
+        match unread
+            .iter()
+            .map(|it| serde_json::from_str(it.get()))
+            .collect::<serde_json::Result<Vec<_>>>()
+        {
+            Ok(read) => {
+                guards.extend(read);
+                unread.clear();
+            }
+            Err(_) => guards.clear(),
+        }
+        guards
     }
 
     pub fn admit(&self, effects: Vec<Effect>) {
@@ -112,12 +132,12 @@ impl Judge {
     /// A link named `.claude` would make any folder's `settings.json` the host's.
     pub(super) fn check_symlink(&self, path: &Path) -> Result {
         self.check(Access::Create, path)?;
-        let leads = self.guards.read().iter().any(|guard| guard.leads_to_restrictions(path));
+        let leads = self.guards().iter().any(|guard| guard.leads_to_restrictions(path));
         if leads && self.view.shows(path) { self.refuse(Access::Create, path) } else { Ok(()) }
     }
 
     pub(super) fn is_alike_below(&self, one: &Path, other: &Path) -> bool {
-        self.guards.read().iter().all(|guard| guard.is_alike_below(one, other))
+        self.guards().iter().all(|guard| guard.is_alike_below(one, other))
     }
 
     /// That a name is taken comes before any refusal, as `mkdir -p` needs.
@@ -169,7 +189,7 @@ impl Judge {
     }
 
     fn decision(&self, access: Access, path: &Path) -> Decision {
-        let guards = self.guards.read();
+        let guards = self.guards();
         guards.iter().map(|guard| guard.decision(access, path)).max().unwrap_or(Decision::Deny)
     }
 

@@ -15,7 +15,7 @@ mod resolve;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::thread;
+use std::thread::{self, JoinHandle};
 
 use rustix::fs::Mode;
 use rustix::process::{Signal, umask};
@@ -35,13 +35,18 @@ struct Errand<'a> {
     process: Process<'a>,
 }
 
-/// Serves on a thread of its own until all the processes under `listener` have ended. If that
-/// thread fails, so does each call.
-pub(super) fn serve(listener: OwnedFd, judge: Arc<Judge>) -> io::Result<()> {
-    let (listener, proc) = (Arc::new(Listener::new(listener)), Arc::new(Proc::open()?));
-    let serving = move || {
+/// Serves on a thread of its own, from when `listener` comes until all the processes under it have
+/// ended. If that thread fails, so does each call.
+pub(super) fn serve(
+    listener: impl FnOnce() -> io::Result<OwnedFd> + Send + 'static,
+    judge: Arc<Judge>,
+) -> io::Result<JoinHandle<io::Result<()>>> {
+    let proc = Arc::new(Proc::open()?);
+    thread::Builder::new().spawn(move || {
         // A handler that ran here could cut short the handing over of a file.
         block_only(&[Signal::CHILD, Signal::HUP, Signal::INT, Signal::TERM]);
+        drop(judge.guards());
+        let listener = Arc::new(Listener::new(listener()?));
         while let Some(notice) = listener.next() {
             let errand = Errand { judge: &judge, process: proc.process(notice.pid) };
             match Call::read(&notice.data, &errand.process).and_then(|call| errand.run(call)) {
@@ -49,8 +54,8 @@ pub(super) fn serve(listener: OwnedFd, judge: Arc<Judge>) -> io::Result<()> {
                 reply => listener.answer(notice.id, reply),
             }
         }
-    };
-    thread::Builder::new().spawn(serving).map(drop)
+        Ok(())
+    })
 }
 
 impl Errand<'_> {
