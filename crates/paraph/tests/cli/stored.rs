@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use crate::postgres::Postgres;
 use crate::world::{Ran, World};
 
 /// A world with a copy of the folder's home, whose other files are in the project.
@@ -31,4 +32,27 @@ fn format_1_opens_whole() {
 
     world.run("export export").ok();
     world.run(&format!("audit export --key {key}")).ok();
+}
+
+#[test]
+fn format_1_in_postgresql_opens_whole() {
+    let ((world, key), server) = (opened("format-1"), Postgres::new());
+    Ran::of(world.program("psql").args([
+        "-Xq",
+        "-v",
+        "ON_ERROR_STOP=1",
+        "-f",
+        "postgres.sql",
+        &server.url,
+    ]))
+    .ok();
+    fs::remove_file(world.home.join("log.db")).unwrap();
+    fs::write(
+        world.home.join("store.json"),
+        format!(r#"{{"version": 1, "url": "{}"}}"#, server.url),
+    )
+    .unwrap();
+    assert_eq!(world.key(), key);
+    world.run("act --as tester exec:ls").ok().says("entry 26");
+    world.run("audit").ok().says("26 decided again, 1 erased");
 }
