@@ -84,7 +84,7 @@ impl State {
                 self.start(entry, signer, signer.clone(), basis()?, &allowed.cost, false)?
             }
             (Event::Allow(allowed), _) => {
-                self.open(entry, pending(&allowed.cost, now + limits::GRANT_LIFE)?)?
+                self.open(entry, pending(&allowed.cost, self.grant_ends(leaf.delegation))?)?
             }
             (Event::Hold(held), _) => self.open(entry, pending(&held.cost, held.until)?)?,
             (Event::Approve { released }, Some(Body::Approve(approve))) => {
@@ -93,7 +93,7 @@ impl State {
                 pending.approvals.push(Approval { by, entry, key, grade });
                 pending.granted = *released;
                 if *released {
-                    self.reschedule(approve.hold, now + limits::GRANT_LIFE)?;
+                    self.reschedule(approve.hold, self.grant_ends(leaf.delegation))?;
                 }
                 if let Some(waive) = &approve.waive {
                     self.waive(entry, header, approve.hold, waive)?;

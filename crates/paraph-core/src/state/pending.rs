@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 
 use super::{Basis, Pending, State};
-use crate::{Amount, EntryId, Name, Time};
+use crate::{Amount, EntryId, Name, Time, limits};
 
 impl State {
     /// Reserves a hold's or a grant's cost.
@@ -43,6 +43,12 @@ impl State {
             }
         }
         Some(pending)
+    }
+
+    /// When a grant that is given now ends: never after a delegation that it rests on.
+    pub(super) fn grant_ends(&self, delegation: Option<EntryId>) -> Time {
+        let ends = self.delegations_from(delegation).filter_map(|link| link.until);
+        ends.fold(self.time + limits::GRANT_LIFE, Time::min)
     }
 
     pub(super) fn abandon(&mut self, entry: EntryId, fee: Amount) -> Option<()> {

@@ -11,6 +11,7 @@ pub const HUB: usize = 3;
 
 const ENERGY: usize = 0;
 const SECOND: u64 = 1000;
+const GRANT_LIFE: u64 = 300 * SECOND;
 /// In energy and in dollars.
 type Cost = [u64; 2];
 
@@ -229,10 +230,7 @@ impl Model {
         if job.need().is_none() && !job.on_hub {
             return Some(self.start(who, who, entry, job));
         }
-        let ends = chain.iter().filter_map(|link| self.members[link].terms.until);
-        let until = job
-            .need()
-            .map_or(self.now + 300 * SECOND, |(.., wait)| ends.fold(self.now + wait, u64::min));
+        let until = self.deadline(who, job.need().map_or(GRANT_LIFE, |(.., wait)| wait));
         let granted = job.need().is_none();
         self.book(who, |link, unit| link.reserved[unit] += cost[unit]);
         self.open.insert(
@@ -251,7 +249,7 @@ impl Model {
         }
         (!open.granted && self.stands(&open) && open.approvals.insert(who)).then_some(())?;
         if self.is_approved(&open) {
-            (open.granted, open.until) = (true, self.now + 300 * SECOND);
+            (open.granted, open.until) = (true, self.deadline(open.requester, GRANT_LIFE));
         }
         self.open.insert(hold, open).map(drop)
     }
@@ -293,6 +291,11 @@ impl Model {
         for link in self.chain(who) {
             (0..2).for_each(|unit| change(self.member(link), unit));
         }
+    }
+
+    fn deadline(&self, who: usize, wait: u64) -> u64 {
+        let ends = self.chain(who).into_iter().filter_map(|link| self.members[&link].terms.until);
+        ends.fold(self.now + wait, u64::min)
     }
 
     fn permits(&self, who: usize, job: Job) -> bool {
