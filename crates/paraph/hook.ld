@@ -74,7 +74,7 @@ SECTIONS {
       .text._ZN3std2io19default_read_to_end*
       .text._ZN3std2rt10lang_start28_$u7b$$u7b$closure$u7d$$u7d$*
       .text._ZN3std3sys9backtrace28__rust_begin_short_backtrace*
-      .text._ZN3std6thread7builder7Builder15spawn_unchecked*
+      .text._ZN3std6thread9lifecycle15spawn_unchecked*
       .text._ZN3std6thread9lifecycle15spawn_unchecked28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$*
       .text._ZN4core3ops8function6FnOnce40call_once$u7b$$u7b$vtable.shim$u7d$$u7d$*
       .text._ZN4core3ptr146drop_in_place$LT$lock_api..mutex..Mutex$LT$parking_lot..raw_mutex..RawMutex$C$alloc..vec..Vec$LT$paraph_client..connection..Connection$GT$$GT$$GT$*
@@ -97,7 +97,6 @@ SECTIONS {
       .text._ZN6paraph3cli7session7Session10credential*
       .text._ZN6paraph3cli7session7Session7connect*
       .text._ZN6paraph4main*
-      .text._ZN99_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop*
       .text.main
       .text.unlikely._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow*
       .text.unlikely._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle*)
@@ -113,7 +112,9 @@ SECTIONS {
       .text._ZN10serde_json2de21Deserializer$LT$R$GT$7end_map*
       .text._ZN11paraph_core4leaf1_82_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$paraph_core..leaf..Event$GT$11deserialize*
       .text._ZN11paraph_core6policy5rules1_90_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$paraph_core..policy..rules..Link$GT$11deserialize*
+      .text._ZN13paraph_client10connection10Connection4send*
       .text._ZN13paraph_client10connection10Connection4unix*
+      .text._ZN13paraph_client10connection10Connection7receive*
       .text._ZN13paraph_client10credential10Credential11signer_with*
       .text._ZN13paraph_client10credential10Credential4read*
       .text._ZN13paraph_client10credential10Credential5parse*
@@ -131,30 +132,30 @@ SECTIONS {
       .text._ZN13paraph_client4node4Node4keep*
       .text._ZN13paraph_client4node4Node5reuse*
       .text._ZN13paraph_client6client6Client12write_signed*
-      .text._ZN13paraph_client6client6Client5write*
       .text._ZN13paraph_client6client8accepted*
       .text._ZN13paraph_client6daemon43_$LT$impl$u20$paraph_client..home..Home$GT$7connect*
       .text._ZN13paraph_client6detour6Detour5first*
       .text._ZN13paraph_client7actions47_$LT$impl$u20$paraph_client..client..Client$GT$3ask*
+      .text._ZN13paraph_client7actions47_$LT$impl$u20$paraph_client..client..Client$GT$6report*
       .text._ZN176_$LT$paraph_core..leaf.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$paraph_core..leaf..Event$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str*
       .text._ZN178_$LT$paraph_core..leaf.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$paraph_core..leaf..Allowed$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str*
       .text._ZN181_$LT$paraph_core..answer.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$paraph_core..answer..Answer$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str*
       .text._ZN194_$LT$paraph_client..credential.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$paraph_client..credential..KeyFile$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str*
       .text._ZN196_$LT$paraph_core..policy..rules.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$paraph_core..policy..rules..RuleRef$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str*
-      .text._ZN3std2io19default_read_to_end*
       .text._ZN3std2io19default_read_to_end16small_probe_read*
       .text._ZN3std2io5Write9write_all*
       .text._ZN3std2os4unix3net6stream10UnixStream7connect*
       .text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt*
       .text._ZN49_$LT$T$u20$as$u20$alloc..string..SpecToString$GT$14spec_to_string*
-      .text._ZN4core3ptr130drop_in_place$LT$$LP$$LP$usize$C$$RF$paraph_client..node..Node$RP$$C$core..option..Option$LT$paraph_client..http..Miss$GT$$RP$$GT$*
+      .text._ZN4core3ptr153drop_in_place$LT$alloc..vec..Vec$LT$$LP$$LP$usize$C$$RF$paraph_client..node..Node$RP$$C$core..option..Option$LT$paraph_client..http..Miss$GT$$RP$$GT$$GT$*
       .text._ZN4core3ptr44drop_in_place$LT$paraph_core..body..Body$GT$*
       .text._ZN4core3ptr44drop_in_place$LT$paraph_core..json..Json$GT$*
       .text._ZN4core3ptr45drop_in_place$LT$paraph_core..leaf..Event$GT$*
       .text._ZN4core3ptr48drop_in_place$LT$paraph_client..error..Error$GT$*
+      .text._ZN4core3ptr48drop_in_place$LT$paraph_client..offer..Offer$GT$*
       .text._ZN4core3ptr48drop_in_place$LT$paraph_core..action..Action$GT$*
       .text._ZN4core3ptr48drop_in_place$LT$paraph_core..effect..Effect$GT$*
-      .text._ZN4core3ptr50drop_in_place$LT$paraph_core..request..Request$GT$*
+      .text._ZN4core3ptr49drop_in_place$LT$paraph_core..request..Header$GT$*
       .text._ZN4core3ptr59drop_in_place$LT$std..os..unix..net..stream..UnixStream$GT$*
       .text._ZN4core3str21_$LT$impl$u20$str$GT$12trim_matches*
       .text._ZN4core5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$11rotate_left*
@@ -169,7 +170,6 @@ SECTIONS {
       .text._ZN66_$LT$paraph_core..action..Action$u20$as$u20$core..clone..Clone$GT$5clone*
       .text._ZN67_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone*
       .text._ZN67_$LT$paraph_core..request..Header$u20$as$u20$core..clone..Clone$GT$5clone*
-      .text._ZN69_$LT$paraph_core..id..Name$u20$as$u20$serde_core..de..Deserialize$GT$11deserialize*
       .text._ZN6base646engine6Engine6decode5inner*
       .text._ZN6base646engine6Engine6encode5inner*
       .text._ZN6digest11FixedOutput14finalize_fixed*
@@ -190,20 +190,22 @@ SECTIONS {
       .text._ZN99_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop*
       .text.unlikely._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow*
       .text.unlikely._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle*)
-    *.paraph_core.*(.text._RNvXsZ_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt5Write9write_str*
-      .text._RNvXs_NtNtCs*_4core3str7patternNtB4_12CharSearcherNtB4_8Searcher10next_match
+    *.paraph_core.*(.text._RNvXs2_NtNtCs*_4core3str7patterncNtB5_7Pattern15is_contained_in
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt5Write9write_str*
       .text._RNvXs_NtNtCs*_4core3str7patternNtB4_12CharSearcherNtB4_8Searcher10next_match*
       .text._RNvXsq_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt7Display3fmt*
       .text._ZN100_$LT$$RF$mut$u20$serde_json..ser..Serializer$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..Serializer$GT$11collect_str*
       .text._ZN100_$LT$$RF$mut$u20$serde_json..ser..Serializer$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..Serializer$GT$25serialize_newtype_variant*
       .text._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next*
       .text._ZN10serde_core3ser10Serializer11collect_map*
+      .text._ZN10serde_core3ser12SerializeMap15serialize_entry*
       .text._ZN10serde_json2de10from_trait*
       .text._ZN10serde_json2de21Deserializer$LT$R$GT$12ignore_value*
       .text._ZN10serde_json2de21Deserializer$LT$R$GT$14ignore_integer*
       .text._ZN10serde_json2de21Deserializer$LT$R$GT$7end_map*
       .text._ZN10serde_json3ser27format_escaped_str_contents*
       .text._ZN111_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter_nested..SpecFromIterNested$LT$T$C$I$GT$$GT$9from_iter*
+      .text._ZN11paraph_core2id1_81_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$paraph_core..id..EntryId$GT$9serialize*
       .text._ZN11paraph_core4body1_81_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$paraph_core..body..Under$GT$9serialize*
       .text._ZN11paraph_core4body4Body8to_bytes*
       .text._ZN11paraph_core4json4Json3get*
@@ -211,6 +213,7 @@ SECTIONS {
       .text._ZN11paraph_core4path7AbsPath16can_be_workspace*
       .text._ZN11paraph_core4path7AbsPath4join*
       .text._ZN11paraph_core6action1_84_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$paraph_core..action..Action$GT$9serialize*
+      .text._ZN11paraph_core6action6Action3new*
       .text._ZN11paraph_core6digest4Salt6random*
       .text._ZN11paraph_core7request6Header10message_by*
       .text._ZN11paraph_core7request6Header13authorization*
@@ -221,6 +224,7 @@ SECTIONS {
       .text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt*
       .text._ZN4core3ptr44drop_in_place$LT$paraph_core..json..Json$GT$*
       .text._ZN4core4iter6traits8iterator8Iterator8try_fold*
+      .text._ZN4core4iter8adapters11try_process*
       .text._ZN4jiff4span4Span21to_invariant_duration*
       .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$6insert*
       .text._ZN5alloc3str17join_generic_copy*
@@ -249,6 +253,7 @@ SECTIONS {
       .text._ZN75_$LT$paraph_core..request..Origin$u20$as$u20$core..str..traits..FromStr$GT$8from_str*
       .text._ZN78_$LT$paraph_core..answer..AnswerKind$u20$as$u20$core..str..traits..FromStr$GT$8from_str*
       .text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$13next_key_seed12has_next_key*
+      .text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$15next_value_seed*
       .text._ZN86_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop*
       .text._ZN8chacha203rng91_$LT$impl$u20$rand_core..block..Generator$u20$for$u20$chacha20..ChaChaCore$LT$R$C$V$GT$$GT$8generate*
       .text._ZN8chacha208backends4avx29rng_inner*
@@ -256,30 +261,29 @@ SECTIONS {
       .text._ZN95_$LT$alloc..string..String$u20$as$u20$core..iter..traits..collect..FromIterator$LT$char$GT$$GT$9from_iter*
       .text._ZN96_$LT$paraph_core..path..AbsPath$u20$as$u20$core..convert..TryFrom$LT$$RF$std..path..Path$GT$$GT$8try_from*
       .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$18deserialize_string*
-      .text._ZN98_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter..SpecFromIter$LT$T$C$I$GT$$GT$9from_iter*
       .text.unlikely._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one*
       .text.unlikely._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow*
       .text.unlikely._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle*)
-    *.paraph_effects.*(.text._RNvXs0_NtNtCs*_4core3str7patternNtB5_12CharSearcherNtB5_15ReverseSearcher15next_match_back*
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt5Write9write_str*
+    *.paraph_effects.*(.text._RNvXs0_NtNtCs*_4core3str7patternNtB5_12CharSearcherNtB5_15ReverseSearcher15next_match_back
+      .text._RNvXs0_NtNtCs*_4core3str7patternNtB5_12CharSearcherNtB5_15ReverseSearcher15next_match_back*
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt5Write9write_str
       .text._RNvXs_NtNtCs*_4core3str7patternNtB4_12CharSearcherNtB4_8Searcher10next_match
       .text._RNvXs_NtNtCs*_4core3str7patternNtB4_12CharSearcherNtB4_8Searcher10next_match*
       .text._RNvXsq_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXsq_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt7Display3fmt*
       .text._RNvXst_NtNtCs*_4core3str7patternReNtB5_7Pattern15is_contained_in
       .text._RNvXsv_NtNtCs*_4core3str7patternNtB5_11StrSearcherNtB5_8Searcher10next_match
-      .text._RNvXsv_NtNtCs*_4core3str7patternNtB5_11StrSearcherNtB5_8Searcher10next_match*
       .text._RNvXsz_NtNtCs*_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next*
       .text._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold*
-      .text._ZN103_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold*
       .text._ZN103_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold*
       .text._ZN104_$LT$core..iter..adapters..cloned..Cloned$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next*
       .text._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next*
       .text._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold*
       .text._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold*
       .text._ZN111_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter_nested..SpecFromIterNested$LT$T$C$I$GT$$GT$9from_iter*
+      .text._ZN112_$LT$alloc..string..String$u20$as$u20$core..iter..traits..collect..FromIterator$LT$alloc..string..String$GT$$GT$9from_iter*
+      .text._ZN11paraph_core6effect6Effect4exec*
       .text._ZN136_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$GT$$u20$as$u20$core..iter..traits..collect..FromIterator$LT$$LP$K$C$V$RP$$GT$$GT$9from_iter*
-      .text._ZN137_$LT$alloc..collections..btree..dedup_sorted_iter..DedupSortedIter$LT$K$C$V$C$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next*
       .text._ZN14paraph_effects3net11remote_host*
       .text._ZN14paraph_effects3net6as_url*
       .text._ZN14paraph_effects4mask4scan13password_flag*
@@ -289,8 +293,9 @@ SECTIONS {
       .text._ZN14paraph_effects4mask6Masker4word*
       .text._ZN14paraph_effects4mask6Masker5value*
       .text._ZN14paraph_effects4mask6Masker6action*
+      .text._ZN14paraph_effects4mask6Masker6effect*
       .text._ZN14paraph_effects4mask6Masker6effect28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$*
-      .text._ZN14paraph_effects4mask6Masker6tokens*
+      .text._ZN14paraph_effects4mask6Masker6tokens28_$u7b$$u7b$closure$u7d$$u7d$*
       .text._ZN14paraph_effects4mask6Masker7replace*
       .text._ZN14paraph_effects4mask7bounded*
       .text._ZN14paraph_effects4mask8abridged*
@@ -342,8 +347,11 @@ SECTIONS {
       .text._ZN14paraph_effects5tools5files53_$LT$impl$u20$paraph_effects..shell..walk..Walker$GT$4path*
       .text._ZN14paraph_effects5tools5files53_$LT$impl$u20$paraph_effects..shell..walk..Walker$GT$8transfer*
       .text._ZN14paraph_effects5tools5files6remote*
+      .text._ZN14paraph_effects5tools5table4Tool4read*
+      .text._ZN14paraph_effects5tools5table4Tool5named*
       .text._ZN14paraph_effects5tools5table6Sorter4find*
       .text._ZN14paraph_effects5tools5table6Sorter4take*
+      .text._ZN14paraph_effects5tools6listed*
       .text._ZN14paraph_effects7context7Context2at*
       .text._ZN14paraph_effects7context7Context3new*
       .text._ZN14paraph_effects7context7Context4file*
@@ -360,14 +368,12 @@ SECTIONS {
       .text._ZN14paraph_effects8findings8Findings7checked*
       .text._ZN14paraph_effects8findings8Findings9is_folder*
       .text._ZN14paraph_effects9protected18is_project_setting*
-      .text._ZN14paraph_effects9protected4file*
       .text._ZN14paraph_effects9protected7mention*
       .text._ZN14paraph_effects9protected7mention28_$u7b$$u7b$closure$u7d$$u7d$*
       .text._ZN14paraph_effects9protected8Settings2of*
       .text._ZN14paraph_effects9workspace10common_dir28_$u7b$$u7b$closure$u7d$$u7d$*
       .text._ZN14paraph_effects9workspace9Workspace2at*
       .text._ZN14paraph_effects9workspace9Workspace6around*
-      .text._ZN3std2fs9read_link*
       .text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt*
       .text._ZN4core3ops8function5impls79_$LT$impl$u20$core..ops..function..FnMut$LT$A$GT$$u20$for$u20$$RF$mut$u20$F$GT$8call_mut*
       .text._ZN4core3ptr230drop_in_place$LT$alloc..collections..btree..dedup_sorted_iter..DedupSortedIter$LT$alloc..string..String$C$alloc..string..String$C$alloc..vec..into_iter..IntoIter$LT$$LP$alloc..string..String$C$alloc..string..String$RP$$GT$$GT$$GT$*
@@ -381,17 +387,13 @@ SECTIONS {
       .text._ZN4core3ptr58drop_in_place$LT$paraph_effects..shell..state..Outcome$GT$*
       .text._ZN4core3ptr60drop_in_place$LT$paraph_effects..shell..syntax..Redirect$GT$*
       .text._ZN4core3ptr61drop_in_place$LT$paraph_effects..shell..syntax..Expansion$GT$*
-      .text._ZN4core3ptr66drop_in_place$LT$$u5b$paraph_effects..shell..syntax..Part$u5d$$GT$*
       .text._ZN4core3str21_$LT$impl$u20$str$GT$10split_once*
-      .text._ZN4core3str21_$LT$impl$u20$str$GT$16trim_end_matches*
       .text._ZN4core3str4iter22SplitInternal$LT$P$GT$9next_back*
       .text._ZN4core3str7pattern14TwoWaySearcher4next*
       .text._ZN4core4hash11BuildHasher8hash_one*
       .text._ZN4core4iter6traits8iterator8Iterator5eq_by*
-      .text._ZN4core4iter8adapters11try_process*
       .text._ZN4core5slice4sort6shared9smallsort12sort4_stable*
       .text._ZN4core5slice4sort6shared9smallsort25insertion_sort_shift_left*
-      .text._ZN4core5slice4sort6shared9smallsort31small_sort_general_with_scratch*
       .text._ZN4core5slice4sort6stable14driftsort_main*
       .text._ZN4core5slice4sort6stable5drift4sort*
       .text._ZN4core5slice4sort6stable9quicksort9quicksort*
@@ -413,14 +415,14 @@ SECTIONS {
       .text._ZN71_$LT$core..hash..sip..Hasher$LT$S$GT$$u20$as$u20$core..hash..Hasher$GT$5write*
       .text._ZN73_$LT$paraph_effects..shell..walk..Stdin$u20$as$u20$core..clone..Clone$GT$5clone*
       .text._ZN74_$LT$paraph_effects..shell..state..State$u20$as$u20$core..clone..Clone$GT$5clone*
+      .text._ZN79_$LT$hashbrown..raw..RawTable$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop*
       .text._ZN86_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop*
-      .text._ZN89_$LT$alloc..string..String$u20$as$u20$core..iter..traits..collect..Extend$LT$char$GT$$GT$6extend*
       .text._ZN91_$LT$core..slice..iter..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold*
       .text._ZN98_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter..SpecFromIter$LT$T$C$I$GT$$GT$9from_iter*
       .text._ZN99_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop*
-      .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$6insert*
+      .text._ZN99_$LT$core..str..iter..SplitInclusive$LT$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next*
       .text._ZN9hashbrown3raw13RawTableInner22fallible_with_capacity*
-      .text.unlikely._ZN3std3sys12thread_local6native4lazy20Storage$LT$T$C$D$GT$16get_or_init_slow*
+      .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$14insert_no_grow*
       .text.unlikely._ZN4core3str7pattern13simd_contains28_$u7b$$u7b$closure$u7d$$u7d$*
       .text.unlikely._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init*
       .text.unlikely._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one*
@@ -431,10 +433,10 @@ SECTIONS {
       .text._RNvXsq_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXsr_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt5Debug3fmt
       .text._RNvXst_NtNtCs*_4core3str7patternReNtB5_7Pattern15is_contained_in
+      .text._ZN100_$LT$$RF$mut$u20$serde_json..ser..Serializer$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..Serializer$GT$11collect_str*
       .text._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next*
-      .text._ZN104_$LT$core..iter..adapters..cloned..Cloned$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold*
       .text._ZN108_$LT$alloc..collections..btree..map..Iter$LT$K$C$V$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next*
-      .text._ZN10serde_core2de5impls79_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$alloc..string..String$GT$11deserialize*
+      .text._ZN10serde_core2de5impls87_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$core..option..Option$LT$T$GT$$GT$11deserialize*
       .text._ZN10serde_core3ser12SerializeMap15serialize_entry*
       .text._ZN10serde_json2de10from_trait*
       .text._ZN10serde_json2de21Deserializer$LT$R$GT$12ignore_value*
@@ -444,6 +446,8 @@ SECTIONS {
       .text._ZN10serde_json2de21Deserializer$LT$R$GT$7end_seq*
       .text._ZN10serde_json3ser27format_escaped_str_contents*
       .text._ZN111_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter_nested..SpecFromIterNested$LT$T$C$I$GT$$GT$9from_iter*
+      .text._ZN113_$LT$core..iter..adapters..map_while..MapWhile$LT$I$C$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next*
+      .text._ZN11paraph_core4json4Json6object*
       .text._ZN11paraph_gate4gate4Gate3ask*
       .text._ZN11paraph_gate4gate4Gate4wait*
       .text._ZN11paraph_gate4gate7Passage7refusal*
@@ -471,10 +475,10 @@ SECTIONS {
       .text._ZN11paraph_gate4host4Host8identity*
       .text._ZN11paraph_gate5input9arguments*
       .text._ZN11paraph_gate5setup7command11HookCommand4read*
-      .text._ZN136_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$GT$$u20$as$u20$core..iter..traits..collect..FromIterator$LT$$LP$K$C$V$RP$$GT$$GT$9from_iter*
       .text._ZN171_$LT$$LT$$RF$mut$u20$serde_json..ser..Serializer$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..Serializer$GT$..collect_str..Adapter$LT$W$C$F$GT$$u20$as$u20$core..fmt..Write$GT$9write_str*
       .text._ZN193_$LT$paraph_gate..hook..verdict.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$paraph_gate..hook..verdict..Told$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str*
       .text._ZN196_$LT$paraph_gate..hook..payload.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$paraph_gate..hook..payload..Payload$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str*
+      .text._ZN3std2io16append_to_string*
       .text._ZN3std2io5Write9write_all*
       .text._ZN42_$LT$$RF$T$u20$as$u20$core..fmt..Debug$GT$3fmt*
       .text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt*
@@ -490,22 +494,21 @@ SECTIONS {
       .text._ZN4core3ptr53drop_in_place$LT$paraph_effects..context..Context$GT$*
       .text._ZN4core3ptr53drop_in_place$LT$paraph_gate..hook..verdict..Told$GT$*
       .text._ZN4core3ptr56drop_in_place$LT$paraph_core..policy..rules..RuleRef$GT$*
-      .text._ZN4core3ptr92drop_in_place$LT$$u5b$alloc..vec..Vec$LT$paraph_core..effect..Effect$GT$$u3b$$u20$2$u5d$$GT$*
       .text._ZN4core5slice4sort6shared9smallsort25insertion_sort_shift_left*
-      .text._ZN50_$LT$T$u20$as$u20$alloc..string..SpecExtendStr$GT$16spec_extend_into*
       .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$27bulk_build_from_sorted_iter*
       .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$6insert*
       .text._ZN5alloc11collections5btree3map25IntoIter$LT$K$C$V$C$A$GT$10dying_next*
+      .text._ZN5alloc11collections5btree3map5entry28VacantEntry$LT$K$C$V$C$A$GT$12insert_entry*
+      .text._ZN5alloc11collections5btree4node210Handle$LT$alloc..collections..btree..node..NodeRef$LT$alloc..collections..btree..node..marker..Mut$C$K$C$V$C$alloc..collections..btree..node..marker..Leaf$GT$$C$alloc..collections..btree..node..marker..Edge$GT$16insert_recursing*
       .text._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat*
       .text._ZN62_$LT$paraph_gate..host..Host$u20$as$u20$core..fmt..Display$GT$3fmt*
       .text._ZN66_$LT$core..option..Option$LT$T$GT$$u20$as$u20$core..fmt..Debug$GT$3fmt*
+      .text._ZN66_$LT$paraph_core..effect..Effect$u20$as$u20$core..clone..Clone$GT$5clone*
       .text._ZN6digest11FixedOutput14finalize_fixed*
       .text._ZN70_$LT$paraph_gate..host..Host$u20$as$u20$core..str..traits..FromStr$GT$8from_str*
       .text._ZN70_$LT$serde_json..read..SliceRead$u20$as$u20$serde_json..read..Read$GT$17end_raw_buffering*
-      .text._ZN72_$LT$paraph_core..digest..Salt$u20$as$u20$serde_core..ser..Serialize$GT$9serialize*
       .text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$13next_key_seed12has_next_key*
       .text._ZN80_$LT$serde_json..de..SeqAccess$LT$R$GT$$u20$as$u20$serde_core..de..SeqAccess$GT$17next_element_seed16has_next_element*
-      .text._ZN82_$LT$std..io..Lines$LT$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next*
       .text._ZN86_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop*
       .text._ZN86_$LT$core..marker..PhantomData$LT$T$GT$$u20$as$u20$serde_core..de..DeserializeSeed$GT$11deserialize*
       .text._ZN91_$LT$serde_json..ser..Compound$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..SerializeStruct$GT$3end*
@@ -579,12 +582,14 @@ SECTIONS {
       .text._RNvNtCs*_3std7process4exit
       .text._RNvNtNtCs*_3std3sys2fs16symlink_metadata
       .text._RNvNtNtCs*_3std3sys2fs8metadata
+      .text._RNvNtNtCs*_3std3sys2fs9read_link
       .text._RNvNtNtCs*_3std3sys4exit18unique_thread_exit*
       .text._RNvNtNtCs*_3std3sys4exit4exit*
       .text._RNvNtNtCs*_3std6thread9spawnhook15run_spawn_hooks
       .text._RNvNtNtNtCs*_3std3sys2fs4unix8readlink*
       .text._RNvNtNtNtCs*_3std3sys2fs4unix9try_statx*
       .text._RNvNtNtNtCs*_3std3sys4path4unix8absolute
+      .text._RNvNtNtNtCs*_3std3sys6random5linux19hashmap_random_keys
       .text._RNvNtNtNtCs*_3std3sys6random5linux9getrandom*
       .text._RNvNtNtNtNtCs*_3std3sys12thread_local11destructors10linux_like8register
       .text._RNvNtNtNtNtCs*_3std3sys12thread_local5guard3key6enable*
