@@ -57,12 +57,11 @@ def measure(run: Run, names: list[str]) -> Iterator[tuple[Figure, bool]]:
     """Each figure, and whether it was asked for. Any other name is one of paraph-bench's."""
     plans = [HEADLINES.get(name, (None, name)) for name in names if name not in GROUPS]
     if own := [name for _, name in plans if name]:
+        # Such a name may stand for many figures.
+        wants_all = not {*names} <= {*HEADLINES, *GROUPS}
         for figure in printed_by([run.built / "paraph-bench", *own, "--json"]):
             run.own[figure.name] = figure
-            yield figure, figure.name in names
-        if unknown := set(own) - set(run.own):
-            known = ", ".join([*HEADLINES, *GROUPS])
-            raise SystemExit(f"There is no benchmark named {min(unknown)}. Try one of: {known}")
+            yield figure, wants_all or figure.name in names
     for benchmark in (benchmark for benchmark, _ in plans if benchmark):
         yield from ((figure, figure.name in names) for figure in benchmark(run))
     for benchmark in (benchmark for name in names for benchmark in GROUPS.get(name, [])):

@@ -57,6 +57,10 @@ struct Report {
 fn main() -> Result<()> {
     let (flags, wanted): (Vec<_>, Vec<_>) =
         std::env::args().skip(1).partition(|word| word == "--json");
+    for name in &wanted {
+        let is_known = GROUPS.iter().any(|(_, names)| names.contains(&name.as_str()));
+        ensure!(is_known, "there is no benchmark named {name}; docs/performance.md lists them");
+    }
     let report = Report { json: !flags.is_empty(), wanted };
     GROUPS
         .iter()

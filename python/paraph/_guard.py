@@ -5,13 +5,13 @@ import copy
 import functools
 import inspect
 import logging
+import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Generator
 from contextlib import aclosing
 from datetime import timedelta
 from types import TracebackType
 from typing import Any, Self
-from weakref import WeakKeyDictionary
 
 from . import _native
 from ._errors import Error, Held, Invalid, Unrecordable
@@ -22,13 +22,25 @@ _log = logging.getLogger("paraph")
 SLICE = 0.25
 # A task that waits keeps no thread, so any number can. It looks this often, at first and at last.
 _FIRST_PAUSE, _LAST_PAUSE = 0.01, 0.25
-# How long one turn of an event loop goes on making requests itself. A thread may keep the GIL
-# from it for as long.
-_TURN = 0.005
-# When each loop made the first of this turn.
-_turns: WeakKeyDictionary[asyncio.AbstractEventLoop, float] = WeakKeyDictionary()
+# The requests that an event loop makes itself in one turn, at most.
+_TURN = 16
 
 Named = dict[str, Any]
+
+
+class _Turn(threading.local):
+    """Keeps the requests of this thread's event loop from crowding out its other work."""
+
+    requests = 0
+
+    def admits(self) -> bool:
+        self.requests += 1
+        if self.requests % (_TURN // 2) == 0:
+            asyncio.get_running_loop().call_soon(setattr, self, "requests", 0)
+        return self.requests <= _TURN
+
+
+_turn = _Turn()
 
 
 class Action:
@@ -117,13 +129,7 @@ class Action:
 
     def _needs_thread(self) -> bool:
         """A prompt kernel answers in less time than the way to a thread and back takes."""
-        if not self._identity.is_prompt(self._call):
-            return True
-        loop, now = asyncio.get_running_loop(), time.monotonic()
-        if (first := _turns.get(loop)) is None:
-            _turns[loop] = first = now
-            loop.call_soon(_turns.pop, loop)
-        return now - first > _TURN
+        return not (self._identity.is_prompt(self._call) and _turn.admits())
 
     async def _ask_in_thread(self) -> _native.Grant:
         def abandon(asked: "asyncio.Future[_native.Grant]") -> None:

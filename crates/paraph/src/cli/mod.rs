@@ -215,6 +215,9 @@ fn parse() -> Command {
             run::RunArgs::try_parse_from(std::env::args_os().skip(1)).map(Command::Run)
         }
         _ => Cli::try_parse().map(|cli| cli.command).map_err(|error| {
+            if error.kind() == clap::error::ErrorKind::DisplayVersion {
+                return error;
+            }
             // Help lists what each command does, which is known only once all are built.
             let mut whole = Cli::command();
             whole.build();
