@@ -14,6 +14,10 @@ SECTIONS {
       .text._ZN90_$LT$base64..engine..general_purpose..GeneralPurpose$u20$as$u20$base64..engine..Engine$GT$15internal_decode*)
     *.chacha20.*(.text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv*
       .text.unlikely._ZN8chacha2010avx2_cpuid8init_get10init_inner*)
+    *.const_hex.*(.text._ZN9const_hex13encode_uninit5lower*
+      .text._ZN9const_hex21decode_to_slice_inner*
+      .text._ZN9const_hex4arch3x8611encode_avx2*
+      .text._ZN9const_hex4arch3x8619decode_checked_avx2*)
     *.core.*(.text._RNvMs3_NtNtCs*_4core3ffi5c_strNtB5_4CStr19from_bytes_with_nul
       .text._RNvMsa_NtCs*_4core3fmtNtB5_9Formatter12pad_integral
       .text._RNvMsa_NtCs*_4core3fmtNtB5_9Formatter3pad
@@ -70,7 +74,7 @@ SECTIONS {
       .text._ZN6memchr4arch6x86_646memchr9count_raw6detect*
       .text._ZN6memchr4arch6x86_646memchr9count_raw9find_avx2*)
     *.paraph.*(.text._ZN115_$LT$core..panic..unwind_safe..AssertUnwindSafe$LT$F$GT$$u20$as$u20$core..ops..function..FnOnce$LT$$LP$$RP$$GT$$GT$9call_once*
-      .text._ZN13paraph_client4home4Home2at*
+      .text._ZN11paraph_gate4hook4Hook6answer*
       .text._ZN3std2io19default_read_to_end*
       .text._ZN3std2rt10lang_start28_$u7b$$u7b$closure$u7d$$u7d$*
       .text._ZN3std3sys9backtrace28__rust_begin_short_backtrace*
@@ -79,12 +83,11 @@ SECTIONS {
       .text._ZN4core3ops8function6FnOnce40call_once$u7b$$u7b$vtable.shim$u7d$$u7d$*
       .text._ZN4core3ptr146drop_in_place$LT$lock_api..mutex..Mutex$LT$parking_lot..raw_mutex..RawMutex$C$alloc..vec..Vec$LT$paraph_client..connection..Connection$GT$$GT$$GT$*
       .text._ZN4core3ptr44drop_in_place$LT$paraph_core..json..Json$GT$*
-      .text._ZN4core3ptr45drop_in_place$LT$paraph_gate..hook..Visit$GT$*
       .text._ZN4core3ptr46drop_in_place$LT$paraph_client..http..Http$GT$*
       .text._ZN4core3ptr46drop_in_place$LT$paraph_client..node..Node$GT$*
+      .text._ZN4core3ptr50drop_in_place$LT$paraph_client..client..Client$GT$*
       .text._ZN4core3ptr53drop_in_place$LT$paraph_gate..hook..payload..Call$GT$*
       .text._ZN4core3ptr54drop_in_place$LT$paraph_client..credential..Secret$GT$*
-      .text._ZN4core3ptr58drop_in_place$LT$paraph_client..credential..Credential$GT$*
       .text._ZN4core4iter8adapters11try_process*
       .text._ZN5alloc11collections5btree3map25IntoIter$LT$K$C$V$C$A$GT$10dying_next*
       .text._ZN5alloc11collections5btree4node173Handle$LT$alloc..collections..btree..node..NodeRef$LT$alloc..collections..btree..node..marker..Dying$C$K$C$V$C$NodeType$GT$$C$alloc..collections..btree..node..marker..KV$GT$12drop_key_val*
@@ -93,10 +96,13 @@ SECTIONS {
       .text._ZN6paraph3cli4hook3run28_$u7b$$u7b$closure$u7d$$u7d$*
       .text._ZN6paraph3cli4hook6finish*
       .text._ZN6paraph3cli4hook8HookArgs13as_registered*
+      .text._ZN6paraph3cli4hook8HookArgs7connect*
       .text._ZN6paraph3cli4main*
       .text._ZN6paraph3cli7session7Session10credential*
       .text._ZN6paraph3cli7session7Session7connect*
       .text._ZN6paraph4main*
+      .text._ZN70_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop*
+      .text._ZN99_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop*
       .text.main
       .text.unlikely._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow*
       .text.unlikely._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle*)
@@ -112,7 +118,6 @@ SECTIONS {
       .text._ZN10serde_json2de21Deserializer$LT$R$GT$7end_map*
       .text._ZN11paraph_core4leaf1_82_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$paraph_core..leaf..Event$GT$11deserialize*
       .text._ZN11paraph_core6policy5rules1_90_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$paraph_core..policy..rules..Link$GT$11deserialize*
-      .text._ZN13paraph_client10connection10Connection4send*
       .text._ZN13paraph_client10connection10Connection4unix*
       .text._ZN13paraph_client10connection10Connection7receive*
       .text._ZN13paraph_client10credential10Credential11signer_with*
@@ -135,7 +140,7 @@ SECTIONS {
       .text._ZN13paraph_client6client8accepted*
       .text._ZN13paraph_client6daemon43_$LT$impl$u20$paraph_client..home..Home$GT$7connect*
       .text._ZN13paraph_client6detour6Detour5first*
-      .text._ZN13paraph_client7actions47_$LT$impl$u20$paraph_client..client..Client$GT$3ask*
+      .text._ZN13paraph_client7actions47_$LT$impl$u20$paraph_client..client..Client$GT$3act*
       .text._ZN13paraph_client7actions47_$LT$impl$u20$paraph_client..client..Client$GT$6report*
       .text._ZN176_$LT$paraph_core..leaf.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$paraph_core..leaf..Event$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str*
       .text._ZN178_$LT$paraph_core..leaf.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$paraph_core..leaf..Allowed$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str*
@@ -147,15 +152,15 @@ SECTIONS {
       .text._ZN3std2os4unix3net6stream10UnixStream7connect*
       .text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt*
       .text._ZN49_$LT$T$u20$as$u20$alloc..string..SpecToString$GT$14spec_to_string*
-      .text._ZN4core3ptr153drop_in_place$LT$alloc..vec..Vec$LT$$LP$$LP$usize$C$$RF$paraph_client..node..Node$RP$$C$core..option..Option$LT$paraph_client..http..Miss$GT$$RP$$GT$$GT$*
+      .text._ZN4core3ptr130drop_in_place$LT$$LP$$LP$usize$C$$RF$paraph_client..node..Node$RP$$C$core..option..Option$LT$paraph_client..http..Miss$GT$$RP$$GT$*
       .text._ZN4core3ptr44drop_in_place$LT$paraph_core..body..Body$GT$*
       .text._ZN4core3ptr44drop_in_place$LT$paraph_core..json..Json$GT$*
       .text._ZN4core3ptr45drop_in_place$LT$paraph_core..leaf..Event$GT$*
       .text._ZN4core3ptr48drop_in_place$LT$paraph_client..error..Error$GT$*
-      .text._ZN4core3ptr48drop_in_place$LT$paraph_client..offer..Offer$GT$*
       .text._ZN4core3ptr48drop_in_place$LT$paraph_core..action..Action$GT$*
       .text._ZN4core3ptr48drop_in_place$LT$paraph_core..effect..Effect$GT$*
       .text._ZN4core3ptr49drop_in_place$LT$paraph_core..request..Header$GT$*
+      .text._ZN4core3ptr50drop_in_place$LT$paraph_core..request..Request$GT$*
       .text._ZN4core3ptr59drop_in_place$LT$std..os..unix..net..stream..UnixStream$GT$*
       .text._ZN4core3str21_$LT$impl$u20$str$GT$12trim_matches*
       .text._ZN4core5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$11rotate_left*
@@ -170,6 +175,7 @@ SECTIONS {
       .text._ZN66_$LT$paraph_core..action..Action$u20$as$u20$core..clone..Clone$GT$5clone*
       .text._ZN67_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone*
       .text._ZN67_$LT$paraph_core..request..Header$u20$as$u20$core..clone..Clone$GT$5clone*
+      .text._ZN69_$LT$paraph_core..id..Name$u20$as$u20$serde_core..de..Deserialize$GT$11deserialize*
       .text._ZN6base646engine6Engine6decode5inner*
       .text._ZN6base646engine6Engine6encode5inner*
       .text._ZN6digest11FixedOutput14finalize_fixed*
@@ -198,6 +204,7 @@ SECTIONS {
       .text._ZN100_$LT$$RF$mut$u20$serde_json..ser..Serializer$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..Serializer$GT$25serialize_newtype_variant*
       .text._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next*
       .text._ZN10serde_core3ser10Serializer11collect_map*
+      .text._ZN10serde_core3ser10Serializer11collect_seq*
       .text._ZN10serde_core3ser12SerializeMap15serialize_entry*
       .text._ZN10serde_json2de10from_trait*
       .text._ZN10serde_json2de21Deserializer$LT$R$GT$12ignore_value*
@@ -207,24 +214,24 @@ SECTIONS {
       .text._ZN111_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter_nested..SpecFromIterNested$LT$T$C$I$GT$$GT$9from_iter*
       .text._ZN11paraph_core2id1_81_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$paraph_core..id..EntryId$GT$9serialize*
       .text._ZN11paraph_core4body1_81_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$paraph_core..body..Under$GT$9serialize*
+      .text._ZN11paraph_core4body1_83_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$paraph_core..body..Outcome$GT$9serialize*
       .text._ZN11paraph_core4body4Body8to_bytes*
       .text._ZN11paraph_core4json4Json3get*
       .text._ZN11paraph_core4json4Json8from_raw*
       .text._ZN11paraph_core4path7AbsPath16can_be_workspace*
       .text._ZN11paraph_core4path7AbsPath4join*
       .text._ZN11paraph_core6action1_84_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$paraph_core..action..Action$GT$9serialize*
-      .text._ZN11paraph_core6action6Action3new*
+      .text._ZN11paraph_core6digest1_85_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$paraph_core..digest..Content$GT$9serialize*
       .text._ZN11paraph_core6digest4Salt6random*
+      .text._ZN11paraph_core6effect1_82_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$paraph_core..effect..Word$GT$9serialize*
+      .text._ZN11paraph_core6effect1_84_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$paraph_core..effect..Effect$GT$9serialize*
       .text._ZN11paraph_core7request6Header10message_by*
       .text._ZN11paraph_core7request6Header13authorization*
       .text._ZN11paraph_core7request6Signer10sign_bytes*
       .text._ZN171_$LT$$LT$$RF$mut$u20$serde_json..ser..Serializer$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..Serializer$GT$..collect_str..Adapter$LT$W$C$F$GT$$u20$as$u20$core..fmt..Write$GT$9write_str*
-      .text._ZN3hex15decode_to_slice*
-      .text._ZN3hex15encode_to_slice*
       .text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt*
       .text._ZN4core3ptr44drop_in_place$LT$paraph_core..json..Json$GT$*
       .text._ZN4core4iter6traits8iterator8Iterator8try_fold*
-      .text._ZN4core4iter8adapters11try_process*
       .text._ZN4jiff4span4Span21to_invariant_duration*
       .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$6insert*
       .text._ZN5alloc3str17join_generic_copy*
@@ -242,25 +249,24 @@ SECTIONS {
       .text._ZN6base6415chunked_encoder23ChunkedEncoder$LT$E$GT$6encode*
       .text._ZN6digest11FixedOutput14finalize_fixed*
       .text._ZN70_$LT$paraph_core..json..Json$u20$as$u20$serde_core..ser..Serialize$GT$9serialize*
-      .text._ZN72_$LT$paraph_core..digest..Salt$u20$as$u20$serde_core..ser..Serialize$GT$9serialize*
+      .text._ZN72_$LT$paraph_core..digest..Salt$u20$as$u20$core..str..traits..FromStr$GT$8from_str*
       .text._ZN73_$LT$paraph_core..path..AbsPath$u20$as$u20$core..str..traits..FromStr$GT$8from_str*
       .text._ZN74_$LT$paraph_core..amount..Amount$u20$as$u20$core..str..traits..FromStr$GT$8from_str*
-      .text._ZN74_$LT$paraph_core..digest..Digest$u20$as$u20$serde_core..ser..Serialize$GT$9serialize*
+      .text._ZN74_$LT$paraph_core..digest..Digest$u20$as$u20$core..str..traits..FromStr$GT$8from_str*
       .text._ZN74_$LT$paraph_core..identity..Kind$u20$as$u20$core..str..traits..FromStr$GT$8from_str*
-      .text._ZN74_$LT$paraph_core..json..Json$u20$as$u20$paraph_core..members..Optional$GT$9is_absent*
       .text._ZN74_$LT$paraph_core..key..SecretKey$u20$as$u20$core..str..traits..FromStr$GT$8from_str*
       .text._ZN74_$LT$paraph_core..time..Duration$u20$as$u20$core..str..traits..FromStr$GT$8from_str*
       .text._ZN75_$LT$paraph_core..request..Origin$u20$as$u20$core..str..traits..FromStr$GT$8from_str*
       .text._ZN78_$LT$paraph_core..answer..AnswerKind$u20$as$u20$core..str..traits..FromStr$GT$8from_str*
       .text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$13next_key_seed12has_next_key*
-      .text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$15next_value_seed*
       .text._ZN86_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop*
+      .text._ZN88_$LT$serde_json..ser..Compound$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..SerializeMap$GT$13serialize_key*
       .text._ZN8chacha203rng91_$LT$impl$u20$rand_core..block..Generator$u20$for$u20$chacha20..ChaChaCore$LT$R$C$V$GT$$GT$8generate*
       .text._ZN8chacha208backends4avx29rng_inner*
-      .text._ZN91_$LT$serde_json..ser..Compound$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..SerializeStruct$GT$15serialize_field*
       .text._ZN95_$LT$alloc..string..String$u20$as$u20$core..iter..traits..collect..FromIterator$LT$char$GT$$GT$9from_iter*
       .text._ZN96_$LT$paraph_core..path..AbsPath$u20$as$u20$core..convert..TryFrom$LT$$RF$std..path..Path$GT$$GT$8try_from*
       .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$18deserialize_string*
+      .text._ZN98_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter..SpecFromIter$LT$T$C$I$GT$$GT$9from_iter*
       .text.unlikely._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one*
       .text.unlikely._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow*
       .text.unlikely._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle*)
@@ -275,14 +281,13 @@ SECTIONS {
       .text._RNvXsv_NtNtCs*_4core3str7patternNtB5_11StrSearcherNtB5_8Searcher10next_match
       .text._RNvXsz_NtNtCs*_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next*
       .text._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold*
+      .text._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold*
       .text._ZN103_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold*
       .text._ZN104_$LT$core..iter..adapters..cloned..Cloned$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next*
-      .text._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next*
       .text._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold*
       .text._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold*
       .text._ZN111_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter_nested..SpecFromIterNested$LT$T$C$I$GT$$GT$9from_iter*
       .text._ZN112_$LT$alloc..string..String$u20$as$u20$core..iter..traits..collect..FromIterator$LT$alloc..string..String$GT$$GT$9from_iter*
-      .text._ZN11paraph_core6effect6Effect4exec*
       .text._ZN136_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$GT$$u20$as$u20$core..iter..traits..collect..FromIterator$LT$$LP$K$C$V$RP$$GT$$GT$9from_iter*
       .text._ZN14paraph_effects3net11remote_host*
       .text._ZN14paraph_effects3net6as_url*
@@ -307,7 +312,6 @@ SECTIONS {
       .text._ZN14paraph_effects5shell3lex54_$LT$impl$u20$paraph_effects..shell..parse..Parser$GT$2at*
       .text._ZN14paraph_effects5shell3lex54_$LT$impl$u20$paraph_effects..shell..parse..Parser$GT$4word*
       .text._ZN14paraph_effects5shell3lex54_$LT$impl$u20$paraph_effects..shell..parse..Parser$GT$5parts*
-      .text._ZN14paraph_effects5shell3lex54_$LT$impl$u20$paraph_effects..shell..parse..Parser$GT$7keyword*
       .text._ZN14paraph_effects5shell4text4Text4word*
       .text._ZN14paraph_effects5shell4walk6Walker10redirected*
       .text._ZN14paraph_effects5shell4walk6Walker4each*
@@ -374,6 +378,7 @@ SECTIONS {
       .text._ZN14paraph_effects9workspace10common_dir28_$u7b$$u7b$closure$u7d$$u7d$*
       .text._ZN14paraph_effects9workspace9Workspace2at*
       .text._ZN14paraph_effects9workspace9Workspace6around*
+      .text._ZN3std2fs9read_link*
       .text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt*
       .text._ZN4core3ops8function5impls79_$LT$impl$u20$core..ops..function..FnMut$LT$A$GT$$u20$for$u20$$RF$mut$u20$F$GT$8call_mut*
       .text._ZN4core3ptr230drop_in_place$LT$alloc..collections..btree..dedup_sorted_iter..DedupSortedIter$LT$alloc..string..String$C$alloc..string..String$C$alloc..vec..into_iter..IntoIter$LT$$LP$alloc..string..String$C$alloc..string..String$RP$$GT$$GT$$GT$*
@@ -392,8 +397,10 @@ SECTIONS {
       .text._ZN4core3str7pattern14TwoWaySearcher4next*
       .text._ZN4core4hash11BuildHasher8hash_one*
       .text._ZN4core4iter6traits8iterator8Iterator5eq_by*
+      .text._ZN4core4iter8adapters11try_process*
       .text._ZN4core5slice4sort6shared9smallsort12sort4_stable*
       .text._ZN4core5slice4sort6shared9smallsort25insertion_sort_shift_left*
+      .text._ZN4core5slice4sort6shared9smallsort31small_sort_general_with_scratch*
       .text._ZN4core5slice4sort6stable14driftsort_main*
       .text._ZN4core5slice4sort6stable5drift4sort*
       .text._ZN4core5slice4sort6stable9quicksort9quicksort*
@@ -417,12 +424,14 @@ SECTIONS {
       .text._ZN74_$LT$paraph_effects..shell..state..State$u20$as$u20$core..clone..Clone$GT$5clone*
       .text._ZN79_$LT$hashbrown..raw..RawTable$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop*
       .text._ZN86_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop*
+      .text._ZN89_$LT$alloc..string..String$u20$as$u20$core..iter..traits..collect..Extend$LT$char$GT$$GT$6extend*
       .text._ZN91_$LT$core..slice..iter..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold*
       .text._ZN98_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter..SpecFromIter$LT$T$C$I$GT$$GT$9from_iter*
       .text._ZN99_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop*
       .text._ZN99_$LT$core..str..iter..SplitInclusive$LT$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next*
       .text._ZN9hashbrown3raw13RawTableInner22fallible_with_capacity*
       .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$14insert_no_grow*
+      .text.unlikely._ZN3std3sys12thread_local6native4lazy20Storage$LT$T$C$D$GT$16get_or_init_slow*
       .text.unlikely._ZN4core3str7pattern13simd_contains28_$u7b$$u7b$closure$u7d$$u7d$*
       .text.unlikely._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init*
       .text.unlikely._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one*
@@ -478,7 +487,6 @@ SECTIONS {
       .text._ZN171_$LT$$LT$$RF$mut$u20$serde_json..ser..Serializer$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..Serializer$GT$..collect_str..Adapter$LT$W$C$F$GT$$u20$as$u20$core..fmt..Write$GT$9write_str*
       .text._ZN193_$LT$paraph_gate..hook..verdict.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$paraph_gate..hook..verdict..Told$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str*
       .text._ZN196_$LT$paraph_gate..hook..payload.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$paraph_gate..hook..payload..Payload$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str*
-      .text._ZN3std2io16append_to_string*
       .text._ZN3std2io5Write9write_all*
       .text._ZN42_$LT$$RF$T$u20$as$u20$core..fmt..Debug$GT$3fmt*
       .text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt*
@@ -494,7 +502,9 @@ SECTIONS {
       .text._ZN4core3ptr53drop_in_place$LT$paraph_effects..context..Context$GT$*
       .text._ZN4core3ptr53drop_in_place$LT$paraph_gate..hook..verdict..Told$GT$*
       .text._ZN4core3ptr56drop_in_place$LT$paraph_core..policy..rules..RuleRef$GT$*
+      .text._ZN4core3ptr92drop_in_place$LT$$u5b$alloc..vec..Vec$LT$paraph_core..effect..Effect$GT$$u3b$$u20$2$u5d$$GT$*
       .text._ZN4core5slice4sort6shared9smallsort25insertion_sort_shift_left*
+      .text._ZN50_$LT$T$u20$as$u20$alloc..string..SpecExtendStr$GT$16spec_extend_into*
       .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$27bulk_build_from_sorted_iter*
       .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$6insert*
       .text._ZN5alloc11collections5btree3map25IntoIter$LT$K$C$V$C$A$GT$10dying_next*
@@ -507,8 +517,10 @@ SECTIONS {
       .text._ZN6digest11FixedOutput14finalize_fixed*
       .text._ZN70_$LT$paraph_gate..host..Host$u20$as$u20$core..str..traits..FromStr$GT$8from_str*
       .text._ZN70_$LT$serde_json..read..SliceRead$u20$as$u20$serde_json..read..Read$GT$17end_raw_buffering*
+      .text._ZN74_$LT$paraph_core..path..AbsPath$u20$as$u20$serde_core..de..Deserialize$GT$11deserialize*
       .text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$13next_key_seed12has_next_key*
       .text._ZN80_$LT$serde_json..de..SeqAccess$LT$R$GT$$u20$as$u20$serde_core..de..SeqAccess$GT$17next_element_seed16has_next_element*
+      .text._ZN82_$LT$std..io..Lines$LT$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next*
       .text._ZN86_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop*
       .text._ZN86_$LT$core..marker..PhantomData$LT$T$GT$$u20$as$u20$serde_core..de..DeserializeSeed$GT$11deserialize*
       .text._ZN91_$LT$serde_json..ser..Compound$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..SerializeStruct$GT$3end*
@@ -582,14 +594,12 @@ SECTIONS {
       .text._RNvNtCs*_3std7process4exit
       .text._RNvNtNtCs*_3std3sys2fs16symlink_metadata
       .text._RNvNtNtCs*_3std3sys2fs8metadata
-      .text._RNvNtNtCs*_3std3sys2fs9read_link
       .text._RNvNtNtCs*_3std3sys4exit18unique_thread_exit*
       .text._RNvNtNtCs*_3std3sys4exit4exit*
       .text._RNvNtNtCs*_3std6thread9spawnhook15run_spawn_hooks
       .text._RNvNtNtNtCs*_3std3sys2fs4unix8readlink*
       .text._RNvNtNtNtCs*_3std3sys2fs4unix9try_statx*
       .text._RNvNtNtNtCs*_3std3sys4path4unix8absolute
-      .text._RNvNtNtNtCs*_3std3sys6random5linux19hashmap_random_keys
       .text._RNvNtNtNtCs*_3std3sys6random5linux9getrandom*
       .text._RNvNtNtNtNtCs*_3std3sys12thread_local11destructors10linux_like8register
       .text._RNvNtNtNtNtCs*_3std3sys12thread_local5guard3key6enable*
