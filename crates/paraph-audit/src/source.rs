@@ -21,11 +21,17 @@ pub trait Source: Sync {
 pub struct Unreadable {
     pub entry: EntryId,
     pub cause: String,
+    /// The source could not be reached, which says nothing of the entry.
+    pub is_away: bool,
 }
 
 impl Unreadable {
+    pub fn new(entry: u64, cause: impl ToString) -> Self {
+        Self { entry: EntryId(entry), cause: cause.to_string(), is_away: false }
+    }
+
     pub fn missing(entry: u64) -> Self {
-        Self { entry: EntryId(entry), cause: "it is missing".to_owned() }
+        Self::new(entry, "it is missing")
     }
 }
 

@@ -9,7 +9,7 @@ use paraph_core::{Digest, Entry, EntryId, Fault, Salt, Stored, Time};
 use paraph_tlog::{Hash, leaf_hash};
 use parking_lot::RwLock;
 
-use crate::Store;
+use crate::{OpenError, Store};
 
 /// The first half of each leaf's hash. People who lack the log key may be able to write to a shared
 /// store, so what is read from one is held against these.
@@ -43,7 +43,7 @@ impl<'a> Entries<'a> {
     }
 
     pub(crate) fn get(&self, id: EntryId) -> Result<(Stored, Entry), Fault> {
-        let stored = self.read(id.0..id.0 + 1).map_err(damaged)?.pop();
+        let stored = self.read(id.0..id.0 + 1).map_err(unreadable)?.pop();
         let stored = stored.ok_or_else(|| damaged("an entry is missing"))?;
         let entry = stored.read().map_err(damaged)?;
         Ok((stored, entry))
@@ -79,13 +79,14 @@ impl Source for Entries<'_> {
         let found = self.store.read(range.clone())?;
         let changed = |marks: &Marks| range.zip(&found).find(|(at, it)| !marks.fit(*at, it));
         match self.marks.as_ref().and_then(changed) {
-            Some((entry, _)) => Err(Unreadable {
-                entry: EntryId(entry),
-                cause: "it is not the one that was committed".to_owned(),
-            }),
+            Some((entry, _)) => Err(Unreadable::new(entry, "it is not the one that was committed")),
             None => Ok(found),
         }
     }
+}
+
+pub(crate) fn unreadable(error: Unreadable) -> Fault {
+    if error.is_away { OpenError::from(error).into() } else { damaged(error) }
 }
 
 pub(crate) fn damaged(cause: impl Display) -> Fault {

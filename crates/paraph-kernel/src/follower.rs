@@ -9,7 +9,8 @@ use crate::checkpoint_file::CheckpointFile;
 use crate::log::Log;
 use crate::{Answered, Kernel, News, OpenError, Shared, StoreError};
 
-/// After a failure, requests are refused at once for this long, or for as long as it took to fail.
+/// After a failure, the store is left alone for this long. If it was found unsound, then for as long
+/// as that took.
 const SHORTEST_REST: Duration = Duration::from_millis(50);
 
 pub(crate) struct Follower {
@@ -138,8 +139,12 @@ impl Follower {
         });
         let why = answered.as_ref().err().map(ToString::to_string);
         self.looked = why.is_none().then_some(started);
-        self.resting =
-            why.clone().map(|why| (Instant::now() + started.elapsed().max(SHORTEST_REST), why));
+        let took = if matches!(answered, Err(OpenError::Store(_))) {
+            Duration::ZERO
+        } else {
+            started.elapsed()
+        };
+        self.resting = why.clone().map(|why| (Instant::now() + took.max(SHORTEST_REST), why));
         kernel.note_trouble(why.map(Fault::Unavailable));
         answered
     }
@@ -180,7 +185,7 @@ impl Follower {
         disputed.iter().try_for_each(|disputed| log.extends(disputed, store))?;
 
         kernel.time.at_least(log.state.time());
-        // A key is never taken off, so the count tells whether there are new ones.
+        // Until the log is read again no key is taken off, so the count tells whether there are new ones.
         if kernel.enrolled.read().len() != log.state.keys().len() {
             *kernel.enrolled.write() = log.state.keys().clone();
         }
@@ -197,7 +202,10 @@ impl Follower {
         let mut log = Box::new(Log::new(&kernel.origin, store));
         log.follow(store, kernel.key(), news)?;
         let extends = self.published.iter().try_for_each(|shown| log.extends(shown, store));
-        extends.map(|()| log).map_err(|error| self.dispute(kernel, error))
+        extends.map_err(|error| self.dispute(kernel, error))?;
+        // It may have had keys from a commit that did not happen.
+        *kernel.enrolled.write() = log.state.keys().clone();
+        Ok(log)
     }
 
     /// A kernel that never saw the lost entries would otherwise go on from the older state.

@@ -1,11 +1,13 @@
 //! Reading the log back, a page at a time.
 
+use std::time::Instant;
+
 use memchr::memmem::Finder;
 use paraph_audit::Source;
 use paraph_core::{EntryId, Fault, Filter, Name, Page, Stored};
 
 use crate::Kernel;
-use crate::entries::{Entries, damaged};
+use crate::entries::{Entries, damaged, unreadable};
 
 const PAGE_ENTRIES: usize = 1000;
 const PAGE_BYTES: usize = 8 << 20;
@@ -46,7 +48,7 @@ impl Kernel {
                 entries.extend(
                     committed
                         .read(first + entries.len() as u64..first + run.len() as u64)
-                        .map_err(damaged)?,
+                        .map_err(unreadable)?,
                 );
             }
             if filter.newest_first {
@@ -56,6 +58,9 @@ impl Kernel {
                 if page.entries.len() == limit || bytes > PAGE_BYTES {
                     return Ok(Page { next: Some(resume_at(*entry)), ..page });
                 }
+                if stored.body.is_none() && stored.leaf().is_ok_and(|leaf| leaf.request.is_some()) {
+                    self.require_erased(EntryId(*entry))?;
+                }
                 if needle.as_ref().is_none_or(|needle| needle.is_in(&stored)) {
                     bytes += stored.bytes();
                     page.entries.push(stored);
@@ -63,6 +68,17 @@ impl Kernel {
             }
         }
         Ok(page)
+    }
+
+    /// A body that is gone reads as erased, so an erasure must name it.
+    fn require_erased(&self, entry: EntryId) -> Result<(), Fault> {
+        let (read, mut sequencer) = (Instant::now(), self.sequencer.lock());
+        // Another kernel may have erased it a moment ago.
+        let is_erased = sequencer.follower.log(self)?.index.is_erased(entry)
+            || sequencer.follower.log_as_of(self, read)?.index.is_erased(entry);
+        is_erased
+            .then_some(())
+            .ok_or_else(|| damaged(format!("the body of entry {entry} is missing")))
     }
 
     pub(crate) fn entries(&self) -> Result<Entries<'_>, Fault> {

@@ -16,6 +16,7 @@ pub(crate) struct Index {
     /// For each [`STRETCH`] of entries, the oldest action that one of them is about.
     reach: Vec<u64>,
     erasures: Vec<(EntryId, Erase)>,
+    erased: RoaringTreemap,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -144,7 +145,14 @@ impl Index {
         }
         let actions =
             [Op::Act, Op::Redeem].into_iter().filter_map(|op| self.sets.get(&Key::Op(op)));
-        actions.fold(RoaringTreemap::new(), |covered, actions| covered | (actions & &named))
+        let covered =
+            actions.fold(RoaringTreemap::new(), |covered, actions| covered | (actions & &named));
+        self.erased |= &covered;
+        covered
+    }
+
+    pub(crate) fn is_erased(&self, entry: EntryId) -> bool {
+        self.erased.contains(entry.0)
     }
 
     pub(crate) fn erasure_of(&self, entry: EntryId) -> Option<EntryId> {

@@ -234,6 +234,10 @@ impl Kernel {
         &self,
         requests: Vec<Request>,
     ) -> Result<Vec<Option<Authenticated>>, Fault> {
+        // Someone is finding out whether the trouble has passed, and that can take seconds.
+        if self.is_shared() && self.sequencer.is_locked() {
+            self.ready()?;
+        }
         let hear = || {
             let enrolled = self.enrolled.read();
             let is_heard = |Request { header, .. }: &Request| {

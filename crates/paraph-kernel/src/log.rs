@@ -32,7 +32,7 @@ pub enum OpenError {
     #[error("the log cannot be used: {0}")]
     Store(#[from] StoreError),
     #[error("the log is damaged: {0}")]
-    Unreadable(#[from] Unreadable),
+    Unreadable(Unreadable),
     #[error("the log is damaged at entry {entry}: {cause}")]
     Unsound { entry: EntryId, cause: EntryError },
     #[error("the log is damaged at entry {entry}: {Inapplicable}")]
@@ -224,5 +224,11 @@ impl Hashed {
         let body = if leaf.apply_reads_body() { stored.body(&leaf)?.map(Box::new) } else { None };
         let (hash, has_body) = (leaf_hash(stored.leaf.as_bytes()), stored.body.is_some());
         Ok(Self { hash, leaf, has_body, body })
+    }
+}
+
+impl From<Unreadable> for OpenError {
+    fn from(error: Unreadable) -> Self {
+        if error.is_away { StoreError::Failed(error.cause).into() } else { Self::Unreadable(error) }
     }
 }

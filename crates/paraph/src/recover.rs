@@ -85,7 +85,10 @@ pub fn recover(
 
     let _turn = home.start_lock()?;
     let _lock = home.kernel_lock(false)?.ok_or_else(|| Error::Busy(home.path().to_owned()))?;
-    let old = Old::read(home, &key)?;
+    // First, or what the other nodes add while it is read would be left out.
+    let storage = Storage::of(home)?;
+    storage.mark_succeeded(&origin_of(&key)?, None)?;
+    let old = Old::read(home, &storage, &key)?;
     let (sound, origin) = (old.state.next().0, old.state.origin().clone());
     let keys: Vec<_> = home
         .key_names()
@@ -93,13 +96,19 @@ pub fn recover(
         .filter_map(|name| Some((local(&name).filter(|found| *found.log() == key)?, name)))
         .collect();
     let mut left_behind = vec![];
-    let previous =
-        succeed(home, passphrase.as_ref(), Previous { origin, size: sound }, |new, owner| {
+    let previous = succeed(
+        home,
+        passphrase.as_ref(),
+        Previous { origin: origin.clone(), size: sound },
+        |new, owner| {
             let credentials = old.carry_over(new, owner, &keys, &mut left_behind);
+            old.require_reach()?;
             // The old database must be closed before it is moved.
             drop(old);
             credentials
-        })?;
+        },
+    )?;
+    storage.mark_succeeded(&origin, Some(&origin_of(&log_key(home)?)?))?;
     Ok(Recovery { previous, sound, left_behind })
 }
 
@@ -143,8 +152,7 @@ pub(crate) fn suspended_path(home: &Home) -> PathBuf {
 }
 
 impl Old {
-    fn read(home: &Home, key: &VerifierKey) -> Result<Self, Error> {
-        let storage = Storage::of(home)?;
+    fn read(home: &Home, storage: &Storage, key: &VerifierKey) -> Result<Self, Error> {
         let store = match storage.open(home, &origin_of(key)?, Access::Snapshot) {
             Err(newer @ StoreError::Newer(_)) => return Err(newer.into()),
             // A database that is away is not a log that is lost.
@@ -163,6 +171,8 @@ impl Old {
             doubted_ids: BTreeSet::new(),
             doubted_issuers: BTreeSet::new(),
         };
+
+        old.require_reach()?;
 
         // What follows the damage proves nothing, and is heeded only where it takes away.
         let (mut entry, mut misses) = (old.state.next().0, 0);
@@ -191,6 +201,14 @@ impl Old {
             }
         }
         Ok(old)
+    }
+
+    /// A snapshot never connects again, so this fails if any read of it was cut off.
+    fn require_reach(&self) -> Result<(), StoreError> {
+        self.store
+            .iter()
+            .filter(|store| store.shared().is_some())
+            .try_for_each(|store| store.head().map(drop))
     }
 
     /// Enters in the new log what gives no one any authority: scopes, policies, budgets, and new

@@ -105,9 +105,9 @@ pub(crate) fn succeed(
         if count == 1 { format!("previous/{tag}") } else { format!("previous/{tag}-{count}") }
     });
     let kept = kept.take(1000).find(|name| !home.path().join(name).exists()).unwrap_or_default();
-    let (storage, origin) = (Storage::of(home)?, previous.origin.clone());
+    let storage = Storage::of(home)?;
     build(&building, &storage, passphrase, Some(previous), |owner| fill(&building, owner))?;
-    storage.mark_succeeded(&origin)?;
+
     write_private(&building.path().join(REPLACES), kept.as_bytes(), false)?;
     fs::rename(building.path(), built.path()).map_err(ClientError::file(built.path()))?;
     finish(&built, home)?;

@@ -110,13 +110,17 @@ impl Storage {
 
     /// Stops the log's other kernels, if it can have any.
     #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
-    pub(crate) fn mark_succeeded(&self, origin: &Origin) -> Result<(), StoreError> {
+    pub(crate) fn mark_succeeded(
+        &self,
+        origin: &Origin,
+        successor: Option<&Origin>,
+    ) -> Result<(), StoreError> {
         match self {
             Self::Sqlite => Ok(()),
             #[cfg(feature = "postgres")]
             Self::Postgres(database) => match PostgresStore::open(database, origin) {
                 Err(StoreError::Absent(_)) => Ok(()),
-                opened => opened?.mark_succeeded(),
+                opened => opened?.mark_succeeded(successor),
             },
         }
     }

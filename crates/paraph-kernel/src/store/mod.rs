@@ -94,7 +94,7 @@ pub enum StoreError {
     )]
     Moved,
     #[error(
-        "it has a successor, and takes no more entries; use a copy of the home where `paraph recover` was run"
+        "it has a successor, and takes no more entries; use a copy of the home where `paraph recover` was run, or if that is lost, recover from a `paraph backup`"
     )]
     Succeeded,
     #[error("{0} does not have this log; `paraph store set` gives the home another address")]

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use paraph_audit::{Source, Unreadable};
-use paraph_core::{EntryId, Stored};
+use paraph_core::Stored;
 use parking_lot::Mutex;
 use rusqlite::types::{FromSqlError, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
@@ -182,7 +182,7 @@ impl Source for SqliteStore {
             // The next read starts at the bad entry, and names it.
             _ if !found.is_empty() => Ok(found),
             Ok(()) => Err(Unreadable::missing(range.start)),
-            Err(error) => Err(Unreadable { entry: EntryId(range.start), cause: error.to_string() }),
+            Err(error) => Err(Unreadable::new(range.start, error)),
         }
     }
 }

@@ -159,7 +159,14 @@ fn join_as_replica(
     };
     let own = Query::Delegations { holder: Some(saved.identity.clone()), prefix: None };
     let entry = match client.with(saved.clone()).query::<Vec<DelegationView>>(own) {
-        Ok(links) => match links.into_iter().find(|link| link.issuer == invite.identity) {
+        Ok(links) => match links.into_iter().rfind(|link| link.issuer.label() == label.as_str()) {
+            // What an earlier invite gave it has ended, so it joins afresh.
+            Some(link) if link.fault.is_some() && link.issuer != invite.identity => {
+                let path = home.key(&label);
+                std::fs::rename(&path, path.with_extension("ended"))
+                    .map_err(ClientError::file(&path))?;
+                return join_as_replica(client, home, parent, depth);
+            }
             Some(DelegationView { fault: Some(fault), .. }) => {
                 bail!(ClientError::Fault(fault.into()))
             }

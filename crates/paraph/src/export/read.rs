@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use paraph_audit::{AuditError, AuditReport, Source, Unreadable, audit};
 use paraph_client::{open_plain, read_bounded};
-use paraph_core::{EntryId, Stored, limits};
+use paraph_core::{Stored, limits};
 use paraph_tlog::{Checkpoint, Place, TILE_WIDTH, Tile, Tiler, VerifierKey, leaf_hash};
 
 use super::{BODIES, CHECKPOINT, ENTRIES, ExportError, FORMAT, WITH_BODIES, WITHOUT_BODIES};
@@ -124,7 +124,7 @@ impl Source for Export {
             // The next read starts at the bad entry, and names it.
             _ if !found.is_empty() => Ok(found),
             Ok(()) => Err(Unreadable::missing(range.start)),
-            Err(cause) => Err(Unreadable { entry: EntryId(range.start), cause }),
+            Err(cause) => Err(Unreadable::new(range.start, cause)),
         }
     }
 }

@@ -3,6 +3,8 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::postgres::{PASSWORD, Postgres, copy};
 use crate::recovery::Witness;
 use crate::world::{Ran, World, eventually};
@@ -54,6 +56,7 @@ fn a_copy_of_the_home_is_a_second_node_for_all_that_a_home_does() {
     b.run(&format!("backup {}", restored.home.display())).ok();
     discreet(a.run("recover --yes")).ok();
     b.run("act read:./a").exits(1).says("it has a successor");
+    b.run("recover --yes").exits(1).says("it has a successor");
     a.run("delegate --to agent").ok();
     a.second_node().run("act read:./a").ok();
     assert_eq!(server.sql("SELECT count(*) FROM paraph_logs"), "2");
@@ -125,6 +128,53 @@ fn nodes_refuse_while_the_database_is_away_and_detect_an_older_one() {
     eventually(|| a.run("act read:./a").exits(1).stderr.contains("rolled back").then_some(()));
     b.run("act read:./a").exits(1).says("rolled back").says("paraph recover");
     assert!(!fs::read_to_string(a.home.join("kernel.out")).unwrap().contains(PASSWORD));
+}
+
+#[test]
+fn after_a_failover_a_node_that_saw_less_waits_for_one_that_saw_more() {
+    let server = Postgres::new();
+    let (ahead, standby) = (server.world(), tempfile::TempDir::new().unwrap());
+    let (behind, standby) = (ahead.second_node(), standby.path().join("data"));
+    server.stop("fast");
+    copy(&server.data(), &standby);
+    server.start();
+    let [ahead_pid, behind_pid] = [&ahead, &behind].map(|node| {
+        Pid::from_raw(node.run("status --json").ok().json()["pid"].as_i64().unwrap() as i32)
+            .unwrap()
+    });
+    kill_process(behind_pid, Signal::STOP).unwrap();
+    let revoked = ahead.run("revoke 5");
+    kill_process(ahead_pid, Signal::STOP).unwrap();
+
+    server.stop("immediate");
+    copy(&standby, &server.data());
+    fs::write(server.data().join("standby.signal"), "").unwrap();
+    server.start();
+    server.sql("SELECT pg_promote()");
+    kill_process(behind_pid, Signal::CONT).unwrap();
+    let refused = behind.run("act read:./a");
+    kill_process(ahead_pid, Signal::CONT).unwrap();
+    revoked.ok();
+    refused.exits(1).says("has just failed over");
+    eventually(|| behind.run("act read:./a").exits(1).stderr.contains("rolled back").then_some(()));
+}
+
+#[test]
+fn a_connection_that_is_lost_while_the_log_is_read_is_not_taken_for_damage() {
+    let server = Postgres::new();
+    let world = server.world();
+    // The connection ends as soon as a body is asked for.
+    server.sql(
+        "ALTER TABLE paraph_entries RENAME TO kept;
+         CREATE FUNCTION cut(bytea) RETURNS bytea STABLE LANGUAGE sql AS 'SELECT $1 WHERE pg_terminate_backend(pg_backend_pid())';
+         CREATE VIEW paraph_entries AS SELECT entry, log, leaf, cut(body) AS body, checkpoint FROM kept;
+         CREATE RULE put AS ON INSERT TO paraph_entries DO INSTEAD INSERT INTO kept VALUES (NEW.*)",
+    );
+    let refused = world.run("status").exits(1).says("the database postgres at");
+    assert!(!refused.stderr.contains("recover"), "{refused:?}");
+    world.run("recover --yes").exits(1).says("was lost");
+    server.sql("DROP VIEW paraph_entries; ALTER TABLE kept RENAME TO paraph_entries");
+    world.run("recover --yes").ok().says("first 6 entries are sound");
 }
 
 #[test]

@@ -28,6 +28,20 @@ fn replica(invite: &str) -> World {
 }
 
 #[test]
+fn a_replica_takes_up_the_next_invite_once_its_own_has_ended() {
+    let served = Served::new("");
+    let [(first, id), (next, _)] = [(); 2].map(|()| invite(&served, "--uses 1"));
+    let world = replica(&first);
+    let name =
+        |invite: &str| world.run(&format!("id join --json {invite}")).ok().json()["name"].clone();
+    let before = name(&first);
+    assert_eq!(name(&next), before);
+    served.world.run(&format!("revoke {id}")).ok();
+    assert_ne!(name(&next), before);
+    world.run("act read:./a").ok();
+}
+
+#[test]
 fn racing_replicas_get_only_the_places_there_are_and_share_one_budget() {
     let served = Served::new("");
     served.world.write("worker.toml", "[[rule]]\nallow = ['read:./**']");

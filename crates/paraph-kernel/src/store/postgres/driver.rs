@@ -3,6 +3,7 @@
 
 use std::error::Error;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread;
 use std::time::Duration;
@@ -22,6 +23,8 @@ const ROUND: Duration = Duration::from_millis(100);
 pub(super) struct Driver {
     database: Database,
     runtime: Arc<Runtime>,
+    /// Set when an exchange gets no answer at all.
+    pub(super) met_silence: AtomicBool,
     /// Dropped last, it ends the thread that makes the rounds, which then drops the runtime.
     _running: Sender<()>,
 }
@@ -47,7 +50,12 @@ impl Driver {
             }
         };
         thread::Builder::new().name("postgres".to_owned()).spawn(rounds).map_err(failed)?;
-        Ok(Self { database: database.clone(), runtime, _running: running })
+        Ok(Self {
+            database: database.clone(),
+            runtime,
+            met_silence: false.into(),
+            _running: running,
+        })
     }
 
     pub(super) fn database(&self) -> &Database {
@@ -85,7 +93,10 @@ impl Driver {
                 return Err(StoreError::Conflict);
             }
             Some(Ok(Err(error))) => explain(&error),
-            _ => format!("no answer within {} s", patience.as_secs()),
+            _ => {
+                self.met_silence.store(true, Relaxed);
+                format!("no answer within {} s", patience.as_secs())
+            }
         };
         Err(StoreError::Failed(format!("{}: {}", self.database, Printable(why))))
     }

@@ -5,15 +5,16 @@ mod driver;
 mod session;
 
 use std::ops::Range;
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use paraph_audit::{Source, Unreadable};
-use paraph_core::{EntryId, Origin, Salt, Stored};
+use paraph_core::{Origin, Salt, Stored};
 use parking_lot::Mutex;
 
 pub use self::database::Database;
 use self::driver::Driver;
-use self::session::{Session, Standing};
+use self::session::{Server, Session, Standing};
 use super::{Answered, News, READ_BYTES, Shared, Store, StoreError};
 
 const VERSION: i32 = 1;
@@ -24,14 +25,16 @@ const LONG_PATIENCE: Duration = Duration::from_secs(60);
 /// A server that has just taken over may lack entries. Before anyone appends to it, a kernel that
 /// saw them gets this long to say so.
 const GRACE: Duration = Duration::from_millis(500);
+/// And this long if it may first have to give up on the old server, and find the new one.
+const LONG_GRACE: Duration = Duration::from_secs(7);
 const IDLE_READERS: usize = 4;
 const ERASED_AT_ONCE: usize = 2000;
 
 pub struct PostgresStore {
     readers: Mutex<Vec<Session>>,
     writer: Mutex<Option<Session>>,
-    /// When the server started, and from when it may be appended to.
-    server: Mutex<Option<(SystemTime, Instant)>>,
+    /// With the time from which it may be appended to.
+    server: Mutex<Option<(Server, Instant)>>,
     /// Then `writer` only reads, within one transaction, and is the only reader.
     is_snapshot: bool,
     log: i32,
@@ -95,20 +98,28 @@ impl PostgresStore {
         store.head().map(|_| store)
     }
 
-    /// From now on every kernel refuses the log, and it can still be audited.
-    pub fn mark_succeeded(&self) -> Result<(), StoreError> {
-        self.ask(|session| self.run(session.succeed())).map(drop)
+    /// From now on every kernel refuses the log, and it can still be audited. Once a successor is
+    /// named, it can have no other.
+    pub fn mark_succeeded(&self, successor: Option<&Origin>) -> Result<(), StoreError> {
+        let marked =
+            self.ask(|session| self.run(session.succeed(successor.map_or("", Origin::as_str))))?;
+        marked.then_some(()).ok_or(StoreError::Succeeded)
     }
 
     fn connect(&self) -> Result<Session, StoreError> {
         let connection = self.driver.connect()?;
         let session = self.driver.run(PATIENCE, Session::prepare(connection, self.log))?;
         let mut server = self.server.lock();
-        match *server {
-            None => *server = Some((session.server, Instant::now())),
-            Some((known, _)) if known == session.server => {}
-            Some(_) => *server = Some((session.server, Instant::now() + GRACE)),
-        }
+        let met_silence = self.driver.met_silence.swap(false, Ordering::Relaxed);
+        let grace = match &*server {
+            None => Duration::ZERO,
+            Some((known, _)) if *known == session.server => return Ok(session),
+            Some((known, _)) if met_silence || known.timeline != session.server.timeline => {
+                LONG_GRACE
+            }
+            Some(_) => GRACE,
+        };
+        *server = Some((session.server.clone(), Instant::now() + grace));
         Ok(session)
     }
 
@@ -174,7 +185,7 @@ impl Source for PostgresStore {
         match self.ask(|session| self.run(session.read(range))) {
             Ok(found) if found.is_empty() => Err(Unreadable::missing(start)),
             Ok(found) => Ok(found),
-            Err(error) => Err(Unreadable { entry: EntryId(start), cause: error.to_string() }),
+            Err(error) => Err(Unreadable { is_away: true, ..Unreadable::new(start, error) }),
         }
     }
 }
@@ -211,9 +222,15 @@ impl Shared for PostgresStore {
 
     fn take_turn(&self, size: u64, nonces: Vec<Salt>) -> Result<News, StoreError> {
         serving(self.write(|session| {
-            let from = self.server.lock().map(|(_, from)| from);
-            if let Some(grace) = from.and_then(|from| from.checked_duration_since(Instant::now())) {
-                std::thread::sleep(grace);
+            let from = self.server.lock().as_ref().map(|(_, from)| *from);
+            match from.and_then(|from| from.checked_duration_since(Instant::now())) {
+                Some(left) if left > GRACE => {
+                    return Err(StoreError::Failed(format!(
+                        "{} has just failed over; waiting for any node that saw more of the log",
+                        self.driver.database()
+                    )));
+                }
+                left => std::thread::sleep(left.unwrap_or_default()),
             }
             self.run(session.take_turn(size, &nonces))
         })?)

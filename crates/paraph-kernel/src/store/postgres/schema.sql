@@ -3,7 +3,7 @@ CREATE TABLE IF NOT EXISTS paraph_logs (
     id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     origin text NOT NULL UNIQUE,
     version integer NOT NULL,
-    succeeded boolean NOT NULL DEFAULT false,
+    successor text, -- empty while a recovery is under way
     disputed text
 );
 

@@ -22,7 +22,7 @@ const SETTINGS: &str = "
 
 const LOCK: &str = "SELECT FROM paraph_logs WHERE id = $1 FOR NO KEY UPDATE";
 const NEWS: &str = "
-    SELECT succeeded, disputed, last.entry + 1, last.checkpoint FROM paraph_logs
+    SELECT successor IS NOT NULL, disputed, last.entry + 1, last.checkpoint FROM paraph_logs
     LEFT JOIN LATERAL (SELECT entry, checkpoint FROM paraph_entries WHERE log = $1 ORDER BY entry DESC LIMIT 1) last ON true
     WHERE id = $1";
 const READ: &str = "
@@ -48,11 +48,18 @@ const PULSES: u32 = 120;
 /// No read gives more entries than this.
 const READ_ENTRIES: u64 = 2048;
 
+/// Which server a session has reached.
+#[derive(Clone, PartialEq)]
+pub(super) struct Server {
+    started: SystemTime,
+    /// A standby that is promoted begins a new one.
+    pub(super) timeline: String,
+}
+
 pub(super) struct Session {
     connection: Connection,
     log: i32,
-    /// When its server started.
-    pub(super) server: SystemTime,
+    pub(super) server: Server,
     /// While it has a kernel's turn, this tells the server that the kernel is alive.
     turn: Option<Task>,
     lock: Statement,
@@ -72,7 +79,7 @@ impl Session {
         let ((), server, lock, news, read, answered, append, note) = try_join!(
             biased;
             client.batch_execute(SETTINGS),
-            client.query_one_scalar("SELECT pg_postmaster_start_time()", &[]),
+            client.query_one("SELECT pg_postmaster_start_time(), left(pg_walfile_name(pg_current_wal_lsn()), 8)", &[]),
             client.prepare(LOCK),
             client.prepare(NEWS),
             client.prepare(READ),
@@ -80,6 +87,7 @@ impl Session {
             client.prepare(APPEND),
             client.prepare(NOTE),
         )?;
+        let server = Server { started: server.try_get(0)?, timeline: server.try_get(1)? };
         Ok(Self { connection, log, server, turn: None, lock, news, read, answered, append, note })
     }
 
@@ -208,9 +216,11 @@ impl Session {
         self.connection.client.execute(dispute, &[&self.log, &checkpoint]).await
     }
 
-    pub(super) async fn succeed(&self) -> Result<u64, Error> {
-        let succeed = "UPDATE paraph_logs SET succeeded = true WHERE id = $1";
-        self.connection.client.execute(succeed, &[&self.log]).await
+    /// Says whether it had no successor before, or only one that was under way.
+    pub(super) async fn succeed(&self, successor: &str) -> Result<bool, Error> {
+        let succeed =
+            "UPDATE paraph_logs SET successor = $2 WHERE id = $1 AND coalesce(successor, '') = ''";
+        Ok(self.connection.client.execute(succeed, &[&self.log, &successor]).await? == 1)
     }
 }
 
