@@ -169,6 +169,7 @@ fn whoever_writes_to_the_database_without_the_log_key_forges_nothing() {
     let rig = Rig::on_two_nodes();
     let denied = rig.act(&rig.agent, command("shred")).is(Deny);
     rig.act(&rig.agent, command("ls")).is(Allow);
+    assert_eq!(rig.node(0).checkpoint(), rig.node(1).checkpoint());
     sql(&rig, "UPDATE paraph_entries SET body = NULL WHERE log = LOG AND entry = 8");
     let fault = rig.query::<Json>(&rig.owner, Query::Log(Filter::default())).unwrap_err();
     assert!(fault.to_string().contains("the body of entry 8 is missing"), "{fault}");
