@@ -197,6 +197,14 @@ def test_a_commit_can_fail_at_any_call(world, fault):
         assert_whole(world, acknowledged)
 
 
+def test_set_up_takes_no_folder_that_it_cannot_read_for_an_empty_one(world):
+    for folder in "setup.done", "setup.done/keys":
+        faulty = ["-P", world.home / folder, *injecting("openat", 1, "error=EIO")]
+        assert attempt(world, *strace(world, *faulty), world.program, "init").returncode == 1
+        assert_whole(world, [act(world)])
+        shutil.rmtree(world.home)
+
+
 def test_the_power_can_be_cut_at_any_call_of_set_up(world, disk):
     for place in [*some(calls_of_set_up(world), 5), ("exit_group", 9)]:
         print(place)

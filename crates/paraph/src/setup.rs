@@ -35,9 +35,11 @@ const REPLACES: &str = "replaces";
 /// Each with the name of its file.
 pub(crate) type Keys = Vec<(Name, Credential)>;
 
-/// Whether the home has a log, or any part of one.
+/// Whether the home has a log, or any part of one, or may have.
 pub fn has_log(home: &Home) -> bool {
-    [home.database(), home.log_key(), home.checkpoint()].iter().any(|path| path.exists())
+    [home.database(), home.log_key(), home.checkpoint()]
+        .iter()
+        .any(|path| path.try_exists().unwrap_or(true))
 }
 
 /// Makes the home's log unless it has one, and says whether it did. `passphrase` is asked for the
@@ -151,7 +153,9 @@ fn build(
 /// Each step can be taken again.
 fn finish(built: &Home, home: &Home) -> Result<(), ClientError> {
     let replaces = built.path().join(REPLACES);
-    if let Ok(kept) = fs::read_to_string(&replaces) {
+    if let Some(kept) =
+        if_there(fs::read_to_string(&replaces)).map_err(ClientError::file(&replaces))?
+    {
         move_out(home, &Home::at(home.path().join(kept))?)?;
         fs::remove_file(&replaces).map_err(ClientError::file(&replaces))?;
     }
@@ -182,7 +186,7 @@ fn move_out(home: &Home, kept: &Home) -> Result<(), ClientError> {
     for (to, from) in [(kept.kept_checkpoint(), home.checkpoint())]
         .into_iter()
         .chain(moves)
-        .filter(|(to, from)| from.exists() && !to.exists())
+        .filter(|(to, from)| from.try_exists().unwrap_or(true) && !to.exists())
     {
         let shift = || {
             fs::DirBuilder::new().recursive(true).mode(0o700).create(to.with_file_name(""))?;
@@ -206,7 +210,7 @@ fn move_in(built: &Home, home: &Home) -> io::Result<()> {
     for (from, to) in
         [(built.path().to_owned(), home.path().to_owned()), (built.keys(), home.keys())]
     {
-        for file in fs::read_dir(&from).into_iter().flatten() {
+        for file in if_there(fs::read_dir(&from))?.into_iter().flatten() {
             let file = file?;
             if file.file_type()?.is_file() {
                 fs::rename(file.path(), to.join(file.file_name()))?;
@@ -215,6 +219,14 @@ fn move_in(built: &Home, home: &Home) -> io::Result<()> {
         File::open(to)?.sync_all()?;
     }
     fs::remove_dir_all(built.path())
+}
+
+/// What cannot be read is not thereby absent, and taking it so would replace or delete a log.
+fn if_there<T>(read: io::Result<T>) -> io::Result<Option<T>> {
+    match read {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.map(Some),
+    }
 }
 
 /// A log that is set up as first use does it, and the keys that it enrols.
