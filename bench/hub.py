@@ -23,7 +23,7 @@ WORK = {
     "c_build": "rm -f c/*.o; ls c/*.c | xargs -P 2 -I {} cc -O1 -c {} -o {}.o",
     "venv": "rm -rf .venv; python3 -m venv .venv",
     "git_commit": "git init -q r; cp -r d0 r; git -C r add -A; git -C r commit -qm a; rm -rf r",
-    "grep": "! grep -rq absent /usr/include",
+    "grep": "! grep -rq paraph-absent /usr/include",
 }
 
 

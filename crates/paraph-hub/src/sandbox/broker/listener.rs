@@ -9,9 +9,6 @@ use rustix::io::Errno;
 use super::Result;
 use super::open::Pipe;
 
-/// `SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP`: caller and broker take turns on one processor.
-const TAKE_TURNS: libc::c_ulong = 1;
-
 pub(super) struct Listener(OwnedFd);
 
 pub(super) enum Reply {
@@ -29,10 +26,6 @@ pub(super) enum Reply {
 
 impl Listener {
     pub fn new(listener: OwnedFd) -> Self {
-        // SAFETY: this request takes a number. Before Linux 6.6 it fails, which only costs time.
-        unsafe {
-            libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, TAKE_TURNS)
-        };
         Self(listener)
     }
 
