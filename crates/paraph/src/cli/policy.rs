@@ -104,17 +104,14 @@ pub fn read(path: &Path) -> Result<Arc<Policy>> {
 
 /// They may be added later, so this is no error: until then, what they must approve stays held.
 fn note_absent_approvers(client: &Client, policy: &Policy) -> Result<()> {
-    let identities: Vec<IdentityView> = client.query(Query::Identities {})?;
-    let can_approve = |name: &Name| {
-        identities
-            .iter()
-            .any(|id| id.name == *name && matches!(id.kind, Kind::Human | Kind::Service))
-    };
-    for name in policy
-        .approvers()
-        .filter(|name| !can_approve(name))
-        .collect::<std::collections::BTreeSet<_>>()
-    {
+    let mut absent: std::collections::BTreeSet<_> = policy.approvers().collect();
+    if !absent.is_empty() {
+        let identities: Vec<IdentityView> = client.query(Query::Identities {})?;
+        for able in identities.iter().filter(|id| matches!(id.kind, Kind::Human | Kind::Service)) {
+            absent.remove(&able.name);
+        }
+    }
+    for name in absent {
         note!(
             "the approver {name} is not a human or service of this log, so it cannot approve yet"
         );
