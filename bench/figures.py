@@ -1,6 +1,7 @@
 """What every benchmark is given, what it gives back, and the ways of timing that they share."""
 
 import json
+import random
 import statistics
 import subprocess
 import tempfile
@@ -67,9 +68,13 @@ def timer(work: Callable[[], object]) -> Timer:
 
 
 def medians(timers: Mapping[str, Timer], rounds: int) -> dict[str, float]:
-    """They take turns, so that any drift falls on all alike."""
-    turns = [[each() for each in timers.values()] for _ in range(rounds)]
-    return dict(zip(timers, map(statistics.median, zip(*turns, strict=True)), strict=True))
+    """They take turns in a changing order, so that any drift falls on all alike."""
+    times: dict[str, list[float]] = {name: [] for name in timers}
+    order = random.Random(1)
+    for _ in range(rounds):
+        for name in order.sample(list(timers), len(timers)):
+            times[name].append(timers[name]())
+    return {name: statistics.median(each) for name, each in times.items()}
 
 
 def crowd(clients: Sequence[Callable[[], object]], seconds: float) -> tuple[float, float]:
