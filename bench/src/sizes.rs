@@ -62,7 +62,7 @@ pub fn time(report: &Report) -> Result<()> {
             let mut command = Command::new(program()?);
             command.args(words.replace("KEY", &key).replace("MIDDLE", &middle).split(' '));
             command.env("PARAPH_HOME", site.home.path()).current_dir(site.folder());
-            command.stdout(Stdio::null());
+            command.stdout(Stdio::null()).stderr(Stdio::null());
             anyhow::Ok(command)
         };
         for (name, words) in QUICK {
