@@ -64,7 +64,11 @@ def ask_directly(world, count):
     """The entries that were allowed before the first fault. No kernel is started for them."""
     key = json.loads((world.home / "keys/agent.key").read_text())
     agent = Identity("agent", base64.b64decode(key["secret"]), key["log"])
-    action = {"tool": "read", "workspace": str(world.app), "effects": [{"read": {"path": f"{world.app}/a"}}]}
+    action = {
+        "tool": "read",
+        "workspace": str(world.app),
+        "effects": [{"read": {"path": f"{world.app}/a"}}],
+    }
     entries = []
     with closing(Kernel(str(world.home / "kernel.sock"))) as kernel, suppress(OSError):
         while len(entries) < count:
