@@ -9,6 +9,7 @@ use paraph_client::{Error as ClientError, Home, write_private};
 use paraph_kernel::SqliteStore;
 use paraph_witness::Outsiders;
 
+use crate::setup::if_there;
 use crate::stored::{Snapshot, published};
 use crate::{Error, audit_home, log_key};
 
@@ -53,8 +54,6 @@ fn copy_private(from: &Path, to: &Path) -> Result<(), ClientError> {
             .iter()
             .try_for_each(|file| copy_private(&file.path(), &to.join(file.file_name())));
     }
-    match fs::read(from) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        read => write_private(to, &read.map_err(ClientError::file(from))?, false),
-    }
+    let bytes = if_there(fs::read(from)).map_err(ClientError::file(from))?;
+    bytes.map_or(Ok(()), |bytes| write_private(to, &bytes, false))
 }

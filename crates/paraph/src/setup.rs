@@ -222,7 +222,7 @@ fn move_in(built: &Home, home: &Home) -> io::Result<()> {
 }
 
 /// What cannot be read is not thereby absent, and taking it so would replace or delete a log.
-fn if_there<T>(read: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn if_there<T>(read: io::Result<T>) -> io::Result<Option<T>> {
     match read {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         read => read.map(Some),

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::fs;
-use std::io;
 use std::path::PathBuf;
 
 use paraph_client::{Error as ClientError, Home};
@@ -13,6 +12,7 @@ use paraph_kernel::{SqliteStore, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
+use crate::setup::if_there;
 
 /// Shown without its password.
 #[derive(Clone, Default)]
@@ -45,9 +45,9 @@ impl Storage {
 
     pub fn of(home: &Home) -> Result<Self, Error> {
         let path = Self::file(home);
-        let text = match fs::read_to_string(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::Sqlite),
-            read => read.map_err(ClientError::file(&path))?,
+        let Some(text) = if_there(fs::read_to_string(&path)).map_err(ClientError::file(&path))?
+        else {
+            return Ok(Self::Sqlite);
         };
         let bad =
             |cause| ClientError::BadFile { path: path.clone(), what: "a store's address", cause };
