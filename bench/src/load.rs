@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use mio::{Events, Interest, Poll, Token};
 
+use crate::ROUNDS;
 use crate::site::Site;
 use crate::workload::Signed;
 
@@ -67,6 +68,13 @@ impl Load {
             }
         }
         Ok(Self { elapsed: started.elapsed(), times })
+    }
+
+    /// Runs several rounds, and gives the one whose time is the median.
+    pub fn median(mut round: impl FnMut() -> Result<Self>) -> Result<Self> {
+        let mut rounds = (0..ROUNDS).map(|_| round()).collect::<Result<Vec<_>>>()?;
+        rounds.sort_by_key(|load| load.elapsed);
+        Ok(rounds.swap_remove(ROUNDS / 2))
     }
 
     pub fn rate(&self) -> f64 {

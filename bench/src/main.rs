@@ -92,13 +92,8 @@ fn latency(report: &Report) -> Result<()> {
 fn throughput(report: &Report) -> Result<()> {
     let site = Site::new()?;
     let mut workload = Workload::new(&site)?;
-    let mut median_round = |clients| {
-        let mut rounds = (0..ROUNDS)
-            .map(|_| Load::run(&site, workload.sign(50_000)?, clients))
-            .collect::<Result<Vec<_>>>()?;
-        rounds.sort_by_key(|load| load.elapsed);
-        anyhow::Ok(rounds.swap_remove(ROUNDS / 2))
-    };
+    let mut median_round =
+        |clients| Load::median(|| Load::run(&site, workload.sign(50_000)?, clients));
     let (mut many, few) = (median_round(256)?, median_round(16)?);
     site.audit()?;
     report.figure("throughput", many.rate(), "/s", Some(25_000.0));

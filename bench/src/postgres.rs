@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::load::Load;
 use crate::site::Site;
 use crate::workload::Workload;
-use crate::{ROUNDS, Report, micros, quantile};
+use crate::{Report, micros, quantile};
 
 pub const NAMES: &[&str] = &[
     "postgres",
@@ -34,11 +34,8 @@ pub fn time(report: &Report) -> Result<()> {
     let other = site.second_node()?;
 
     let mut rate = |nodes: &[&Site], clients| {
-        let mut rounds = (0..ROUNDS)
-            .map(|_| Load::across(nodes, workload.sign(10_000)?, clients))
-            .collect::<Result<Vec<_>>>()?;
-        rounds.sort_by_key(|load| load.elapsed);
-        anyhow::Ok(rounds.swap_remove(ROUNDS / 2).rate())
+        Load::median(|| Load::across(nodes, workload.sign(10_000)?, clients))
+            .map(|load| load.rate())
     };
     report.figure("postgres_throughput_one_node", rate(&[&site], 256)?, "/s", None);
     other.owner.status()?;
