@@ -3,6 +3,7 @@
 A hook starts that program before every tool call, so it is the real binary and not a Python script.
 """
 
+import argparse
 import json
 import shutil
 import subprocess
@@ -17,6 +18,8 @@ Settings = Mapping[str, Any] | None
 
 # maturin installs what is in here beside the environment's other commands.
 DATA = Path("paraph._native.data")
+
+build_sdist = maturin.build_sdist
 
 
 def build_wheel(
@@ -36,7 +39,7 @@ def build_editable(
 @contextmanager
 def program(settings: Settings) -> Iterator[None]:
     """`--config-settings program=PATH` names one that is built already."""
-    built = (settings or {}).get("program") or build_program()
+    built = (settings or {}).get("program") or build_program(profile(settings))
     (DATA / "scripts").mkdir(parents=True, exist_ok=True)
     try:
         shutil.copy(built, DATA / "scripts/paraph")
@@ -45,13 +48,20 @@ def program(settings: Settings) -> Iterator[None]:
         shutil.rmtree(DATA)
 
 
-def build_program() -> str:
+def profile(settings: Settings) -> str:
+    """The one that maturin will use, as in `--config-settings 'build-args=--profile dev'`."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--profile", default="release")
+    return str(parser.parse_known_args(maturin.get_maturin_pep517_args(settings))[0].profile)
+
+
+def build_program(profile: str) -> str:
     if shutil.which("cargo") is None:
         raise SystemExit("Building paraph needs Rust; https://rustup.rs installs it.")
     # Naming both packages gives their dependencies the features that maturin's build will ask for.
-    command = "cargo build --locked --release --package paraph --package paraph-python --bin paraph"
+    command = "cargo build --locked --package paraph --package paraph-python --bin paraph"
     built = subprocess.run(
-        [*command.split(), "--message-format=json-render-diagnostics"],
+        [*command.split(), "--profile", profile, "--message-format=json-render-diagnostics"],
         stdout=subprocess.PIPE,
         check=True,
     )
