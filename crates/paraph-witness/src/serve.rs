@@ -17,7 +17,7 @@ use crate::witness::Refusal;
 /// 63 hashes and a checkpoint with a hundred signatures fit.
 const BODY_BYTES: usize = 64 << 10;
 
-/// Serves until SIGTERM or SIGINT. Nothing needs closing: each checkpoint is on disk before its reply.
+/// Serves until SIGTERM or SIGINT. Each checkpoint is on disk before its reply, so none is lost.
 pub fn serve(
     witness: Witness,
     listener: std::net::TcpListener,
@@ -28,11 +28,14 @@ pub fn serve(
         .route("/add-checkpoint", post(add_checkpoint))
         .layer(DefaultBodyLimit::max(BODY_BYTES))
         .with_state(Arc::new(witness));
-    tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?.block_on(async {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().max_blocking_threads(16).build()?.block_on(async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let listener = tokio::net::TcpListener::from_std(listener)?;
         ready();
         tokio::select! {
-            served = axum::serve(tokio::net::TcpListener::from_std(listener)?, router).into_future() => served,
+            served = axum::serve(listener, router).into_future() => served,
             _ = terminate.recv() => Ok(()),
             _ = interrupt.recv() => Ok(()),
         }

@@ -117,7 +117,9 @@ impl Witness {
         let (size, root) = newest.as_ref().map_or((0, Tree::default().root()), Checkpoint::tree);
         // Two signed roots for one size prove a fork by themselves, whatever else was sent.
         let is_twin = checkpoint.size() == size && checkpoint.root() != root;
-        let extends = if size == 0 {
+        let extends = if is_twin {
+            false
+        } else if size == 0 {
             request.hashes.is_empty()
         } else {
             check_consistency((size, root), checkpoint.tree(), &request.hashes).is_ok()
@@ -125,7 +127,7 @@ impl Witness {
         if let Some(newest) = newest.filter(|_| is_twin || (request.old == size && !extends)) {
             keep_fork(&folder.join("forks"), &newest, &checkpoint, body)?;
         }
-        if request.old != size || is_twin {
+        if request.old != size {
             return Err(Refusal::OtherSize(size));
         }
         if !extends {
@@ -209,7 +211,8 @@ mod tests {
         assert_eq!(refusal(&request(&log, 0, "abcd")), "OtherSize(3)");
         assert_eq!(refusal(&request(&log, 0, "ab")), "OtherSize(3)");
         assert_eq!(refusal(&request(&log, 3, "ab")), "Malformed");
-        assert_eq!(refusal(&request(&log, 3, "abX")), "OtherSize(3)");
+        assert_eq!(refusal(&request(&log, 3, "abX")), "Inconsistent");
+        assert_eq!(refusal(&request(&log, 0, "abX")), "OtherSize(3)");
         assert_eq!(refusal(&request(&log, 3, "abXd")), "Inconsistent");
         assert_eq!(
             refusal(&request(&NoteSigner::new("example.org/log", [2; 32]), 3, "abcd")),
