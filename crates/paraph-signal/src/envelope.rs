@@ -138,7 +138,8 @@ impl Envelope {
         self.signature.as_ref().ok_or_else(|| Code::MissingSignature.because("it is not signed"))
     }
 
-    pub(crate) fn check_signature(&self, key: &PublicKey) -> Result<()> {
+    /// The signature alone, whatever the time. To accept a signal takes a [`crate::Verifier`].
+    pub fn check_signature(&self, key: &PublicKey) -> Result<()> {
         ensure!(
             key.signed(&self.signing_bytes(), self.require_signature()?),
             Code::InvalidSignature,

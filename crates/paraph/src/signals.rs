@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use paraph_client::{Error as ClientError, Home};
-use paraph_core::{Body, Content, Fault, Name, Query, Record, RecordKind};
+use paraph_core::{Body, Content, Entry, Fault, Name, Query, Record, RecordKind};
 use paraph_signal::cli::{self, Home as _};
 use paraph_signal::inbox::{Inbox, Kept, Lease, Quota};
 use paraph_signal::learn::{LearnStore, Scope};
@@ -58,6 +58,21 @@ impl Signals {
         let verifier = Verifier { policy, trust, resolvers };
         let receiver = cli::home_receiver(self, verifier, Quota::default())?;
         receiver.intake.inbox().get(&receiver.receive(envelope)?.envelope_id)
+    }
+
+    /// Checks that a signal's record tells what this key signed, for the identity that recorded it.
+    /// A signal that has since expired still passes. `None` for any other entry.
+    pub fn check_record(entry: &Entry, sender: &PublicKey) -> Option<Result<()>> {
+        let Some(Body::Record(record)) = &entry.body else { return None };
+        (record.kind == RecordKind::Signal).then(|| {
+            let envelope = Envelope::parse(record.data.to_string().as_bytes())?;
+            envelope.check_signature(sender)?;
+            let signed = record_of(&envelope, record.content.map_or(0, |content| content.size))?;
+            let is_true = (&signed.text, &signed.source, signed.content)
+                == (&record.text, &record.source, record.content)
+                && entry.leaf.signer().is_some_and(|name| name.as_str() == envelope.recipient);
+            is_true.then_some(()).ok_or_else(|| local("the record is not what its envelope says"))
+        })
     }
 
     pub fn inbox(&self) -> Result<Inbox> {
@@ -145,16 +160,20 @@ impl Identities {
 }
 
 /// The record holds the envelope, so a receipt's reader can check the sender's signature too.
-fn record(client: &Identity, signal: &Kept) -> Result<u64> {
-    let (envelope, masker) = (&signal.envelope, client.masker());
+fn record_of(envelope: &Envelope, size: u64) -> Result<Record> {
     let sha256 = envelope.canonical.digest.trim_start_matches("sha256:").parse().map_err(local)?;
     let text = format!("{}: {}", envelope.kind, envelope.canonical.object_id);
-    let record = Record {
+    Ok(Record {
         source: Some(envelope.sender.clone()),
-        content: Some(Content { sha256, size: signal.canonical_bytes }),
-        data: masker.json(&envelope.to_indented().parse().map_err(local)?),
-        ..Record::new(RecordKind::Signal, &masker.text(&text))
-    };
+        content: Some(Content { sha256, size }),
+        data: envelope.to_indented().parse().map_err(local)?,
+        ..Record::new(RecordKind::Signal, &text)
+    })
+}
+
+fn record(client: &Identity, signal: &Kept) -> Result<u64> {
+    let (plain, masker) = (record_of(&signal.envelope, signal.canonical_bytes)?, client.masker());
+    let record = Record { text: masker.text(&plain.text), data: masker.json(&plain.data), ..plain };
     let unrecorded = |error: ClientError| {
         let code = if error.is_denial() { Code::Overloaded } else { Code::Local };
         code.because(format!("the signal is in the inbox, but not yet in the log: {error}"))
@@ -164,4 +183,32 @@ fn record(client: &Identity, signal: &Kept) -> Result<u64> {
 
 fn local(error: impl std::fmt::Display) -> Error {
     Code::Local.because(error)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Paraph;
+
+    #[test]
+    fn a_record_that_misquotes_its_envelope_does_not_check() {
+        let (key, paraph) = (PrivateKey::generate(), Paraph::in_memory().unwrap());
+        let agent = paraph.identity("agent").unwrap();
+        let check = |to: &str, change: fn(&mut Record)| {
+            let canonical = Canonical::of("plan", "file:///plan.md", b"text");
+            let (sender, recipient, kind) = ("planner".into(), to.into(), "handoff".into());
+            let draft = Draft { sender, recipient, kind, canonical, ttl_seconds: 60 };
+            let mut record = record_of(&draft.sign(&key).unwrap(), 4).unwrap();
+            change(&mut record);
+            let entry = agent.carry_out(&Body::Record(record)).unwrap();
+            Signals::check_record(&agent.story(entry).unwrap().first, &key.public())
+                .unwrap()
+                .is_ok()
+        };
+        assert!(check("agent", |_| {}));
+        assert!(!check("reviewer", |_| {}));
+        assert!(!check("agent", |record| record.text = "approved: plan".into()));
+        assert!(!check("agent", |record| record.source = Some("owner".into())));
+        assert!(!check("agent", |record| record.content = Some(Content::of(b"other"))));
+    }
 }

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
+use paraph::signal::PublicKey;
 use paraph::view::{EntryView, StoryView};
-use paraph::{Checkpoint, Intent, Leaf, Printable, Receipt, VerifierKey, limits};
+use paraph::{Checkpoint, Entry, Intent, Leaf, Printable, Receipt, Signals, VerifierKey, limits};
 use paraph_tlog::{
     ConsistencyProof, InclusionProof, check_consistency, check_inclusion, leaf_hash,
 };
@@ -33,6 +34,9 @@ pub struct VerifyArgs {
     /// Also check that the receipt is for this action: {"effects": [...], "args": ...}
     #[arg(long, value_name = "FILE")]
     intent: Option<PathBuf>,
+    /// Also check that this key signed the signal that the receipt cites; `signal public-key` prints it
+    #[arg(long, value_name = "FILE")]
+    sender_key: Option<PathBuf>,
     #[command(flatten)]
     trust: Trust,
     #[command(flatten)]
@@ -97,14 +101,18 @@ fn receipt(args: &VerifyArgs, text: &str, intent: Option<Intent>, key: &Verifier
             story.first.action().context("it is not for an action, or its action is erased")?,
         )?;
     }
+    if let Some(path) = &args.sender_key {
+        check_signals(verified.entries(), &PublicKey::load(path)?)?;
+    }
     let chain = verified
         .entries()
         .iter()
         .filter(|entry| story.entries().all(|part| part.id() != entry.id()));
     let words = format!(
-        "Verified: each entry below is signed by the key its signer then had, and is among the first {size}\nof the log {}.{}{}\n\nIt rests on:\n{}\n{}",
+        "Verified: each entry below is signed by the key its signer then had, and is among the first {size}\nof the log {}.{}{}{}\n\nIt rests on:\n{}\n{}",
         key.name(),
         if args.intent.is_some() { " It is for the intended action." } else { "" },
+        if args.sender_key.is_some() { " Its signal is signed by the sender's key." } else { "" },
         attested.words(),
         chain
             .clone()
@@ -129,6 +137,13 @@ fn receipt(args: &VerifyArgs, text: &str, intent: Option<Intent>, key: &Verifier
     )
 }
 
+fn check_signals(entries: &[Entry], sender: &PublicKey) -> Result<()> {
+    let checks = entries.iter().filter_map(|entry| Signals::check_record(entry, sender));
+    let checked: Vec<()> = checks.collect::<Result<_, _>>().context("its signal is bad")?;
+    ensure!(!checked.is_empty(), "it cites no signal");
+    Ok(())
+}
+
 fn read_intent(path: &Path) -> Result<Intent> {
     serde_json::from_str(&input::text(path, 4 * limits::BODY_BYTES)?).map_err(|why| {
         anyhow!("{} is not an intent: {}", Printable(path.display()), Printable(why))
@@ -137,8 +152,8 @@ fn read_intent(path: &Path) -> Result<Intent> {
 
 fn proof(args: &VerifyArgs, text: &str, key: &VerifierKey) -> Outcome {
     let kept = args.trust.kept(key)?;
-    if args.intent.is_some() || args.trust.roots()?.is_some() {
-        bail!(Usage("a proof has no action and no timestamp; a receipt has".to_owned()));
+    if args.intent.is_some() || args.sender_key.is_some() || args.trust.roots()?.is_some() {
+        bail!(Usage("a proof has no action, signal or timestamp; a receipt has".to_owned()));
     }
     let (checkpoint, shown) = match (text.parse::<ConsistencyProof>(), kept.as_slice()) {
         (Ok(proof), [older]) => {

@@ -97,6 +97,16 @@ fn a_receipt_shows_the_signal_behind_an_action() {
     let key = world.run("signal public-key --as planner").ok().json();
     world.write("trust.json", json!({"planner": key}).to_string());
     world.run("signal inspect e.json --trust trust.json --recipient builder").ok();
+
+    let verify = |entry: u64, sender: &str| {
+        world.write("r.json", world.run(&format!("receipt {entry} --as builder")).ok().stdout);
+        world.write("k.json", world.run(&format!("signal public-key --as {sender}")).ok().stdout);
+        world.run(&format!("verify r.json --key {} --sender-key k.json", world.key()))
+    };
+    verify(act.entry(), "planner").ok().says("signed by the sender's key");
+    verify(act.entry(), "builder").exits(1).says("the signature does not match");
+    let plain = world.run("act --as builder --json exec:make").ok();
+    verify(plain.entry(), "planner").exits(1).says("it cites no signal");
 }
 
 #[test]
