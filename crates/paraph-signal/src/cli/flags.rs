@@ -144,32 +144,31 @@ impl RecipientFlags {
 }
 
 #[derive(Args)]
-pub struct IntakeFlags {
+pub struct ReceiverFlags {
+    #[command(flatten)]
+    pub recipient: RecipientFlags,
     /// The inbox's folder [default: yours in the home]
     #[arg(long, value_name = "FOLDER", requires = "trust")]
-    pub inbox: Option<PathBuf>,
+    inbox: Option<PathBuf>,
     /// Refuse signals once the inbox holds this many bytes
     #[arg(long, value_name = "N", default_value_t = Quota::default().max_bytes)]
     max_inbox_bytes: u64,
     /// Refuse signals once the inbox holds this many
     #[arg(long, value_name = "N", default_value_t = Quota::default().max_records)]
     max_inbox_records: u64,
+    #[command(flatten)]
+    resolvers: ResolverFlags,
 }
 
-impl IntakeFlags {
-    pub fn receiver(
-        &self,
-        home: &dyn Home,
-        recipient: &RecipientFlags,
-        resolvers: &ResolverFlags,
-    ) -> Result<Receiver> {
+impl ReceiverFlags {
+    pub fn open(&self, home: &dyn Home) -> Result<Receiver> {
         let quota = Quota { max_bytes: self.max_inbox_bytes, max_records: self.max_inbox_records };
         ensure!(
-            self.inbox.is_some() || recipient.trust.is_none(),
+            self.inbox.is_some() || self.recipient.trust.is_none(),
             Code::Local,
             "--trust needs --inbox FOLDER"
         );
-        let verifier = recipient.fetching(home, resolvers)?;
+        let verifier = self.recipient.fetching(home, &self.resolvers)?;
         match &self.inbox {
             Some(folder) => receiver(verifier, folder, quota),
             None => home_receiver(home, verifier, quota),

@@ -8,7 +8,7 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::Home;
-use super::flags::{self, IntakeFlags, KeyFlag, RecipientFlags, ResolverFlags};
+use super::flags::{self, KeyFlag, ReceiverFlags};
 use super::relay::HeldTicket;
 use super::send::deliver_in_home;
 use crate::error::{Code, Result};
@@ -34,11 +34,7 @@ pub struct Mcp {
     #[arg(long, value_name = "FILE")]
     ticket_file: Vec<PathBuf>,
     #[command(flatten)]
-    recipient: RecipientFlags,
-    #[command(flatten)]
-    intake: IntakeFlags,
-    #[command(flatten)]
-    resolvers: ResolverFlags,
+    receiver: ReceiverFlags,
 }
 
 struct Routes<'a> {
@@ -49,7 +45,7 @@ struct Routes<'a> {
 
 impl Mcp {
     pub fn run(self, home: &dyn Home) -> Result<()> {
-        let receiver = self.intake.receiver(home, &self.recipient, &self.resolvers)?;
+        let receiver = self.receiver.open(home)?;
         let routes = Routes {
             endpoints: self.route.into_iter().collect(),
             tickets: self
@@ -57,7 +53,7 @@ impl Mcp {
                 .iter()
                 .map(|path| HeldTicket::load(path))
                 .collect::<Result<_>>()?,
-            home: self.recipient.trust.is_none().then_some(home),
+            home: self.receiver.recipient.trust.is_none().then_some(home),
         };
         let can_sign = routes.home.is_some() || self.key.private_key.is_some();
         let outbox = can_sign.then(|| self.key.load(home)).transpose()?.map(|key| Outbox {

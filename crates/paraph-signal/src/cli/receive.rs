@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::flags::{self, IntakeFlags, ListenFlags, RecipientFlags, ResolverFlags};
+use super::flags::{self, ListenFlags, ReceiverFlags, RecipientFlags, ResolverFlags};
 use super::{Home, output};
 use crate::error::Result;
 use crate::inbox::Quota;
@@ -71,39 +71,31 @@ impl Verify {
 pub struct Receive {
     envelope: PathBuf,
     #[command(flatten)]
-    recipient: RecipientFlags,
-    #[command(flatten)]
-    intake: IntakeFlags,
-    #[command(flatten)]
-    resolvers: ResolverFlags,
+    receiver: ReceiverFlags,
 }
 
 impl Receive {
     pub fn run(self, home: &dyn Home) -> Result<()> {
         let envelope = Envelope::load(&self.envelope)?;
-        let receiver = self.intake.receiver(home, &self.recipient, &self.resolvers)?;
+        let receiver = self.receiver.open(home)?;
         output::sorted(with_entry(receiver.receive(envelope)?))
     }
 }
 
 #[derive(Args)]
 pub struct Serve {
-    #[command(flatten)]
-    recipient: RecipientFlags,
-    #[command(flatten)]
-    intake: IntakeFlags,
     // The reference's flag. Tombstones never limit intake here; `inbox-gc` has the cap.
     #[arg(long = "max-tombstones", hide = true)]
     _max_tombstones: Option<u64>,
     #[command(flatten)]
-    listen: ListenFlags<8788, 16, 120>,
+    receiver: ReceiverFlags,
     #[command(flatten)]
-    resolvers: ResolverFlags,
+    listen: ListenFlags<8788, 16, 120>,
 }
 
 impl Serve {
     pub fn run(self, home: &dyn Home) -> Result<()> {
-        self.listen.serve("receiver", self.intake.receiver(home, &self.recipient, &self.resolvers)?)
+        self.listen.serve("receiver", self.receiver.open(home)?)
     }
 }
 

@@ -8,9 +8,7 @@ use clap::Args;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::flags::{
-    self, IntakeFlags, ListenFlags, RecipientFlags, ResolverFlags, SecretFlags, seconds,
-};
+use super::flags::{self, ListenFlags, ReceiverFlags, SecretFlags, seconds};
 use super::receive::with_entry;
 use super::{Home, output};
 use crate::error::{Code, Result, ensure};
@@ -123,19 +121,15 @@ pub struct Pull {
     #[arg(long)]
     receive: bool,
     #[command(flatten)]
-    recipient: RecipientFlags,
-    #[command(flatten)]
-    intake: IntakeFlags,
-    #[command(flatten)]
-    resolvers: ResolverFlags,
+    receiver: ReceiverFlags,
 }
 
 impl Pull {
     pub fn run(self, home: &dyn Home) -> Result<()> {
-        let recipient = self.recipient.name(home)?;
+        let recipient = self.receiver.recipient.name(home)?;
         let mailbox = self.mailbox.open(&recipient)?;
-        if self.receive || self.recipient.trust.is_some() {
-            let receiver = self.intake.receiver(home, &self.recipient, &self.resolvers)?;
+        if self.receive || self.receiver.recipient.trust.is_some() {
+            let receiver = self.receiver.open(home)?;
             return output::sorted(drain(&mailbox, self.cursor, &receiver)?);
         }
         let (envelopes, next_cursor) = (Vec::new(), self.cursor.clone());
