@@ -11,7 +11,7 @@ use ureq::config::Config;
 use ureq::http::Uri;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
-pub use self::trust::{TrustError, is_of_unknown_issuer, provider, trusting};
+pub use self::trust::{TrustError, is_of_unknown_issuer, provider, trusting, trusting_nobody};
 
 /// No reply that paraph reads whole is longer.
 const REPLY_BYTES: u64 = 1 << 20;

@@ -9,7 +9,8 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore,
+    SignatureScheme, WantsVerifier,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -43,12 +44,19 @@ pub fn trusting(ca_file: Option<&Path>) -> Result<ClientConfig, TrustError> {
     };
     let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
     let verifier = Verifier { usual: usual.map_err(|_| TrustError::NoRoots)?, named };
-    let config =
-        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    Ok(config
+    Ok(builder()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier))
         .with_no_client_auth())
+}
+
+/// For a client that must have a configuration, but speaks only plain HTTP. It reads no roots.
+pub fn trusting_nobody() -> Result<ClientConfig, TrustError> {
+    Ok(builder()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth())
+}
+
+fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
+    ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
 }
 
 /// Whether naming a CA file could mend it.

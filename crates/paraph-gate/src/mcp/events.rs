@@ -49,7 +49,10 @@ impl Events {
                 self.data.extend(value);
             }
             b"id" => self.last_id = Some(text().into_owned()),
-            b"retry" => self.retry = text().parse().ok().map(Duration::from_millis),
+            b"retry" => {
+                // With no pause at all, a server that is down would be asked in a busy loop.
+                self.retry = text().parse().ok().map(|ms: u64| Duration::from_millis(ms.max(50)));
+            }
             _ => {}
         }
         None
@@ -70,5 +73,12 @@ mod tests {
             assert_eq!(found, ["{\"é\": 1}".as_bytes(), b"2"]);
             assert_eq!(events.last_id.as_deref(), Some("7"));
         }
+    }
+
+    #[test]
+    fn a_stream_is_never_taken_up_without_a_pause() {
+        let mut events = Events::default();
+        events.feed(b"retry: 0\n\n");
+        assert_eq!(events.retry, Some(Duration::from_millis(50)));
     }
 }

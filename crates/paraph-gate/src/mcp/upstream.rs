@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode, Uri};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
@@ -82,22 +82,12 @@ fn connector(url: &Uri) -> Result<HttpsConnector<HttpConnector>, Error> {
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(PATIENCE));
-    #[expect(deprecated, reason = "it lacks only post-quantum key exchange, and builds in seconds")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder = match url.scheme_str() {
-        Some("https") => HttpsConnectorBuilder::new()
-            .with_provider_and_native_roots(provider)
-            .map_err(|it| it.to_string()),
-        // Plain HTTP must work on a machine that has no certificates.
-        _ => rustls::ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map(|it| {
-                it.with_root_certificates(rustls::RootCertStore::empty()).with_no_client_auth()
-            })
-            .map(|config| HttpsConnectorBuilder::new().with_tls_config(config))
-            .map_err(|it| it.to_string()),
+    let tls = match url.scheme_str() {
+        Some("https") => paraph_outbound::trusting(None),
+        _ => paraph_outbound::trusting_nobody(),
     };
-    Ok(builder.map_err(Error::Upstream)?.https_or_http().enable_http1().wrap_connector(tcp))
+    let tls = tls.map_err(|error| Error::Upstream(error.to_string()))?;
+    Ok(HttpsConnector::from((tcp, tls)))
 }
 
 impl Server for Upstream {
