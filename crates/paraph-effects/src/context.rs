@@ -110,10 +110,7 @@ impl Context {
 
     /// The effects of one `kind:target` as a person types it.
     pub fn typed(&self, text: &str) -> Result<Vec<Effect>, Invalid> {
-        const FORM: &str =
-            "`kind:target`, where the kind is read, write, create, delete, exec, net or call";
-        let split = text.split_once(':').filter(|(_, target)| !target.trim().is_empty());
-        let (kind, target) = split.ok_or_else(|| Invalid::new(text, FORM))?;
+        let (kind, target) = kind_and_target(text)?;
         let file = |usage| {
             let path = self.expand_tilde(target);
             self.cwd.join(&path).map(|_| self.file(usage, &path))
@@ -126,8 +123,7 @@ impl Context {
             "exec" => Ok(self.shell(target)),
             "net" if target.contains("://") => Ok(self.url(target)),
             "net" => Ok(vec![Effect::Net(net::typed(target)?)]),
-            "call" => Ok(vec![Effect::Call(target.to_owned())]),
-            _ => Err(Invalid::new(text, FORM)),
+            _ => Ok(vec![Effect::Call(target.to_owned())]),
         }
     }
 
@@ -145,4 +141,14 @@ impl Context {
         search(&mut found);
         found.into_effects()
     }
+}
+
+/// The two parts of an effect as a person types it.
+pub fn kind_and_target(text: &str) -> Result<(&str, &str), Invalid> {
+    const KINDS: [&str; 7] = ["read", "write", "create", "delete", "exec", "net", "call"];
+    const FORM: &str =
+        "`kind:target`, where the kind is read, write, create, delete, exec, net or call";
+    text.split_once(':')
+        .filter(|(kind, target)| KINDS.contains(kind) && !target.trim().is_empty())
+        .ok_or_else(|| Invalid::new(text, FORM))
 }

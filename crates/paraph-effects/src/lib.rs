@@ -21,7 +21,7 @@ mod tools;
 mod waiver;
 mod workspace;
 
-pub use context::{Context, ContextError};
+pub use context::{Context, ContextError, kind_and_target};
 pub use findings::FileUse;
 pub use mask::Masker;
 pub use net::urls_in;

@@ -116,7 +116,10 @@ pub(crate) fn file<'a>(
         || settings().0.iter().any(reaches)
     {
         "changes an agent host's hook settings"
-    } else if context.program.as_deref() == Some(file.path.as_ref()) {
+    } else if context.program.as_deref().is_some_and(|program| {
+        program == file.path.as_ref() as &Path
+            || (access == Access::Delete && file.tree && program.starts_with(&file.path))
+    }) {
         "changes the paraph program"
     } else {
         return None;

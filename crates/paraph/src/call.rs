@@ -150,12 +150,7 @@ impl From<&str> for Call {
 ///
 /// An argument within a longer target is refused: only the tool knows how it joins or quotes it.
 fn split(effect: &str) -> Result<(&str, Option<&str>), CallError> {
-    const KINDS: [&str; 7] = ["read", "write", "create", "delete", "exec", "net", "call"];
-    const FORM: &str =
-        "`kind:target`, where the kind is read, write, create, delete, exec, net or call";
-    let parts = effect.split_once(':');
-    let parts = parts.filter(|(kind, target)| KINDS.contains(kind) && !target.trim().is_empty());
-    let (kind, target) = parts.ok_or_else(|| Invalid::new(effect, FORM))?;
+    let (kind, target) = paraph_effects::kind_and_target(effect)?;
     let named = target.match_indices('{').find_map(|(at, _)| {
         let (before, rest) = target.split_at(at);
         let (name, _) = rest.strip_prefix('{')?.split_once('}')?;

@@ -350,8 +350,8 @@ impl<'a> Scanner<'a> {
         let value = self.get(start..start + length);
         let is_code = value.starts_with([' ', ';', '|', ')', ','])
             || (value.contains(' ') && value.contains([';', '|', '(']))
- // The far side splits the words of `ssh` again.
- || (value.contains([' ', ';', '|']) && self.programs.contains(&"ssh"))
+            // The far side splits the words of `ssh` again.
+            || (value.contains([' ', ';', '|']) && self.programs.contains(&"ssh"))
             || (quote != "'" && (value.contains("$(") || value.contains('`')));
         (!is_code && self.is_inert(value)).then_some(start..start + length)
     }

@@ -14,9 +14,21 @@ use self::table::{Reading, Tool};
 use crate::shell::{State, Stdin, Text, Walker};
 use crate::{FileUse, limits, net, protected};
 
-/// The git settings that name a program for git to run.
-const RUNNING_SETTINGS: &[&str] =
-    &["alias.", "core.hookspath", "core.sshcommand", "core.fsmonitor"];
+/// The git settings that make git run what the command does not show.
+const OPAQUE_SETTINGS: &[&str] =
+    &["alias.", "core.hookspath", "core.sshcommand", "core.fsmonitor", "include.", "includeif."];
+
+/// The git settings whose value is a command.
+const COMMAND_SETTINGS: &[&str] = &[
+    "core.askpass",
+    "core.editor",
+    "core.pager",
+    "credential.helper",
+    "diff.external",
+    "gpg.program",
+    "pager.",
+    "sequence.editor",
+];
 
 /// The functions of common languages whose first argument is a file to open.
 const OPENERS: &[&str] = &["open", "Path", "expanduser", "readFile", "readFileSync", "File.read"];
@@ -92,7 +104,7 @@ impl Walker<'_, '_> {
                         .known()
                         .and_then(|it| it.split(';').next())
                         .map_or(path.clone(), Text::new);
-                    // `to=ada@example.org` is only data.
+                    // `to=dev@example.org` is only data.
                     let is_sure = mark == Some(0) || text.start().contains("=@");
                     if is_sure {
                         self.path(FileUse::Read, &path, state)
@@ -127,8 +139,15 @@ impl Walker<'_, '_> {
             },
             Role::Setting => {
                 let setting = text.start().to_ascii_lowercase();
-                if RUNNING_SETTINGS.iter().any(|start| setting.starts_with(start)) {
+                let is_among = |starts: &[&str]| starts.iter().any(|it| setting.starts_with(it));
+                let joined = setting.find('=').map(|at| text.after(at + 1));
+                if is_among(OPAQUE_SETTINGS) {
                     self.found.opaque(format!("what git runs for {text}"));
+                } else if is_among(COMMAND_SETTINGS)
+                    && let Some(value) = joined.as_ref().or(reading.all(Role::Text).last())
+                {
+                    let script = value.after(usize::from(value.start().starts_with('!')));
+                    self.shell(&script, &[], state, &Stdin::Inherited);
                 }
             }
             Role::Shell => self.shell(text, &[], state, stdin),

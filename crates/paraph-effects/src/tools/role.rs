@@ -105,14 +105,16 @@ roles! {
     /// A URL, `user@host:path`, or the name of a remote.
     Repository = "repository",
     /// `Maybe`, or `commit:path`.
-Revision = "revision",
-/// A git setting, which may make git run something else.
+    Revision = "revision",
+    /// A git setting, which may make git run something else.
     Setting = "setting",
 
     /// It picks the line of the table that the rest is read by.
     Subcommand = "subcommand",
     /// The rest is a command, perhaps after `NAME=value` words.
     Command = "command",
+    /// The rest is a command whose program is named as a package, perhaps with a version.
+    Package = "package",
     /// The rest is a Python module that runs as a command.
     Module = "module",
     /// The rest is a command that gets more words from standard input.
@@ -141,7 +143,7 @@ impl Role {
     /// Whether it takes all the words that follow, flags too.
     pub(super) fn takes_rest(self) -> bool {
         use Role::*;
-        matches!(self, Subcommand | Command | Module | Each | Search | Script)
+        matches!(self, Subcommand | Command | Package | Module | Each | Search | Script)
             || matches!(self, ShellWords | ShellArgs | ShellScript | ShellStdin)
     }
 

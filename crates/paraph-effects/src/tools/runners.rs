@@ -34,6 +34,10 @@ impl Walker<'_, '_> {
                 }
                 self.program(words, &state, stdin);
             }
+            (Role::Package, Some(package)) => {
+                let program = package.known().map_or(package.clone(), without_version);
+                self.run(Role::Command, &[&[program], args].concat(), reading, state, stdin);
+            }
             (Role::Module, _) => self.program(words, &state, stdin),
             (Role::Each, Some(_)) => {
                 self.each_input(words, reading.all(Role::Mark).next(), &state, stdin)
@@ -134,4 +138,12 @@ impl Walker<'_, '_> {
             self.program(&words, state, &Stdin::Inherited);
         }
     }
+}
+
+/// `npm` of `npm@10`, and `ruff` of `ruff==0.9`. A scope, as in `@vue/cli`, is not a version.
+fn without_version(package: &str) -> Text {
+    let marks = ["@", "==", ">=", "~="].into_iter().flat_map(|mark| package.match_indices(mark));
+    let starts = marks.map(|(at, _)| at).filter(|at| *at > 0);
+    let name = starts.filter(|at| package.rfind('/').is_none_or(|slash| slash < *at)).min();
+    Text::new(name.and_then(|end| package.get(..end)).unwrap_or(package))
 }

@@ -78,6 +78,19 @@ fn no_policy_can_allow_a_reach_for_paraph_itself() {
 }
 
 #[test]
+fn the_program_cannot_be_removed_with_its_folder() {
+    let mut fixture = Fixture::new(ALLOW_ALL);
+    fixture.write("tools/bin/paraph", "");
+    fixture.context.program = Some(fixture.user_home.join("tools/bin/paraph"));
+    fixture.expect([
+        ("deny", "rm ~/tools/bin/paraph"),
+        ("deny", "rm -r ~/tools"),
+        ("deny", "mv ~/tools/bin ~/tools/old"),
+        ("allow", "tar xf other.tgz -C ~/tools/bin"),
+    ]);
+}
+
+#[test]
 fn hook_settings_are_kept_where_a_link_leads() {
     let fixture = Fixture::new(ALLOW_ALL);
     fixture.write("dotfiles/claude/settings.json", "{}");

@@ -23,7 +23,7 @@ pub struct Fixture {
 impl Fixture {
     pub fn new(policy: &str) -> Self {
         let folder = TempDir::new().unwrap();
-        let user_home = folder.path().canonicalize().unwrap().join("ada");
+        let user_home = folder.path().canonicalize().unwrap().join("user");
         for path in ["ledger", "app/.git", "app/src", "app/vault/scratch", ".local/share/paraph"] {
             fs::create_dir_all(user_home.join(path)).unwrap();
         }
