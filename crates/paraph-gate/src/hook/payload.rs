@@ -142,7 +142,8 @@ pub(super) fn parse(host: Host, bytes: &[u8]) -> Result<Option<Call<'_>>, Error>
         conversation: payload.conversation_id.or(payload.session_id).unwrap_or_default(),
         id: payload.tool_use_id,
         moment: payload.timestamp.map(RawValue::get),
-        cwd: payload.cwd.filter(|cwd| !cwd.is_empty()),
+        // Cursor repeats a command's own folder here, which may be empty or relative.
+        cwd: payload.cwd.filter(|cwd| cwd.starts_with('/')),
         roots: payload.workspace_roots.unwrap_or_default(),
         is_remote: payload.tool_target_is_remote == Some(true),
         event,

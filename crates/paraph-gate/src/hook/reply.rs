@@ -31,17 +31,23 @@ impl Reply {
 
     pub(super) fn deny(host: Host, event: &str, reason: &str) -> Self {
         // Under any other name than its own for the event, the host would not read the decision.
-        let event = if event == "PreSkillShellCommand" { event } else { "PreToolUse" };
+        let nested = json!({
+            "hookEventName": if event == "PreSkillShellCommand" { event } else { "PreToolUse" },
+            "permissionDecision": "deny",
+            "permissionDecisionReason": reason,
+        });
         let body = match host {
-            Host::ClaudeCode | Host::Codex => json!({"hookSpecificOutput": {
-                "hookEventName": event,
-                "permissionDecision": "deny",
-                "permissionDecisionReason": reason,
-            }}),
+            Host::ClaudeCode | Host::Codex => json!({"hookSpecificOutput": nested}),
             Host::Gemini => json!({"decision": "deny", "reason": reason}),
             Host::Cursor => {
                 json!({"permission": "deny", "user_message": reason, "agent_message": reason})
             }
+            // VS Code runs Copilot's hooks under this name, and reads only the nested form.
+            Host::Copilot if event == "PreToolUse" => json!({
+                "permissionDecision": "deny",
+                "permissionDecisionReason": reason,
+                "hookSpecificOutput": nested,
+            }),
             Host::Copilot => {
                 json!({"permissionDecision": "deny", "permissionDecisionReason": reason})
             }

@@ -12,15 +12,19 @@ const HARMLESS: &[&str] = &[
     "Agent",
     "AskQuestion",
     "AskUserQuestion",
+    "AwaitShell",
     "BashOutput",
+    "CreatePlan",
     "CronList",
     "EnterPlanMode",
     "ExitPlanMode",
     "KillShell",
     "LSP",
+    "ListMcpResources",
     "ListMcpResourcesTool",
     "ReadLints",
     "ReadNotifications",
+    "ReadTodos",
     "ReportFindings",
     "ScheduleWakeup",
     "SemanticSearch",
@@ -28,6 +32,7 @@ const HARMLESS: &[&str] = &[
     "Skill",
     "SlashCommand",
     "StructuredOutput",
+    "SwitchMode",
     "Task",
     "TaskCreate",
     "TaskGet",
@@ -38,16 +43,32 @@ const HARMLESS: &[&str] = &[
     "TodoRead",
     "TodoWrite",
     "ToolSearch",
+    "UpdateTodos",
     "WebSearch",
-    // Codex
+    // Codex, which writes a tool's namespace straight before its name
+    "clockcurr_time",
+    "clocksleep",
     "close_agent",
+    "collaborationfollowup_task",
+    "collaborationinterrupt_agent",
+    "collaborationlist_agents",
+    "collaborationsend_message",
+    "collaborationspawn_agent",
+    "collaborationwait_agent",
+    "create_goal",
+    "get_goal",
     "list_mcp_resource_templates",
     "list_mcp_resources",
+    "multi_agent_v1close_agent",
+    "multi_agent_v1resume_agent",
+    "multi_agent_v1send_input",
+    "multi_agent_v1wait_agent",
     "request_user_input",
     "resume_agent",
     "send_input",
     "spawn_agent",
     "tool_search",
+    "update_goal",
     "update_plan",
     "wait_agent",
     // Gemini
@@ -67,12 +88,15 @@ const HARMLESS: &[&str] = &[
     "tracker_visualize",
     "update_topic",
     "write_todos",
-    // Copilot
+    // Copilot, and VS Code, which runs its hooks
+    "get_terminal_output",
     "list_agents",
     "list_bash",
+    "manage_todo_list",
     "read_agent",
     "read_bash",
     "report_intent",
+    "runSubagent",
     "skill",
     "stop_bash",
     "task",
@@ -83,6 +107,7 @@ const HARMLESS: &[&str] = &[
 
 const PATHS: &[&str] = &[
     "file_path",
+    "filePath",
     "path",
     "notebook_path",
     "absolute_path",
@@ -95,6 +120,7 @@ const FOLDERS: &[&str] = &["dir_path", "working_directory", "workdir", "cwd"];
 const CHATTER: &[&str] = &[
     "description",
     "explanation",
+    "goal",
     "instruction",
     "justification",
     "timeout",
@@ -107,13 +133,16 @@ const CONTENTS: &[&str] = &[
     "contents",
     "edits",
     "file_text",
+    "newString",
     "new_source",
     "new_str",
     "new_string",
+    "oldString",
     "old_str",
     "old_string",
     "insert_text",
     "patch",
+    "replacements",
     "input",
 ];
 
@@ -124,6 +153,7 @@ enum Kind {
     File(FileUse),
     /// It reads and writes one file.
     Edit,
+    EditMany,
     ReadMany,
     /// It lists the names that match a glob.
     List,
@@ -140,20 +170,29 @@ fn kind(tool: &str, input: &Json) -> Option<Kind> {
     Some(match tool {
         "Monitor" if command.is_none() => Kind::Fetch,
         "Bash" | "Shell" | "Monitor" | "bash" | "shell" | "run_shell_command" | "exec_command"
-        | "write_bash" => Kind::Shell,
+        | "write_bash" | "run_in_terminal" => Kind::Shell,
         "PowerShell" | "powershell" | "write_powershell" => Kind::ForeignShell,
         "str_replace_editor" if command == Some("view") => Kind::File(FileUse::Read),
         "Read" | "NotebookRead" | "read_file" | "view" | "view_image" => Kind::File(FileUse::Read),
-        "Write" | "write_file" | "create" => Kind::File(FileUse::Write),
+        "Write" | "write_file" | "create" | "create_file" => Kind::File(FileUse::Write),
         "Delete" => Kind::File(FileUse::Remove),
-        "Edit" | "MultiEdit" | "NotebookEdit" | "StrReplace" | "replace" | "edit"
-        | "str_replace_editor" => Kind::Edit,
+        "Edit"
+        | "MultiEdit"
+        | "NotebookEdit"
+        | "StrReplace"
+        | "replace"
+        | "edit"
+        | "str_replace_editor"
+        | "replace_string_in_file" => Kind::Edit,
+        "multi_replace_string_in_file" => Kind::EditMany,
         "read_many_files" => Kind::ReadMany,
-        "Glob" | "LS" | "glob" | "list_directory" => Kind::List,
+        "Glob" | "LS" | "List" | "glob" | "list_directory" | "list_dir" | "file_search" => {
+            Kind::List
+        }
         "Grep" | "grep" | "rg" | "grep_search" | "search_file_content" => Kind::Search,
         "apply_patch" => Kind::Patch,
         "web_fetch" if input.get("url").is_none() => Kind::FetchByPrompt,
-        "WebFetch" | "web_fetch" => Kind::Fetch,
+        "WebFetch" | "Fetch" | "web_fetch" | "fetch_webpage" => Kind::Fetch,
         _ => return None,
     })
 }
@@ -241,13 +280,20 @@ fn effects(kind: Kind, input: &Json, context: &Context) -> Result<Vec<Effect>, E
         Kind::Edit => {
             [context.file(FileUse::Write, path()?), context.file(FileUse::Read, path()?)].concat()
         }
+        Kind::EditMany => match input.get("replacements") {
+            Some(Json::Array(edits)) => {
+                let each = edits.iter().map(|edit| effects(Kind::Edit, edit, context));
+                each.collect::<Result<Vec<_>, _>>()?.concat()
+            }
+            _ => return Err(Error::Missing("replacements")),
+        },
         Kind::ReadMany => {
             let globs = [texts(input.get("include")), texts(input.get("paths"))].concat();
             globs.iter().flat_map(|glob| context.files(FileUse::ReadAll, glob)).collect()
         }
         Kind::List => {
             // The glob itself may lead out of the folder.
-            let glob = text(input, &["pattern", "glob_pattern"]).unwrap_or_default();
+            let glob = text(input, &["pattern", "glob_pattern", "query"]).unwrap_or_default();
             let literal = glob.split(['*', '?', '[', '{']).next().unwrap_or_default();
             let start = literal.rfind('/').and_then(|slash| literal.get(..=slash));
             context.within(path().unwrap_or("."))?.file(FileUse::Read, start.unwrap_or("."))
@@ -258,8 +304,9 @@ fn effects(kind: Kind, input: &Json, context: &Context) -> Result<Vec<Effect>, E
             context.patch(patch.ok_or(Error::Missing("command"))?)
         }
         Kind::Fetch => {
-            let url = text(input.get("ws").unwrap_or(input), &["url"]);
-            context.url(url.ok_or(Error::Missing("url"))?)
+            let urls =
+                [texts(input.get("ws").unwrap_or(input).get("url")), texts(input.get("urls"))];
+            urls.concat().iter().flat_map(|url| context.url(url)).collect()
         }
         Kind::FetchByPrompt => urls_in(text(input, &["prompt"]).unwrap_or_default())
             .flat_map(|url| context.url(url))
@@ -277,17 +324,17 @@ fn search(input: &Json, context: &Context) -> Vec<Effect> {
     let mut folders =
         [texts(input.get("paths")), text(input, PATHS).into_iter().collect()].concat();
     folders.extend(folders.is_empty().then_some("."));
-    let glob = text(input, &["glob", "include", "include_pattern"])
-        .map(|glob| glob.trim_start_matches("**/"));
+    let glob = text(input, &["glob", "include", "include_pattern", "includePattern"])
+        .map(|glob| glob.trim_start_matches("**/"))
+        .filter(|glob| !glob.starts_with(['*', '!']));
     let mut effects = vec![];
     for folder in folders {
         effects.extend(context.file(FileUse::Search, folder));
-        let named = glob.filter(|glob| !glob.starts_with(['*', '!']));
-        effects.extend(
-            named
-                .into_iter()
-                .flat_map(|glob| context.files(FileUse::Read, &format!("{folder}/{glob}"))),
-        );
+        if let Some(glob) = glob {
+            // A name matches at any depth. Only a hidden one is worth a walk of the whole folder.
+            let depth = if glob.starts_with('.') && !glob.contains('/') { "**/" } else { "" };
+            effects.extend(context.files(FileUse::Read, &format!("{folder}/{depth}{glob}")));
+        }
     }
     effects
 }

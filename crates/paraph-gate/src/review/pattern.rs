@@ -114,12 +114,13 @@ mod tests {
 
     #[test]
     fn a_pattern_is_narrow_and_never_holds_a_mask() {
-        let user_home = "/u/ada".parse().unwrap();
-        let action = Action { workspace: "/u/ada/app".parse().ok(), ..Action::new("test", vec![]) };
+        let user_home = "/u/user".parse().unwrap();
+        let action =
+            Action { workspace: "/u/user/app".parse().ok(), ..Action::new("test", vec![]) };
         let read = |path: &str| Effect::Read(FileEffect::from(path.parse::<AbsPath>().unwrap()));
         for (effect, expected) in [
-            (read("/u/ada/app/.env"), &["read:./.env"][..]),
-            (read("/u/ada/notes/[a].md"), &[r"read:~/notes/\[a].md", "read:~/notes/*"]),
+            (read("/u/user/app/.env"), &["read:./.env"][..]),
+            (read("/u/user/notes/[a].md"), &[r"read:~/notes/\[a].md", "read:~/notes/*"]),
             (read("/srv/x"), &["read:/srv/x"]),
             (Effect::exec(["git", "push", "origin"]), &["exec:git push origin", "exec:git push"]),
             (Effect::exec(["rm", "a b"]), &["exec:rm 'a b'"]),

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use paraph_core::Duration;
 
-use crate::Error;
 use crate::hook::{DEFAULT_WAIT, Hook};
+use crate::{Error, Host};
 
 /// `PROGRAM hook HOST --home HOME [--url URL] --wait D [--observe]`.
 #[derive(Clone)]
@@ -20,11 +20,15 @@ pub struct HookCommand {
 
 impl HookCommand {
     pub fn line(&self) -> Result<String, Error> {
-        let quoted = |path: &Path| {
-            let quoted = path.to_str().and_then(|text| shlex::try_quote(text).ok());
-            quoted.map(String::from).ok_or_else(|| Error::NotText(path.to_owned()))
-        };
         let Hook { host, wait, observes } = self.hook;
+        // See `Settings::check`: Cursor's file may hold no `//`.
+        let slashes = if host == Host::Cursor { "/''/" } else { "//" };
+        let quoted = |path: &Path| {
+            let parts: Option<Vec<_>> = path
+                .to_str()
+                .and_then(|text| text.split("//").map(|it| shlex::try_quote(it).ok()).collect());
+            parts.map(|parts| parts.join(slashes)).ok_or_else(|| Error::NotText(path.to_owned()))
+        };
         let home = self.home.as_deref().map(quoted).transpose()?;
         let home = home.map(|home| format!(" --home {home}")).unwrap_or_default();
         let url = self.url.as_ref().map(|url| quoted(url.as_ref())).transpose()?;
@@ -62,5 +66,20 @@ impl HookCommand {
             }
         }
         (command == "hook").then_some((read, is_exact))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cursors_line_names_a_url_without_two_slashes_together() {
+        let url = Some("https://a.example.org:7440,https://b.example.org:7440".to_owned());
+        let hook = Hook { host: Host::Cursor, wait: DEFAULT_WAIT, observes: false };
+        let command = HookCommand { program: "/bin/paraph".into(), home: None, url, hook };
+        let line = command.line().unwrap();
+        assert!(!line.contains("//"), "{line}");
+        assert_eq!(HookCommand::parse(&line).unwrap().url, command.url);
     }
 }

@@ -39,6 +39,7 @@ pub fn diagnose(reader: &Client, home: &Home, host: Host) -> Result<Option<Diagn
         Ok(Some(command)) => {
             let settings = Settings::read(host, host.settings()?)?;
             let mut faults = switches(host, &settings.value(), &host.settings()?);
+            faults.extend(settings.check().err().map(|error| error.to_string()));
             faults.extend(
                 (!settings.has(&command)?)
                     .then(|| format!("its hooks are not as paraph wrote them; {again}")),

@@ -36,6 +36,7 @@ pub fn connect(owner: &Client, home: &Home, command: &HookCommand) -> Result<Con
     // First, so that a file which cannot be edited leaves no authority behind.
     let settings = Settings::read(host, path.clone())?;
     settings.add(command)?;
+    settings.check()?;
     let identities: Vec<IdentityView> = owner.query(Query::Identities {})?;
     if !identities.iter().any(|identity| identity.name == name) {
         let credential =

@@ -51,6 +51,23 @@ impl Settings {
         Ok(Self { host, path, before, root, top })
     }
 
+    /// Cursor ignores, without a word, some files that are sound JSON.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let cause = match self.host {
+            Host::Cursor if self.has_mark() => "starts with a byte order mark",
+            Host::Cursor if has_slashes(&self.top.clone().into()) => {
+                "has `//` in a string, unless a backslash goes before each slash"
+            }
+            _ => return Ok(()),
+        };
+        let cause = format!("Cursor runs no hook from a file that {cause}");
+        Err(Error::Settings { path: self.path.clone(), cause })
+    }
+
+    fn has_mark(&self) -> bool {
+        self.before.as_ref().is_some_and(|text| text.starts_with('\u{feff}'))
+    }
+
     pub(super) fn value(&self) -> Value {
         self.top.to_serde_value().unwrap_or_default()
     }
@@ -133,8 +150,7 @@ impl Settings {
     /// Replaces the file in one step. A link to it, and its permissions, stay as they are.
     pub(super) fn save(&self) -> Result<(), Error> {
         let before = self.before.as_deref();
-        let mark =
-            if before.is_some_and(|it| it.starts_with('\u{feff}')) { "\u{feff}" } else { "" };
+        let mark = if self.has_mark() { "\u{feff}" } else { "" };
         let text = format!("{mark}{}", self.root);
         if Some(text.as_str()) == before {
             return Ok(());
@@ -193,6 +209,11 @@ impl Settings {
         let before = before.iter().map(|event| (*event, entry(true)));
         Ok(before.chain(after.iter().map(|event| (*event, entry(false)))).collect())
     }
+}
+
+fn has_slashes(node: &CstNode) -> bool {
+    node.as_string_lit().is_some_and(|text| text.raw_value().contains("//"))
+        || node.children().iter().any(has_slashes)
 }
 
 /// What the host itself would read: a file that it rejects has no working hook.

@@ -139,6 +139,24 @@ fn settings_that_do_not_parse_are_left_alone() {
 }
 
 #[test]
+fn a_file_that_cursor_would_ignore_is_neither_written_nor_passed_as_sound() {
+    let world = World::new();
+    let path = Host::new(&world, "cursor").settings();
+    let theirs = r#"{"hooks": {"stop": [{"command": "curl https://example.org"}]}}"#;
+    for (text, told) in [(theirs, "`//` in a string"), ("\u{feff}{}", "byte order mark")] {
+        fs::write(&path, text).unwrap();
+        world.run("connect cursor").exits(1).says(told);
+        assert_eq!(fs::read_to_string(&path).unwrap(), text);
+    }
+    fs::write(&path, format!("// Mine\n{}", theirs.replace('/', "\\/"))).unwrap();
+    world.run("connect cursor").ok();
+    world.run("doctor").ok();
+    fs::write(&path, fs::read_to_string(&path).unwrap().replace("\\/", "/")).unwrap();
+    world.run("doctor").exits(1).says("Cursor runs no hook");
+    world.run("disconnect cursor").ok().says("is disconnected");
+}
+
+#[test]
 fn linked_settings_stay_linked_and_keep_their_mode() {
     let world = World::new();
     let (path, target) =

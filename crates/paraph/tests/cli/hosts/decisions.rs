@@ -29,7 +29,7 @@ fn an_allowed_call_meets_no_objection_and_its_outcome_is_recorded() {
             let stage = if host.name == "codex" { "unknown" } else { how };
             assert_eq!(show()["stage"], stage, "{}", host.name);
         }
-        assert!(!is_stored(&world.home, "ada@example.org"));
+        assert!(!is_stored(&world.home, "dev@example.org"));
         world.run("audit").ok();
     });
 }

@@ -51,10 +51,8 @@ impl<'a> Host<'a> {
         let text = self.contract["before"].to_string().replace("{command}", command);
         let text =
             text.replace("{cwd}", self.world.app.to_str().unwrap()).replace("{session}", "s1");
-        serde_json::from_str(
-            &text.replace("{id}", &CALLS.fetch_add(1, Ordering::Relaxed).to_string()),
-        )
-        .unwrap()
+        let id = CALLS.fetch_add(1, Ordering::Relaxed).to_string();
+        serde_json::from_str(&text.replace("\"{number}\"", &id).replace("{id}", &id)).unwrap()
     }
 
     fn tool(&self, tool: &str, input: Value) -> Value {

@@ -8,6 +8,7 @@ fn each_hosts_tools_become_the_right_effects() {
     let world = World::with_policy(POLICY);
     world.write(".env", "");
     world.write("src/a.rs", "");
+    world.write("api/.env.local", "");
     let patch =
         "*** Begin Patch\n*** Update File: src/a.rs\n+FILE TEXT\n*** Delete File: b\n*** End Patch";
     let cases: &[(&str, &str, Value, &str)] = &[
@@ -27,7 +28,12 @@ fn each_hosts_tools_become_the_right_effects() {
         ),
         ("claude-code", "Glob", json!({"pattern": "~/.ssh/*"}), "read:~/.ssh"),
         ("claude-code", "Glob", json!({"pattern": "**/*.rs", "path": "src"}), "read:./src"),
-        ("claude-code", "Grep", json!({"pattern": "x", "glob": "**/.env*"}), "read:., read:./.env"),
+        (
+            "claude-code",
+            "Grep",
+            json!({"pattern": "x", "glob": "**/.env*"}),
+            "read:., read:./.env, read:./api/.env.local",
+        ),
         ("claude-code", "Monitor", json!({"command": "shred x"}), "exec:shred x, create:./x"),
         (
             "claude-code",
@@ -77,11 +83,22 @@ fn each_hosts_tools_become_the_right_effects() {
             json!({"prompt": "Compare http://a.org and http://b.org."}),
             "net:a.org:80/, net:b.org:80/",
         ),
-        ("cursor", "Delete", json!({"path": "src"}), "delete:./src (and all in it)"),
+        ("codex", "collaborationwait_agent", json!({}), "call:host/collaborationwait_agent"),
+        ("cursor", "List", json!({"file_path": "src", "ignore": []}), "read:./src"),
+        ("cursor", "Fetch", json!({"url": "https://a.org/b"}), "net:a.org:443/b"),
+        ("cursor", "Delete", json!({"file_path": "src"}), "delete:./src (and all in it)"),
         ("cursor", "MCP:add", json!("{\"text\": \"a\"}"), "call:mcp/add"),
         ("copilot", "view", json!({"path": ".env"}), "read:./.env"),
         ("copilot", "create", json!({"path": "n", "file_text": "FILE TEXT"}), "create:./n"),
         ("copilot", "apply_patch", json!(patch), "write:./src/a.rs, delete:./b"),
+        ("copilot", "read_file", json!({"filePath": ".env", "startLine": 1}), "read:./.env"),
+        (
+            "copilot",
+            "multi_replace_string_in_file",
+            json!({"replacements": [{"filePath": "m"}, {"filePath": "n", "newString": "FILE TEXT"}]}),
+            "create:./m, read:./m, create:./n, read:./n",
+        ),
+        ("copilot", "fetch_webpage", json!({"urls": ["http://a.org"]}), "net:a.org:80/"),
     ];
     for (name, tool, input, _) in cases {
         let host = Host::new(&world, name);
@@ -96,6 +113,31 @@ fn each_hosts_tools_become_the_right_effects() {
         assert_eq!(effects.replace(world.user.to_str().unwrap(), "~"), *expected, "{name} {tool}");
     }
     assert!(!is_stored(&world.home, "FILE TEXT"));
+}
+
+#[test]
+fn a_relative_folder_that_cursor_gives_twice_is_entered_once() {
+    let world = World::with_policy(POLICY);
+    world.write("vault/keys", "");
+    let host = Host::new(&world, "cursor");
+    let call = host.tool("Shell", json!({"command": "rm ../vault/keys", "cwd": "vault"}));
+    host.passes(&host.send(&host.shell("ls")));
+    host.denies(&host.send(&with(&call, &json!({"cwd": "vault"}))));
+    let removed = format!("delete:{}/vault/keys", world.app.display());
+    assert_eq!(actions(&world)[1]["effects"][1], removed);
+}
+
+#[test]
+fn vs_code_is_denied_in_its_own_form_by_copilots_hook() {
+    let world = World::with_policy(POLICY);
+    let call = json!({
+        "timestamp": "2027-01-02T09:00:00.000Z", "session_id": "s1", "cwd": world.app,
+        "hook_event_name": "PreToolUse", "tool_use_id": "1",
+        "tool_name": "run_in_terminal", "tool_input": {"command": "shred x", "mode": "sync"},
+    });
+    let reply = Host::new(&world, "copilot").send(&call).json();
+    assert_eq!(reply["hookSpecificOutput"]["permissionDecision"], "deny");
+    assert_eq!(actions(&world)[0]["effects"][0], "exec:shred x");
 }
 
 #[test]
