@@ -86,10 +86,10 @@ mod tests {
     fn one_person_cannot_crowd_another_out() {
         let mut tokens = Tokens::default();
         let finance = tokens.issue(visitor("finance"), (), Time(0), LINK_LIFE);
-        let bens: Vec<_> =
+        let others: Vec<_> =
             (1..200).map(|at| tokens.issue(visitor("legal"), (), Time(at), LINK_LIFE)).collect();
         assert_eq!(tokens.0.len(), EACH + 1);
         assert!(tokens.get(finance, Time(200)).is_some());
-        assert!(tokens.get(bens[0], Time(200)).is_none());
+        assert!(tokens.get(others[0], Time(200)).is_none());
     }
 }

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use paraph_audit::AuditError;
 use paraph_core::{EntryId, Invalid, Name, PolicyError, Printable};
 use paraph_kernel::{OpenError, StoreError};
-
 use paraph_witness::Alarm;
 
 use crate::{CallError, ExportError, Stopped};
@@ -33,19 +32,12 @@ pub enum Error {
     Token(String),
     #[error(transparent)]
     Client(#[from] paraph_client::Error),
-    #[error(
-        "{0}
-{WAY_OUT}"
-    )]
+    #[error("{0}\n{WAY_OUT}")]
     Refused(OpenError),
-    #[error(
-        "{0}
-{WAY_OUT}"
-    )]
+    #[error("{0}\n{WAY_OUT}")]
     NoLogKey(String),
     #[error(
-        "{0}
-{WAY_OUT} If it is the witness that is wrong, run `paraph witness remove`, then `paraph stop`."
+        "{0}\n{WAY_OUT} If it is the witness that is wrong, run `paraph witness remove`, then `paraph stop`."
     )]
     Alarm(#[from] Alarm),
     #[error("{} is a backup, or has a successor, and never serves; `paraph recover` starts a new log from it", Printable(.0.display()))]
@@ -56,7 +48,6 @@ pub enum Error {
     Elsewhere(String),
     #[error("the log is in the home's SQLite file; `paraph store move` takes it to PostgreSQL")]
     NotShared,
-
     #[error(transparent)]
     Export(#[from] ExportError),
     #[error("the log cannot be used: {0}")]
