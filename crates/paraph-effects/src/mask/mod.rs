@@ -111,9 +111,9 @@ impl Masker {
     fn word(&self, word: &str, before: &str, program: &str) -> String {
         let flag = scan::password_flag(program.rsplit('/').next().unwrap_or(program));
         let is_login = flag == Some("-u") && matches!(before, "-u" | "--user");
-        let takes_secret = (["--", "aws_"].iter().any(|start| before.starts_with(start))
-            && !before.contains('=')
-            && is_secret_name(before))
+        let takes_secret = (!before.contains('=')
+            && (before.starts_with("--") && is_secret_name(before)
+                || scan::precedes_secret(before)))
             || (flag == Some(before) && !is_login && !program.starts_with('m'));
         // Elsewhere, `TOKEN=x ./deploy` may be a script that the program runs.
         let is_setting = word.starts_with("--")

@@ -128,6 +128,11 @@ pub(super) fn password_flag(program: &str) -> Option<&'static str> {
     }
 }
 
+/// `aws configure set` and `npm config set` take a name and then its value.
+pub(super) fn precedes_secret(word: &str) -> bool {
+    (word.starts_with("aws_") && is_secret_name(word)) || word.ends_with("_authToken")
+}
+
 pub(super) fn is_word_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_-.".contains(c)
 }
@@ -235,9 +240,7 @@ impl<'a> Scanner<'a> {
             return self.value(after_blanks(at)).filter(|span| span.len() >= 12);
         }
         let closed = rest.get(..3).unwrap_or(rest).trim_start_matches(['\\', '"', '\'', ']']);
-        // `aws configure set` takes a name and then its value.
-        if word.starts_with("aws_")
-            && is_secret_name(word)
+        if precedes_secret(word)
             && rest.starts_with(' ')
             && !self.from(after_blanks(at)).starts_with('=')
         {

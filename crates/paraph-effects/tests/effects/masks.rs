@@ -53,6 +53,7 @@ fn a_secret_in_a_command_is_nowhere_in_the_action() {
         "echo sk-ant-api03-hunter2AAAAAAAAAAAAAAAAAAAAAA | login",
         "curl https://example.org/hook/xoxb-1234-hunter2AAAAAA/send",
         "aws configure set aws_secret_access_key hunter2",
+        "npm config set //registry.example.org/:_authToken hunter2",
         "cat > config.yml <<EOF\ndb:\n  password: hunter2\nEOF",
         "python3 -c 'connect(password = \"hunter2\")'",
         "echo '-----BEGIN RSA PRIVATE KEY-----\nMIIEow+hunter2/AAAAAAAA\nhunter2=\n-----END RSA PRIVATE KEY-----'",
