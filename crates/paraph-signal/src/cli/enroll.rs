@@ -52,10 +52,12 @@ impl Request {
 
 #[derive(Args)]
 pub struct Send {
+    /// What `enroll-request` wrote
     claim: PathBuf,
     /// The recipient's enrolment server
     #[arg(long, value_name = "URL")]
     endpoint: String,
+    /// How long to wait for an answer
     #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = seconds)]
     timeout: Duration,
 }
@@ -73,6 +75,7 @@ impl Send {
 
 #[derive(Args)]
 pub struct Accept {
+    /// What `enroll-request` wrote
     claim: PathBuf,
     #[command(flatten)]
     store: StoreFlags,

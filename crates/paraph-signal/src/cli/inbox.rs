@@ -115,6 +115,7 @@ impl Lease {
 pub struct Consume {
     #[command(flatten)]
     place: InboxFlag,
+    /// The signal, as `inbox` lists it
     #[arg(long, value_name = "ID")]
     envelope_id: String,
     /// Your lease on it; without one, a leased signal is left alone
@@ -137,6 +138,7 @@ impl Consume {
 pub struct Release {
     #[command(flatten)]
     place: InboxFlag,
+    /// The signal, as `inbox` lists it
     #[arg(long, value_name = "ID")]
     envelope_id: String,
     /// Your lease on it

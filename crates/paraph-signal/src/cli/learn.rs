@@ -15,6 +15,7 @@ use crate::learn::{CommandExtractor, LearnStore, Observation, Scope};
 pub enum Learn {
     /// Note what a signal in the inbox asserts
     Observe {
+        /// The signal, as `inbox` lists it
         #[arg(long, value_name = "ID")]
         envelope_id: String,
         #[command(flatten)]
@@ -44,6 +45,7 @@ pub enum Learn {
     Withdraw(Review),
     /// Condense observations into new ones, credited to all their senders
     Summarize {
+        /// Their ids, as `learn list` shows them
         #[arg(required = true)]
         observation: Vec<String>,
         #[command(flatten)]
@@ -67,6 +69,7 @@ pub struct ExtractorFlags {
 
 #[derive(Args)]
 pub struct Review {
+    /// Its id, as `learn list` shows it
     observation: String,
     /// Who says so [default: the recipient]
     #[arg(long, value_name = "NAME")]

@@ -13,6 +13,7 @@ use crate::{Acceptance, Envelope, ReplayGuard, files, json};
 
 #[derive(Args)]
 pub struct Inspect {
+    /// A file that `create` wrote
     envelope: PathBuf,
     #[command(flatten)]
     recipient: RecipientFlags,
@@ -30,6 +31,7 @@ impl Inspect {
 
 #[derive(Args)]
 pub struct Verify {
+    /// A file that `create` wrote
     envelope: PathBuf,
     /// Refuse a signal that this database has seen; in the home, the inbox keeps track
     #[arg(long, value_name = "FILE", requires = "trust")]
@@ -69,6 +71,7 @@ impl Verify {
 
 #[derive(Args)]
 pub struct Receive {
+    /// A file that `create` wrote
     envelope: PathBuf,
     #[command(flatten)]
     receiver: ReceiverFlags,

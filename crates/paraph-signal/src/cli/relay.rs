@@ -63,6 +63,7 @@ impl HeldTicket {
 
 #[derive(Args)]
 pub struct Send {
+    /// A file that `create` wrote
     envelope: PathBuf,
     /// The relay [default: that of the recipient's domain]
     #[arg(long, value_name = "URL")]
@@ -72,6 +73,7 @@ pub struct Send {
     ticket_file: Option<PathBuf>,
     #[arg(long, hide = true, allow_hyphen_values = true)]
     ticket: Option<String>,
+    /// How long to wait for an answer
     #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = seconds)]
     timeout: Duration,
 }
@@ -98,6 +100,7 @@ struct MailboxFlags {
     /// A file that holds the mailbox's pull token
     #[arg(long, value_name = "FILE")]
     token_file: PathBuf,
+    /// How long to wait for an answer
     #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = seconds)]
     timeout: Duration,
 }
@@ -192,6 +195,7 @@ pub struct Discover {
     /// A name that ends in @ and a domain
     #[arg(long, value_name = "NAME")]
     recipient: String,
+    /// How long to wait for an answer
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
     timeout: Duration,
 }
@@ -257,6 +261,7 @@ pub struct RevokeTicket {
     /// The relay's database
     #[arg(long, value_name = "FILE")]
     store: PathBuf,
+    /// The ticket, as `relay-ticket-list` shows it
     #[arg(long, value_name = "ID")]
     ticket_id: String,
 }

@@ -21,6 +21,7 @@ use crate::{Acceptance, Canonical, Draft, Envelope, Policy, Verifier, files, tex
 
 #[derive(Args)]
 pub struct Hash {
+    /// The file
     path: PathBuf,
 }
 
@@ -43,7 +44,9 @@ impl Hash {
 
 #[derive(Args)]
 pub struct Resolve {
+    /// What to fetch
     uri: String,
+    /// How long to wait for an answer
     #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = seconds)]
     timeout: Duration,
     /// The largest object to fetch
@@ -145,6 +148,7 @@ pub struct Send {
     /// The recipient's server [default with --to: its inbox in the home]
     #[arg(long, value_name = "URL", required_unless_present = "to")]
     endpoint: Option<String>,
+    /// How long to wait for an answer
     #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = seconds)]
     timeout: Duration,
     #[arg(long, hide = true)]

@@ -76,8 +76,10 @@ impl Add {
 pub struct Revoke {
     #[command(flatten)]
     store: StoreFlags,
+    /// Whose key it is
     #[arg(long, value_name = "NAME")]
     sender: String,
+    /// The key, as `trust-list` shows it
     #[arg(long, value_name = "ID")]
     key_id: String,
     /// When the key stops counting [default: now]

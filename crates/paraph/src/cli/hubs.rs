@@ -16,7 +16,7 @@ use super::{DENIED, Outcome, invites, output};
 #[command(after_help = "\
 Examples:
   paraph id invite builder --kind hub                              Where the kernel is
-  paraph hub serve --invite INVITE --url http://10.0.0.2:7341      In a project on the other machine
+  paraph hub serve --invite INVITE --url https://a.example:7341    In a project elsewhere
   paraph run --hub builder -- cargo test")]
 pub struct HubArgs {
     #[command(subcommand)]
@@ -34,11 +34,17 @@ enum HubCommand {
         invite: Option<String>,
     },
     /// Check one grant as this hub, and run it or refuse it
-    Take { entry: EntryId },
+    Take {
+        /// The entry of the grant's action
+        entry: EntryId,
+    },
     /// List the hubs that have sent a heartbeat
     List,
     /// List this machine's toolchains, or print one's manifest
-    Toolchains { name: Option<Name> },
+    Toolchains {
+        /// Print this one's manifest
+        name: Option<Name>,
+    },
 }
 
 pub fn run(HubArgs { command, mut session }: HubArgs) -> Outcome {
