@@ -125,3 +125,22 @@ def test_an_oversized_body_is_refused_before_it_is_sent(world, kernel):
         head = f"Authorization: {authorization(header)}\r\nContent-Length: {20 << 20}"
         raw.sendall(f"POST /v1/record HTTP/1.1\r\n{head}\r\n\r\n".encode())
         assert raw.recv(4096).startswith(b"HTTP/1.1 400")
+
+
+@pytest.mark.parametrize(
+    ("effects", "size", "refusal"),
+    [(1, 1 << 20, None), (1, (1 << 20) + 1, "1 MiB"), (10_000, 0, None), (10_001, 0, "10000")],
+)
+def test_the_limits_of_a_request(world, kernel, effects, size, refusal):
+    request = act("ls")
+    request["action"]["effects"] = [{"exec": ["ls", str(number)]} for number in range(effects)]
+    body = json.dumps(request).encode().ljust(size)
+    try:
+        status, reply = kernel.post(from_home(world, "agent").sign("act", body), body)
+    except ConnectionError:  # It has answered the head, without waiting for such a body.
+        early = kernel.getresponse()
+        status, reply = early.status, json.load(early)
+    if refusal:
+        assert status == 400 and refusal in reply["message"]
+    else:
+        assert (status, reply["result"]) == (200, "allow")

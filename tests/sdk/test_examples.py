@@ -42,3 +42,12 @@ def test_the_manuals_first_program_runs_and_its_log_passes_the_audit(python, wor
     manual = (ROOT / "docs/python.md").read_text()
     assert python("-c", re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0]) == "denied\n"
     assert world.json("audit")["denied"] == 1
+
+
+@pytest.mark.parametrize(
+    ("page", "says"),
+    [("README.md", "Waiting for: paraph approve 6"), ("python/README.md", "denied")],
+)
+def test_a_readmes_program_runs(python, page, says):
+    program = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[0]
+    assert python("-c", program) == says + "\n"

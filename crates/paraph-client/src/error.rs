@@ -45,14 +45,18 @@ pub enum Error {
     File { path: PathBuf, cause: io::Error },
     #[error("{} is not {what}: {}", Printable(.path.display()), Printable(.cause))]
     BadFile { path: PathBuf, what: &'static str, cause: String },
-    #[error("there is no key for {name} in {}; `paraph id add {name} --kind agent` makes one", Printable(.home.display()))]
+    #[error("there is no key for {name} in {}; `paraph id add` makes one, and `paraph id join` gets one for a kernel elsewhere", Printable(.home.display()))]
     NoKey { name: Name, home: PathBuf },
     #[error("there is no folder for paraph's home; set PARAPH_HOME")]
     NoHome,
+    #[error("{} cannot be paraph's home: {why}; set PARAPH_HOME to a new folder", Printable(.path.display()))]
+    BadHome { path: PathBuf, why: String },
     #[error(
         "the key of {0} has a passphrase; run this on a terminal, or set PARAPH_PASSPHRASE_FILE"
     )]
     NoPassphrase(Name),
+    #[error("no passphrase was entered, so nothing was done")]
+    PassphraseRefused,
     #[error("that is not the passphrase of {0}")]
     WrongPassphrase(Name),
 }

@@ -1,6 +1,7 @@
 //! The home: paraph's own folder, private to its user.
 
 use std::fs::{self, DirBuilder, File};
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
@@ -12,6 +13,10 @@ use crate::{Credential, Error};
 
 /// The longest path that a Unix socket's address holds on every system.
 const SOCKET_PATH_BYTES: usize = 103;
+
+/// What a user, a file system or a set-up that was cut short may leave in a home with no keys yet.
+const MAY_COME_FIRST: [&str; 6] =
+    ["ca.pem", "toolchains", "lost+found", "start.lock", "setup.new", "setup.done"];
 
 #[derive(Clone, Debug)]
 pub struct Home(PathBuf);
@@ -85,7 +90,7 @@ impl Home {
 
     pub fn credential(&self, name: &Name) -> Result<Credential, Error> {
         Credential::read(&self.key(name)).map_err(|error| match error {
-            Error::File { cause, .. } if cause.kind() == io::ErrorKind::NotFound => {
+            Error::File { cause, .. } if matches!(cause.kind(), NotFound | NotADirectory) => {
                 Error::NoKey { name: name.clone(), home: self.0.clone() }
             }
             error => error,
@@ -94,13 +99,41 @@ impl Home {
 
     /// Makes the folder if need be, and closes it to other users.
     pub fn create(&self) -> Result<(), Error> {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.0)
-            .map_err(Error::file(&self.0))?;
-        fs::set_permissions(&self.0, fs::Permissions::from_mode(0o700))
-            .map_err(Error::file(&self.0))
+        let create = || {
+            if self.0.iter().any(|part| part == "~") {
+                return Err(io::Error::other("no shell has expanded its `~`"));
+            }
+            if self.0.is_file() {
+                return Err(io::Error::other("it is a file"));
+            }
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+            if self.has_another_use()? {
+                return Err(io::Error::other("it has other files in it"));
+            }
+            fs::set_permissions(&self.0, fs::Permissions::from_mode(0o700))
+        };
+        create().map_err(|why| Error::BadHome { path: self.0.clone(), why: why.to_string() })
+    }
+
+    /// It may lie in a project, or in a `~` that is kept in git.
+    pub fn hide_from_git(&self) -> Result<(), Error> {
+        let path = self.0.join(".gitignore");
+        if path.exists() { Ok(()) } else { write_private(&path, b"*\n", true) }
+    }
+
+    /// A project must not get keys, and a shared folder such as `/tmp` must not be closed.
+    fn has_another_use(&self) -> io::Result<bool> {
+        if self.keys().exists() || self.log_key().exists() {
+            return Ok(false);
+        }
+        let is_foreign = |file: fs::DirEntry| {
+            let name = file.file_name().to_string_lossy().into_owned();
+            !name.starts_with('.') && !MAY_COME_FIRST.contains(&name.as_str())
+        };
+        let has_files = fs::read_dir(&self.0)?.flatten().any(is_foreign);
+        // Read last: another set-up closes the folder before it writes there.
+        let is_open = self.0.metadata()?.permissions().mode() & 0o077 != 0;
+        Ok(has_files && is_open || self.0.join(".git").exists())
     }
 
     /// Calls `with` on a path to the socket that is short enough to bind or connect to.

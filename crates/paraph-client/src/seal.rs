@@ -1,6 +1,6 @@
 //! A secret key under a passphrase: Argon2id, then ChaCha20-Poly1305.
 
-use std::io::IsTerminal;
+use std::io::{ErrorKind, IsTerminal};
 use std::path::Path;
 
 use argon2::{Algorithm, Argon2, Params, Version};
@@ -29,8 +29,9 @@ pub(crate) struct Sealed {
 }
 
 impl Passphrase {
+    /// Space at its ends is no part of it: it cannot be seen, and editors add and remove it.
     pub fn new(text: &str) -> Self {
-        Self(Zeroizing::new(text.to_owned()))
+        Self(Zeroizing::new(text.trim().to_owned()))
     }
 
     /// For a human's new key: from `PARAPH_PASSPHRASE_FILE`, or asked for on a terminal.
@@ -42,18 +43,19 @@ impl Passphrase {
         if !(std::io::stdin().is_terminal() && std::io::stderr().is_terminal()) {
             return Ok(None);
         }
-        eprintln!(
-            "The key of {name} approves actions. A passphrase keeps an agent that reads the file from using it."
+        let mut lead = format!(
+            "The key of {name} approves actions. With a passphrase, an agent that reads the\nkey's file cannot use it."
         );
         loop {
-            let first = Self::ask(name, &format!("New passphrase for {name} (empty for none): "))?;
+            let first =
+                Self::ask(name, &format!("{lead}\nNew passphrase for {name} (empty for none): "))?;
             if first.0.is_empty() {
                 return Ok(None);
             }
             if first.0 == Self::ask(name, "The same again: ")?.0 {
                 return Ok(Some(first));
             }
-            eprintln!("Those differ.");
+            lead = "Those differ.".to_owned();
         }
     }
 
@@ -64,21 +66,22 @@ impl Passphrase {
             return Ok(None);
         };
         let path = Path::new(&path);
-        let text = Zeroizing::new(std::fs::read_to_string(path).map_err(Error::file(path))?);
-        match text.trim_start_matches('\u{feff}').lines().find(|line| !line.is_empty()) {
+        let what = "a passphrase file";
+        let bad = |cause| Error::BadFile { path: path.to_owned(), what, cause };
+        let text =
+            Zeroizing::new(std::fs::read_to_string(path).map_err(|why| bad(why.to_string()))?);
+        match text.trim_start_matches('\u{feff}').lines().find(|line| !line.trim().is_empty()) {
             Some(line) => Ok(Some(Self::new(line))),
-            None => Err(Error::BadFile {
-                path: path.to_owned(),
-                what: "a passphrase file",
-                cause: "it is empty".to_owned(),
-            }),
+            None => Err(bad("it is empty".to_owned())),
         }
     }
 
     fn ask(name: &Name, prompt: &str) -> Result<Self, Error> {
-        rpassword::prompt_password(prompt)
-            .map(|text| Self(Zeroizing::new(text)))
-            .map_err(|_| Error::NoPassphrase(name.clone()))
+        match rpassword::prompt_password(prompt) {
+            Ok(text) => Ok(Self::new(&Zeroizing::new(text))),
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(Error::PassphraseRefused),
+            Err(_) => Err(Error::NoPassphrase(name.clone())),
+        }
     }
 
     /// Each salt gives a key that seals once, so the nonce can be fixed.
@@ -113,10 +116,10 @@ impl Sealed {
     /// Opens it with the passphrase from `PARAPH_PASSPHRASE_FILE`, or else from the terminal.
     pub(crate) fn unlock(&self, name: &Name) -> Result<(SecretKey, Passphrase), Error> {
         let from_file = Passphrase::from_file()?;
-        for _ in 0..if from_file.is_some() { 1 } else { ATTEMPTS } {
-            let passphrase = from_file
-                .clone()
-                .map_or_else(|| Passphrase::ask(name, &format!("Passphrase for {name}: ")), Ok)?;
+        for attempt in 0..if from_file.is_some() { 1 } else { ATTEMPTS } {
+            let lead = if attempt == 0 { "" } else { "That is not it. " };
+            let ask = || Passphrase::ask(name, &format!("{lead}Passphrase for {name}: "));
+            let passphrase = from_file.clone().map_or_else(ask, Ok)?;
             if let Some(key) = self.open(&passphrase) {
                 return Ok((key, passphrase));
             }

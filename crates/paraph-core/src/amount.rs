@@ -9,6 +9,8 @@ use rust_decimal::Decimal;
 
 use crate::{Invalid, Name, serde_as_text};
 
+pub(crate) const AN_AMOUNT: &str =
+    "an amount such as 9.99, from 0 to 10^18 and with at most 18 decimals";
 const DECIMALS: u32 = 18;
 const ONE: u128 = 10u128.pow(DECIMALS);
 const LARGEST: u128 = ONE * ONE;
@@ -88,9 +90,7 @@ impl FromStr for Amount {
                 if fraction.is_empty() { 0 } else { fraction.parse::<u128>().ok()? * scale };
             whole.parse::<u128>().ok()?.checked_mul(ONE)?.checked_add(fraction)
         };
-        parse().map(Self).ok_or_else(|| {
-            Invalid::new(text, "an amount from 0 to 10^18, with at most 18 decimals")
-        })
+        parse().map(Self).ok_or_else(|| Invalid::new(text, AN_AMOUNT))
     }
 }
 

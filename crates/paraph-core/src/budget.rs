@@ -222,7 +222,8 @@ impl FromStr for Limit {
         let invalid =
             || Invalid::new(text, "a limit such as usd=500, usd=500/day or energy=1000+50/second");
         let amount = |text: &str| {
-            text.parse::<Amount>().ok().filter(|amount| !amount.is_too_large()).ok_or_else(invalid)
+            let amount = text.parse::<Amount>().ok().filter(|amount| !amount.is_too_large());
+            amount.ok_or_else(|| Invalid::new(text, crate::amount::AN_AMOUNT))
         };
         let (unit, rest) = text.split_once('=').ok_or_else(invalid)?;
         let (most, renewal) = match rest.split_once('/') {

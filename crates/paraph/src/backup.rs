@@ -28,6 +28,7 @@ pub fn back_up(
         .into());
     }
     copy.create()?;
+    copy.hide_from_git()?;
     write_private(&copy.kept_checkpoint(), published(home, &key)?.note().as_bytes(), false)?;
     paraph_kernel::copy(
         &*Snapshot::take(home, &key)?.store,

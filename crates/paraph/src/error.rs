@@ -58,6 +58,6 @@ pub enum Error {
     Policy(#[from] PolicyError),
     #[error("there is no log in {}; `paraph init` makes one", Printable(.0.display()))]
     NoLog(PathBuf),
-    #[error("another process is the kernel of {}; `paraph stop` ends a daemon", Printable(.0.display()))]
+    #[error("another process is the kernel of {}; if the command line started it, `paraph stop` ends it", Printable(.0.display()))]
     Busy(PathBuf),
 }

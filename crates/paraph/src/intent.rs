@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use paraph_core::describe::{clip, list};
-use paraph_core::{AbsPath, Action, Effect, Executor, Json};
+use paraph_core::{AbsPath, Action, Amount, Effect, Executor, Json};
 use serde::Deserialize;
 
 /// An action as `paraph show --json` has it, or written by hand. The effects and arguments must be
@@ -53,8 +53,9 @@ impl Intent {
         }
         let executor =
             |executor: &Executor| format!("{} with toolchain {}", executor.hub, executor.toolchain);
+        let other_args = (!is_same(&self.args, &action.args)).then(|| self.args.to_string());
         for (part, expected, found) in [
-            ("`args`", Some(self.args.to_string()), action.args.to_string()),
+            ("`args`", other_args, action.args.to_string()),
             ("tool", self.tool.clone(), action.tool.clone()),
             ("workspace", self.workspace.as_ref().map(AbsPath::to_string), list(&action.workspace)),
             (
@@ -73,6 +74,28 @@ impl Intent {
             }
         }
         Ok(())
+    }
+}
+
+/// `400.50` is `400.5`, as it is to a rule: the tool that wrote an intent chose its digits.
+fn is_same(one: &Json, other: &Json) -> bool {
+    let value = |digits: &str| {
+        let size = digits.trim_start_matches('-').parse::<Amount>().ok()?;
+        Some((digits.starts_with('-'), size))
+    };
+    match (one, other) {
+        (Json::Number(one), Json::Number(other)) => {
+            one == other || value(one).is_some_and(|one| Some(one) == value(other))
+        }
+        (Json::Array(one), Json::Array(other)) => {
+            one.len() == other.len()
+                && one.iter().zip(other).all(|(one, other)| is_same(one, other))
+        }
+        (Json::Object(one), Json::Object(other)) => {
+            one.keys().eq(other.keys())
+                && one.values().zip(other.values()).all(|(one, other)| is_same(one, other))
+        }
+        _ => one == other,
     }
 }
 

@@ -60,12 +60,12 @@ pub fn set_up_in(
     let (building, built) =
         (Home::at(home.path().join(BUILDING))?, Home::at(home.path().join(BUILT))?);
     let is_started = || has_log(home) || built.path().exists();
-    if has_log(home) && !built.path().exists() {
+    if home.path().is_dir() && has_log(home) && !built.path().exists() {
         return Ok(false);
     }
+    home.create()?;
     // Asked before the lock is taken, so that no hook waits on a person.
     let passphrase = if is_started() { None } else { passphrase()? };
-    home.create()?;
     let _turn = home.start_lock()?;
     let is_new = !is_started();
     if is_new {
@@ -79,6 +79,7 @@ pub fn set_up_in(
             );
             return Err(ClientError::File { path: taken, cause }.into());
         }
+        home.hide_from_git()?;
         build(&building, storage, passphrase.as_ref(), None, first_entries)?;
         fs::rename(building.path(), built.path()).map_err(ClientError::file(built.path()))?;
     }

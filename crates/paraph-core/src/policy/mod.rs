@@ -153,6 +153,10 @@ impl Policy {
         self.rules.iter().flat_map(|rule| &rule.approvers)
     }
 
+    pub fn charged_units(&self) -> impl Iterator<Item = &Name> {
+        self.charges.iter().map(|charge| &charge.unit)
+    }
+
     /// Whether this policy lets `./` stand for the action's workspace.
     pub fn admits_workspace(&self, action: &Action) -> bool {
         let Some(workspace) = &action.workspace else { return false };

@@ -12,7 +12,7 @@ use paraph::{
 use paraph_effects::Context;
 use serde::Serialize;
 
-use super::session::{Format, Session, UnderArgs, masker};
+use super::session::{Format, Session, UnderArgs};
 use super::{Outcome, Usage, input, output, status_of};
 
 /// Decide and record an action that you will perform yourself
@@ -75,7 +75,7 @@ Examples:
   paraph check read:~/.ssh/id_ed25519
   paraph check --shell 'cargo fmt && git push'")]
 pub struct CheckArgs {
-    /// As `act` takes them
+    /// What it would do, such as read:PATH, exec:COMMAND, net:HOST or call:SERVER/TOOL
     #[arg(required_unless_present = "shell", value_name = "EFFECT")]
     effects: Vec<String>,
     /// Check all that this command line would do
@@ -133,7 +133,7 @@ pub fn report(args: ReportArgs) -> Outcome {
     let digest = |path: Option<PathBuf>| path.map(|path| input::content(&path)).transpose();
     let (input, output) = (digest(args.input)?, digest(args.output)?);
     let client = args.session.client(&Name::AGENT)?;
-    let error = args.error.map(|error| masker(&client).text(&error));
+    let error = args.error.map(|error| client.masker().text(&error));
     let entry = client.report(
         args.entry,
         paraph::Outcome { exit: Some(args.exit), error, input, output, ..Default::default() },
@@ -146,9 +146,12 @@ pub fn report(args: ReportArgs) -> Outcome {
 
 pub fn check(args: CheckArgs) -> Outcome {
     let context = Context::current(Home::locate()?.path())?;
-    let effects = args
-        .shell
-        .map_or_else(|| typed(&context, &args.effects), |command| Ok(context.shell(&command)))?;
+    let effects = match args.shell {
+        Some(command) => context.shell(&command),
+        None => typed(&context, &args.effects).map_err(|why| {
+            Usage(format!("{why}; to check a command line, pass --shell 'COMMAND'"))
+        })?,
+    };
     let client = args.session.client(&Name::AGENT)?;
     let under = args.under.resolve(&client)?;
     let action =

@@ -1,19 +1,20 @@
 //! `audit`: decides a whole log again, the home's or an export's.
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use paraph::describe::clause;
 use paraph::{AuditError, AuditReport, Checkpoint, Export, Home, VerifierKey};
+use paraph_audit::Unreadable;
 use paraph_witness::{Outsiders, Roots, Timestamps};
 use serde::Serialize;
+use serde_json::json;
 
 use super::outsiders::await_witnesses;
-use super::session::{Format, Session};
+use super::session::{Format, Session, local_home};
 use super::trust::{Attested, Trust};
-use super::{FAILED, Outcome, output};
+use super::{FAILED, Outcome, output, progress};
 
 /// Decide every request in the log again, and compare
 #[derive(Args)]
@@ -62,18 +63,29 @@ pub fn run(AuditArgs { folder, trust, format }: AuditArgs) -> Outcome {
     }
 
     let audited = match &export {
-        Some(export) => export.audit(&kept, progress()),
-        None => paraph::audit_home(&Home::locate()?, &key, &kept, progress()),
+        Some(export) => export.audit(&kept, progress::bar()),
+        None => paraph::audit_home(&local_home()?, &key, &kept, progress::bar()),
     };
     let (report, headline) = match audited {
-        Ok(report) if report.erased == 0 => (report.clone(), format!("The audit passed: all {} entries were decided again, with the same result.", report.entries)),
-        Ok(report) => (report, "The audit passed: every entry that the owner has not erased was decided again, with the same result.".to_owned()),
-        Err(paraph::Error::Audit(ref incomplete @ AuditError::Incomplete { ref report, .. })) => (*report.clone(), format!("The audit is NOT a full pass: {incomplete}.")),
-        Err(paraph::Error::Audit(ref error @ (AuditError::Entry { entry, .. } | AuditError::Unreadable(paraph_audit::Unreadable { entry, .. })))) => {
-            note!("the audit failed: {error}");
-            output::json_error(&serde_json::json!({"passed": false, "entry": entry, "error": error.to_string()}));
-            return Ok(FAILED);
+        Ok(report) => {
+            let which = match report.erased {
+                0 => format!("all {} entries were", report.entries),
+                _ => "every entry that the owner has not erased was".to_owned(),
+            };
+            (report, format!("The audit passed: {which} decided again, with the same result."))
         }
+        Err(paraph::Error::Audit(error)) => match &error {
+            AuditError::Incomplete { report, .. } => {
+                (*report.clone(), format!("The audit is NOT a full pass: {error}."))
+            }
+            AuditError::Entry { entry, .. } | AuditError::Unreadable(Unreadable { entry, .. }) => {
+                note!("the audit failed: {error}");
+                let error = error.to_string();
+                output::json_error(&json!({"passed": false, "entry": entry, "error": error}));
+                return Ok(FAILED);
+            }
+            _ => return Err(paraph::Error::Audit(error).into()),
+        },
         Err(error) => return Err(error.into()),
     };
     let passed = report.withheld == 0;
@@ -134,37 +146,4 @@ fn stamped(
     Some(checkpoints)
         .filter(|checkpoints| !checkpoints.is_empty())
         .context("the log has no timestamp")
-}
-
-/// A bar on the terminal that follows a long audit, and is gone when it ends.
-pub fn progress() -> impl FnMut(u64, u64) {
-    let mut bar = Bar { is_wanted: std::io::stderr().is_terminal(), is_shown: false, step: 0 };
-    move |done, all| bar.show(done, all)
-}
-
-struct Bar {
-    is_wanted: bool,
-    is_shown: bool,
-    step: u64,
-}
-
-impl Bar {
-    fn show(&mut self, done: u64, all: u64) {
-        let step = std::mem::replace(&mut self.step, done >> 14);
-        if self.is_wanted && step != self.step {
-            self.is_shown = true;
-            eprint!(
-                "\r[{:<30}] {done} of {all} entries ",
-                "#".repeat((done as f64 / all as f64 * 30.0) as usize)
-            );
-        }
-    }
-}
-
-impl Drop for Bar {
-    fn drop(&mut self) {
-        if self.is_shown {
-            eprint!("\r\x1b[K");
-        }
-    }
 }

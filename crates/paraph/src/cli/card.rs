@@ -3,7 +3,6 @@
 use std::fmt::{Display, Write};
 
 use paraph::describe::{self, clause};
-pub use paraph::view::{EntryView, StoryView};
 use paraph::{Body, Decision, Entry, Event, Name, Printable, Stage, Story};
 
 /// One entry on one line: who did what.

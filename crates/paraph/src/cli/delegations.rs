@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::identities::with_key_saved;
 use super::session::{Session, UnderArgs, delegation_id, read_offer};
-use super::{Outcome, Usage, history, output, policy};
+use super::{Outcome, Usage, budget, output, policy, times};
 
 /// Give an identity part of your authority
 ///
@@ -39,10 +39,10 @@ pub struct DelegateArgs {
     #[arg(long, value_name = "LIMIT")]
     budget: Vec<Limit>,
     /// How long it lasts [default: as long as your own]
-    #[arg(long, value_name = "DURATION")]
+    #[arg(long, value_name = "DURATION", value_parser = times::lifetime)]
     ttl: Option<Duration>,
     /// When it starts, such as 2027-01-31T09:00Z [default: now]
-    #[arg(long, value_name = "TIME", value_parser = history::instant)]
+    #[arg(long, value_name = "TIME", value_parser = times::instant)]
     from: Option<Time>,
     /// How many more times it may be passed on
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -91,6 +91,9 @@ pub fn delegate(args: DelegateArgs) -> Outcome {
     } else {
         client.under(args.under.resolve(&client)?).footing()?
     };
+    if !args.offline {
+        budget::note_uncharged(&client, parent.clone(), policy.as_deref(), &args.budget);
+    }
     let terms =
         Terms { policy, budget: args.budget, from: args.from, ttl: args.ttl, depth: args.depth };
     let mut delegate = terms.to(args.to.clone(), &client, parent);
@@ -224,7 +227,7 @@ pub fn revoke(args: RevokeArgs) -> Outcome {
     } else if is_logged {
         "Revoked, with all that rests on it"
     } else {
-        "The log has not seen that delegation. If it is yours to revoke, it never will"
+        "That delegation has not been presented. If it is yours to revoke, it now never can be"
     };
     args.session
         .format

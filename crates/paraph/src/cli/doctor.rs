@@ -7,7 +7,7 @@ use clap::Args;
 use paraph::{Client, Duration, Home, Kind, Name, Printable, Time, Under};
 use serde::Serialize;
 
-use super::output::explain;
+use super::output::{count, explain};
 use super::session::Session;
 use super::{FAILED, Outcome};
 
@@ -49,7 +49,7 @@ pub fn run(DoctorArgs { session }: DoctorArgs) -> Outcome {
         Err(error) => findings.push(Level::Fail.says(explain(&error))),
         Ok((view, client)) => {
             findings.push(Level::Ok.says(format!(
-                "the kernel runs as pid {}, and checked all {} entries or wrote them itself",
+                "the kernel runs as pid {}, and its {} entries match its signed checkpoint",
                 view.pid, view.size
             )));
             findings.extend(clock(view.time));
@@ -91,9 +91,12 @@ fn files(home: &Home) -> Vec<Finding> {
     for name in &names {
         match home.credential(name) {
             Err(error) => findings.push(Level::Fail.says(error)),
-            Ok(key) if key.kind == Kind::Human && !key.is_sealed() => findings.push(Level::Warn.says(format!(
-                "the key of {name} has no passphrase, so an agent outside `paraph run` could read it and approve; on a terminal, run: paraph id rotate {name}"
-            ))),
+            Ok(key) if key.kind == Kind::Human && !key.is_sealed() => {
+                findings.push(Level::Warn.says(format!(
+                    "the key of {name} has no passphrase, so an agent outside `paraph run` could \
+                     read it and approve; on a terminal, run: paraph id rotate {name}"
+                )));
+            }
             Ok(_) => {}
         }
         if home.key(name).with_extension("next").exists() {
@@ -108,14 +111,23 @@ fn files(home: &Home) -> Vec<Finding> {
 fn clock(kernel: Time) -> Option<Finding> {
     let here = Time::from(SystemTime::now());
     let gap = kernel.since(here).max(here.since(kernel));
-    (gap > Duration::seconds(30)).then(|| Level::Warn.says(format!("kernel time is {kernel}, {gap} from this machine's clock; entries and expiries go by the kernel's")))
+    (gap > Duration::seconds(30)).then(|| {
+        Level::Warn.says(format!(
+            "kernel time is {kernel}, {gap} from this machine's clock; entries and expiries go by \
+             the kernel's"
+        ))
+    })
 }
 
 fn agent(home: &Home, client: &Client) -> Option<Finding> {
     Some(match client.with(home.credential(&Name::AGENT).ok()?).rules(Under::default()) {
         Ok(rules) => Level::Ok.says(format!(
-            "agent acts under {} rules",
-            rules.bounds.iter().map(|bound| bound.policy.rules().len()).sum::<usize>()
+            "agent acts under {}",
+            count(
+                rules.bounds.iter().map(|it| it.policy.rules().len()).sum::<usize>(),
+                "rule",
+                "rules"
+            )
         )),
         Err(error) => Level::Warn.says(format!("agent can do nothing: {error}")),
     })

@@ -1,16 +1,17 @@
 //! `receipt`, `checkpoint`, `proof` and `export`: evidence to hand to someone else.
 
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, anyhow};
 use clap::{ArgGroup, Args};
-use paraph::{Checkpoint, ConsistencyView, EntryId, Home, Name, Printable, Query};
+use paraph::{Checkpoint, ConsistencyView, EntryId, Name, Printable, Query};
 use paraph_tlog::{ConsistencyProof, Hash, check_consistency};
 use serde_json::json;
 
 use super::outsiders::await_witnesses;
-use super::session::{Format, Session};
+use super::session::{Format, Session, local_home};
 use super::trust::read_checkpoint;
 use super::{Outcome, output, verify};
 
@@ -89,15 +90,16 @@ pub fn checkpoint(args: CheckpointArgs) -> Outcome {
 pub fn proof(args: ProofArgs) -> Outcome {
     let client = args.session.client(&Name::OWNER)?;
     let key = client.credential().log();
-    let text = match (args.entry, &args.from) {
-        (Some(entry), _) => {
+    let text = match &args.from {
+        None => {
+            let entry = args.entry.context("name an entry, or a checkpoint with --from")?;
             await_witnesses(&args.session, key)?;
             let text: String = client.query(Query::Proof { entry })?;
             verify::inclusion(&text, key)?;
             text
         }
-        (None, from) => {
-            let older = read_checkpoint(from.as_deref().unwrap_or("-".as_ref()), key)?;
+        Some(from) => {
+            let older = read_checkpoint(from, key)?;
             let newer = args.to.as_deref().map(|path| read_checkpoint(path, key)).transpose()?;
             let view: ConsistencyView = client.query(Query::Consistency {
                 size: older.size(),
@@ -115,7 +117,7 @@ pub fn proof(args: ProofArgs) -> Outcome {
 }
 
 pub fn export(args: ExportArgs) -> Outcome {
-    let home = Home::locate()?;
+    let home = local_home()?;
     let key = paraph::log_key(&home)?;
     let exported = paraph::export(
         &home,
@@ -125,10 +127,15 @@ pub fn export(args: ExportArgs) -> Outcome {
         args.withhold,
     )?;
     let folder = Printable(args.folder.display());
-    let words = format!(
-        "{folder} now holds {} entries, {} of them new. Anyone can check it with:\n  paraph audit {folder} --key {key}",
+    let mut words = format!(
+        "{folder} now has {} entries, {} of them new. Anyone can check it with:\n  paraph audit {folder} --key {key}",
         exported.entries, exported.added
     );
+    if !args.withhold && args.folder.metadata()?.mode() & 0o077 == 0 {
+        words += &format!(
+            "\nIt has every command, path and argument, so only you can read it. To open it:\n  chmod go+rx {folder}"
+        );
+    }
     args.format.done(
         &json!({"entries": exported.entries, "added": exported.added, "key": key.to_string()}),
         words,
@@ -136,7 +143,7 @@ pub fn export(args: ExportArgs) -> Outcome {
 }
 
 /// Signed text goes out byte for byte.
-fn print(format: Format, value: &serde_json::Value, text: &str) -> Result<u8> {
+fn print(format: Format, value: &serde_json::Value, text: &str) -> Outcome {
     if format.json { output::json(value) } else { std::io::stdout().write_all(text.as_bytes()) }?;
     Ok(0)
 }

@@ -2,16 +2,18 @@
 
 use std::io::{BufWriter, Write};
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use clap::Args;
-use jiff::tz::TimeZone;
-use paraph::describe::clip;
-use paraph::{Body, Decision, Duration, Entry, EntryId, Filter, Name, Time};
+use paraph::describe::{clause, clip};
+use paraph::view::{EntryView, StoryView};
+use paraph::{
+    Body, Client, Decision, Duration, Entry, EntryId, Filter, IdentityView, Name, Query, ScopeView,
+    Time,
+};
 
-use super::card::{self, EntryView, StoryView};
 use super::session::Session;
 use super::sheet::{self, Report};
-use super::{Outcome, Usage, output};
+use super::{Outcome, Usage, card, output, times};
 
 /// Entries that a person is shown unless they ask for more.
 const SCREENFUL: usize = 50;
@@ -34,25 +36,25 @@ pub struct LogArgs {
     /// Only this scope's
     #[arg(long, value_name = "NAME")]
     scope: Option<Name>,
-    /// Only those decided so: allow, hold or deny
+    /// Only those with this decision: allow, hold or deny
     #[arg(long)]
     decision: Option<Decision>,
     /// From this time: 2h (ago), 2027-01-31, '2027-01-31 09:00' or 2027-01-31T09:00Z
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = times::moment)]
     since: Option<Time>,
     /// Before this time
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = times::moment)]
     until: Option<Time>,
-    /// Only those whose description or arguments hold this text, in any case
+    /// Only those whose description or arguments contain this text, in any case
     #[arg(long, allow_hyphen_values = true)]
     text: Option<String>,
-    /// Only the newest N [default: 50, or all with --json]
+    /// Only the newest N [default: 50 as text, and all in any other format]
     #[arg(long, short = 'n', value_name = "N", conflicts_with = "all")]
     last: Option<usize>,
     /// All, however many
     #[arg(long)]
     all: bool,
-    /// How to print them. Every form but text gives all, unless you pass --last
+    /// How to print them
     #[arg(long, value_enum, default_value = "text", conflicts_with = "json")]
     format: Form,
     /// Then wait, and print new entries as they come
@@ -64,6 +66,7 @@ pub struct LogArgs {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Form {
+    /// One line each
     Text,
     /// One object a line, as --json gives
     Jsonl,
@@ -94,6 +97,9 @@ pub fn log(args: LogArgs) -> Outcome {
     let client = session.client(&Name::OWNER)?;
     let mut filter =
         Filter { identity, mission, scope, decision, since, until, text, ..Filter::default() };
+    if !args.follow {
+        check_names(&client, &filter)?;
+    }
     if let Some(last) = args.last.or((form == Form::Text && !args.all).then_some(SCREENFUL)) {
         let newest = Filter { newest_first: true, limit: last.saturating_add(1), ..filter.clone() };
         filter.from =
@@ -149,6 +155,34 @@ pub fn show(args: ShowArgs) -> Outcome {
     }
 }
 
+/// A mistyped name would match nothing, and that reads as if nothing had been done.
+fn check_names(client: &Client, filter: &Filter) -> Result<()> {
+    let Filter { identity, scope, mission, .. } = filter.clone();
+    let named = Filter { identity, scope, mission, limit: 1, ..Filter::default() };
+    let is_named = named.identity.is_some() || named.scope.is_some() || mission.is_some();
+    if !is_named || client.log(named).next().transpose()?.is_some() {
+        return Ok(());
+    }
+    if let Some(name) = &filter.identity {
+        let all: Vec<IdentityView> = client.query(Query::Identities {})?;
+        if all.iter().all(|known| known.name != *name) {
+            let fresh = all.iter().map(|it| &it.name).filter(|it| it.label() == name.as_str());
+            let fresh = clip(clause(", only ", fresh), 200);
+            bail!("there is no identity named {name}{fresh}; `paraph id list` shows them");
+        }
+    }
+    if let Some(name) = &filter.scope {
+        let all: Vec<ScopeView> = client.query(Query::Scopes {})?;
+        let is_known = all.iter().any(|known| known.name == *name);
+        ensure!(is_known, "you have no scope named {name}; `paraph scope list` shows them");
+    }
+    if let Some(mission) = mission {
+        let is_mission = matches!(client.entry(mission)?.body, Some(Body::CreateMission(_)));
+        ensure!(is_mission, "entry {mission} is not a mission; `paraph mission list` shows them");
+    }
+    Ok(())
+}
+
 fn goal(entry: &Entry) -> String {
     match &entry.body {
         Some(Body::CreateMission(create)) => format!(": {}", clip(&create.goal, 200)),
@@ -161,17 +195,4 @@ fn line(entry: &Entry) -> String {
     let (who, decision) =
         (leaf.signer().map_or("-", Name::as_str), leaf.decision().map_or("", Decision::as_str));
     format!("{:>6}  {time}  {who:<12}  {decision:<5}  {}", entry.id(), clip(entry.summary(), 160))
-}
-
-/// A time, or how long ago it was.
-pub fn moment(text: &str) -> Result<Time, &'static str> {
-    let ago =
-        |ago: Duration| Time(Time::from(std::time::SystemTime::now()).0.saturating_sub(ago.0));
-    text.parse().map(ago).or_else(|_| instant(text)).map_err(|_| "write a duration such as 2h, a date such as 2027-01-31, or a time such as 2027-01-31T09:00Z")
-}
-
-/// A time with no zone is this machine's.
-pub fn instant(text: &str) -> Result<Time, jiff::Error> {
-    let local = |_| TimeZone::system().to_timestamp(text.parse()?);
-    text.parse().or_else(local).map(Time::from)
 }

@@ -3,14 +3,13 @@
 use anyhow::{Result, bail};
 use clap::Args;
 use paraph::describe::{self, clip};
-pub use paraph::open_holds;
 use paraph::{Action, Client, Duration, EntryId, Event, Name, Printable, Stage, Story, Waive};
 use serde::Serialize;
 use serde_json::json;
 
 use super::card;
-use super::session::{Session, masker};
-use super::{FAILED, Outcome, Usage, input};
+use super::session::Session;
+use super::{Outcome, Usage, input};
 
 /// List the actions that wait for approval
 #[derive(Args)]
@@ -47,13 +46,13 @@ pub struct RejectArgs {
 
 #[derive(Args)]
 struct AnswerArgs {
-    /// The hold's entry
+    /// The hold's entry, as `paraph holds` lists it
     #[arg(value_name = "ID")]
     hold: EntryId,
     /// Do not ask to confirm
     #[arg(long, short)]
     yes: bool,
-    /// A note for the record; the agent is told a rejection's
+    /// A note for the record; with a rejection, the agent is told it
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
     #[command(flatten)]
@@ -70,7 +69,7 @@ struct HoldView<'a> {
 
 pub fn list(args: HoldsArgs) -> Outcome {
     let client = args.session.client(&Name::OWNER)?;
-    let holds = open_holds(&client)?;
+    let holds = paraph::open_holds(&client)?;
     if holds.is_empty() && !args.session.format.json {
         say!("Nothing is held.")?;
         return Ok(0);
@@ -97,13 +96,9 @@ pub fn approve(args: ApproveArgs) -> Outcome {
         waive.map(|((typed, ttl), action)| waiver(&client, &typed, ttl, action)).transpose()?;
     let waived =
         waive.as_ref().map(|waive| format!("`{}` for {}", Printable(&waive.pattern), waive.ttl));
-    if !args
-        .confirm(&story, &format!("Approve this{}?", describe::clause(", and waive ", &waived)))?
-    {
-        return Ok(FAILED);
-    }
+    args.confirm(&story, &format!("Approve this{}?", describe::clause(", and waive ", &waived)))?;
     let answer =
-        client.approve(&story.first, args.note.map(|note| masker(&client).text(&note)), waive)?;
+        client.approve(&story.first, args.note.map(|note| client.masker().text(&note)), waive)?;
     let (hold, released) =
         (story.first.id(), matches!(answer.event, Some(Event::Approve { released: true })));
     let waiver = answer.entry.filter(|_| waived.is_some());
@@ -127,12 +122,10 @@ pub fn waiver(client: &Client, typed: &str, ttl: Duration, action: &Action) -> R
 
 pub fn reject(RejectArgs { answer: args }: RejectArgs) -> Outcome {
     let (client, story) = args.fetch()?;
-    if !args.confirm(&story, "Reject this?")? {
-        return Ok(FAILED);
-    }
+    args.confirm(&story, "Reject this?")?;
     let (hold, entry) = (
         story.first.id(),
-        client.reject(&story.first, args.note.map(|note| masker(&client).text(&note)))?,
+        client.reject(&story.first, args.note.map(|note| client.masker().text(&note)))?,
     );
     args.session
         .format
@@ -150,19 +143,14 @@ impl AnswerArgs {
     }
 
     /// There is no asking about a hold that has ended: the kernel will say no, on the record.
-    fn confirm(&self, story: &Story, question: &str) -> Result<bool> {
+    fn confirm(&self, story: &Story, question: &str) -> Result<()> {
         let card = card::story(story);
         if self.session.format.json {
             note!("{card}")
         } else {
             say!("{card}")?
         }
-        let is_confirmed = self.yes
-            || !matches!(story.stage(), Some(Stage::Held | Stage::Granted))
-            || input::confirm(question)?;
-        if !is_confirmed {
-            note!("nothing was signed; answer y, or pass --yes");
-        }
-        Ok(is_confirmed)
+        let is_open = matches!(story.stage(), Some(Stage::Held | Stage::Granted));
+        if is_open && !self.yes { input::confirm(question, "signed") } else { Ok(()) }
     }
 }

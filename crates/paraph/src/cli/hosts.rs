@@ -108,10 +108,8 @@ pub fn disconnect(DisconnectArgs { host, session }: DisconnectArgs) -> Outcome {
 fn program() -> Result<PathBuf> {
     let this =
         env::current_exe().and_then(fs::canonicalize).context("cannot find the paraph program")?;
-    let mut on_path = env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .collect::<Vec<_>>()
-        .into_iter()
-        .map(|it| it.join("paraph"));
+    let folders = env::var_os("PATH").unwrap_or_default();
+    let mut on_path = env::split_paths(&folders).map(|it| it.join("paraph"));
     Ok(on_path
         .find(|it| it.is_absolute() && fs::canonicalize(it).is_ok_and(|it| it == this))
         .unwrap_or(this))

@@ -33,6 +33,7 @@ pub struct IdArgs {
 enum IdCommand {
     /// Add an identity with a new key in this home; it has no authority until it is delegated some
     Add {
+        /// Up to 64 of a-z, 0-9, `.`, `_` and `-`
         name: Name,
         /// human, agent, hub or service
         #[arg(long)]
@@ -40,19 +41,23 @@ enum IdCommand {
     },
     /// List identities
     List,
-    /// Replace an identity's key; delegations that it signed and no one has presented die
+    /// Replace an identity's key, which ends its offline delegations that no one has presented
     Rotate {
+        /// An identity whose key is in this home
         name: Name,
+        /// Ask for a new passphrase, though the old key has one
+        #[arg(long)]
+        new_passphrase: bool,
         /// Also void every delegation, waiver and unspent approval that it has given
         #[arg(long)]
         compromised: bool,
     },
     /// Stop an identity, and all that rests on it, until it is unfrozen
-    Freeze { name: Name },
+    Freeze(Which),
     /// Lift a freeze
-    Unfreeze { name: Name },
+    Unfreeze(Which),
     /// Stop an identity, and all that rests on it, for good
-    Retire { name: Name },
+    Retire(Which),
     /// Print an invite, with which someone elsewhere enrols a key of their own
     ///
     /// It is good once, and gives no authority. With --uses, it enrols replicas of an agent, which
@@ -63,6 +68,12 @@ enum IdCommand {
         /// What `id invite` printed, or - to read it from stdin
         invite: String,
     },
+}
+
+#[derive(Args)]
+struct Which {
+    /// The identity, as `paraph id list` shows it
+    name: Name,
 }
 
 pub fn run(IdArgs { command, session }: IdArgs) -> Outcome {
@@ -100,16 +111,17 @@ pub fn run(IdArgs { command, session }: IdArgs) -> Outcome {
                 if file == name { "has joined, with no authority yet" } else { "has joined" };
             (name, entry, what)
         }
-        IdCommand::Rotate { name, compromised } => {
-            (name.clone(), rotate(&session, &home, &name, compromised)?, "has a new key")
+        IdCommand::Rotate { name, new_passphrase, compromised } => {
+            let entry = rotate(&session, &home, &name, new_passphrase, compromised)?;
+            (name, entry, "has a new key")
         }
-        IdCommand::Freeze { name } => {
+        IdCommand::Freeze(Which { name }) => {
             (name.clone(), owner()?.carry_out(&Body::Freeze(Named { name }))?, "is frozen")
         }
-        IdCommand::Unfreeze { name } => {
+        IdCommand::Unfreeze(Which { name }) => {
             (name.clone(), owner()?.carry_out(&Body::Unfreeze(Named { name }))?, "is active again")
         }
-        IdCommand::Retire { name } => {
+        IdCommand::Retire(Which { name }) => {
             (name.clone(), owner()?.carry_out(&Body::Retire(Named { name }))?, "is retired")
         }
     };
@@ -142,7 +154,13 @@ pub fn passphrase(name: &Name, kind: Kind) -> Result<Option<Passphrase>> {
 
 /// The new key waits beside the old until the kernel has taken it. If an earlier try was cut
 /// short, the kernel says which of the two is current.
-fn rotate(session: &Session, home: &Home, name: &Name, compromised: bool) -> Result<EntryId> {
+fn rotate(
+    session: &Session,
+    home: &Home,
+    name: &Name,
+    new_passphrase: bool,
+    compromised: bool,
+) -> Result<EntryId> {
     let session = Session { signer: Some(name.clone()), ..session.clone() };
     let (path, next) = (home.key(name), home.key(name).with_extension("next"));
     if next.exists() {
@@ -155,7 +173,7 @@ fn rotate(session: &Session, home: &Home, name: &Name, compromised: bool) -> Res
     let client = session.client(name)?;
     let old = client.credential();
     let (_, kept) = old.unlock()?;
-    let passphrase = if kept.is_some() && !compromised {
+    let passphrase = if kept.is_some() && !new_passphrase && !compromised {
         kept.cloned()
     } else {
         passphrase(&old.identity, old.kind)?.or(kept.cloned())

@@ -13,12 +13,13 @@ use serde_json::json;
 
 use super::identities::{passphrase, with_key_saved};
 use super::session::{Session, UnderArgs};
-use super::{Outcome, Usage, input, policy};
+use super::{Outcome, Usage, budget, input, policy, times};
 
 const PREFIX: &str = "paraph-invite-";
 
 #[derive(Args)]
 pub struct InviteArgs {
+    /// The name of whoever joins
     name: Name,
     /// human, agent, hub or service
     #[arg(long, required_unless_present = "uses")]
@@ -36,7 +37,7 @@ pub struct InviteArgs {
     #[arg(long, value_name = "LIMIT", requires = "uses")]
     budget: Vec<Limit>,
     /// How long the replicas' authority lasts [default: as long as your own]
-    #[arg(long, value_name = "DURATION", requires = "uses")]
+    #[arg(long, value_name = "DURATION", requires = "uses", value_parser = times::lifetime)]
     lasts: Option<Duration>,
     /// How many more times a replica may pass its authority on [default: 0]
     #[arg(long, value_name = "N", requires = "uses")]
@@ -79,8 +80,9 @@ pub fn invite(session: &Session, args: InviteArgs) -> Outcome {
         }
         Some(uses) => {
             let depth = usize::from(depth.unwrap_or_default());
-            let terms = Terms { policy, budget, from: None, ttl: lasts, depth: depth + 1 };
             let parent = issuer.under(under.resolve(&issuer)?).footing()?;
+            budget::note_uncharged(&issuer, parent.clone(), policy.as_deref(), &budget);
+            let terms = Terms { policy, budget, from: None, ttl: lasts, depth: depth + 1 };
             let mut delegate = terms.to(name.clone(), &issuer, parent);
             delegate.replicas = Some(Replicas { uses, until: issuer.now() + ttl });
             let key = issuer.fresh_key(&mut delegate).map_err(|it| Usage(it.to_string()))?;
@@ -100,8 +102,11 @@ pub fn invite(session: &Session, args: InviteArgs) -> Outcome {
 
 /// Gives the name of the key's file, the identity, and the entry that enrolled it.
 pub fn join(session: &Session, home: &Home, invite: &str) -> Result<(Name, Name, EntryId)> {
-    let text =
-        if invite == "-" { input::text(Path::new("-"), 64 << 10)? } else { invite.to_owned() };
+    let text = if invite == input::STDIN {
+        input::text(Path::new(invite), 64 << 10)?
+    } else {
+        invite.to_owned()
+    };
     let Token { mut key, replicas } = Token::parse(&text)
         .context("that is not a whole invite; copy all that `paraph id invite` printed")?;
     key.url = session.url().map(str::to_owned).or(key.url);
@@ -109,6 +114,7 @@ pub fn join(session: &Session, home: &Home, invite: &str) -> Result<(Name, Name,
         bail!("this invite is for a kernel elsewhere; give its address with --url");
     }
     home.create()?;
+    home.hide_from_git()?;
     let client = session.connect(home, key)?;
     let joined = match replicas {
         None => join_once(&client, home),

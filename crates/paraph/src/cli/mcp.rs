@@ -1,6 +1,6 @@
 //! `mcp`: the proxy in front of an MCP server.
 
-use clap::Args;
+use clap::{ArgGroup, Args};
 use paraph::{Duration, Home, Name};
 use paraph_effects::Context;
 use paraph_gate::mcp::{Proxy, Target};
@@ -10,7 +10,7 @@ use super::{Outcome, Usage};
 
 /// Stand in for an MCP server on stdio, and decide each of its tool calls as call:NAME/TOOL
 #[derive(Args)]
-#[command(after_help = "\
+#[command(group = ArgGroup::new("target").required(true), after_help = "\
 Examples:
   paraph mcp --name files -- npx -y @modelcontextprotocol/server-filesystem .
   paraph mcp --name billing --upstream https://mcp.example.org/mcp --header-from BILLING_AUTH")]
@@ -22,16 +22,16 @@ pub struct McpArgs {
     #[arg(long, value_name = "DURATION", default_value = "50s")]
     wait: Duration,
     /// Reach the server by Streamable HTTP at this URL
-    #[arg(long, value_name = "URL", conflicts_with = "server", required_unless_present = "server")]
+    #[arg(long, value_name = "URL", group = "target")]
     upstream: Option<String>,
     /// Send this header upstream
     #[arg(long, value_name = "NAME: VALUE", conflicts_with = "server")]
     header: Vec<String>,
-    /// Send the header that this environment variable holds, which keeps a secret out of `ps`
+    /// Send the header in this environment variable, which keeps a secret out of `ps`
     #[arg(long, value_name = "VARIABLE", conflicts_with = "server")]
     header_from: Vec<String>,
     /// The server's program and arguments
-    #[arg(last = true, value_name = "SERVER")]
+    #[arg(last = true, value_name = "SERVER", group = "target")]
     server: Vec<String>,
     #[command(flatten)]
     session: Session,

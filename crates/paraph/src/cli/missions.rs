@@ -40,7 +40,10 @@ enum MissionCommand {
         scope: Option<Name>,
     },
     /// Start a mission, so that actions and records can be part of it
-    Start { mission: EntryId },
+    Start {
+        /// Its entry
+        mission: EntryId,
+    },
     /// Close a mission as achieved; the delegations bound to it end
     Close {
         #[command(flatten)]
@@ -59,6 +62,7 @@ enum MissionCommand {
 
 #[derive(Args)]
 struct End {
+    /// Its entry
     mission: EntryId,
     /// A note for the record
     #[arg(long, value_name = "TEXT")]
@@ -69,7 +73,7 @@ struct End {
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  paraph record retrieval 'The build log' --source https://ci.example.org/42 --file build.log --mission 7
+  paraph record retrieval 'The build log' --source https://ci.example.org/42 --file build.log
   paraph record observation 'The test passes now' --from 8 --mission 7")]
 pub struct RecordArgs {
     /// observation, retrieval or note

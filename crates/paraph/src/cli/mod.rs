@@ -11,6 +11,7 @@ mod console;
 mod delegations;
 mod doctor;
 mod evidence;
+mod help;
 mod history;
 mod holds;
 mod hook;
@@ -29,6 +30,7 @@ mod not_linux;
 mod outsiders;
 mod passkeys;
 mod policy;
+mod progress;
 mod review;
 #[cfg(target_os = "linux")]
 mod run;
@@ -37,11 +39,14 @@ mod session;
 mod sheet;
 mod signal;
 mod store;
+mod times;
+mod timestamps;
 mod trust;
 mod upkeep;
 mod verify;
 mod watch;
 mod webhooks;
+mod witnesses;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -66,21 +71,11 @@ pub type Outcome = anyhow::Result<u8>;
 /// A trust kernel for AI agents: every action passes one gate, runs with no more than it was
 /// granted, and leaves a receipt that anyone can verify offline.
 #[derive(Parser)]
-#[command(name = "paraph", version, max_term_width = 100, after_help = EXAMPLES)]
+#[command(name = "paraph", version, max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
 }
-
-const EXAMPLES: &str = "\
-Examples:
-  paraph run -- cargo test        Decide, confine and record a command; first use sets paraph up
-  paraph approve 12               Show a held action, and sign for it
-  paraph receipt 12 > r.json      Everything behind entry 12, with proofs
-  paraph verify r.json --key KEY  Check it anywhere, offline
-  paraph audit                    Decide the whole log again
-
-Exit status: 0 allowed or done, 1 failed, 2 usage, 3 denied, 4 still held.";
 
 // Only the arguments of the command that is named are built.
 #[derive(Subcommand)]
@@ -112,8 +107,8 @@ enum Command {
     Export(evidence::ExportArgs),
     Checkpoint(evidence::CheckpointArgs),
     Proof(evidence::ProofArgs),
-    Witness(outsiders::WitnessArgs),
-    Timestamp(outsiders::TimestampArgs),
+    Witness(witnesses::WitnessArgs),
+    Timestamp(timestamps::TimestampArgs),
     Erase(upkeep::EraseArgs),
     Backup(upkeep::BackupArgs),
     Recover(upkeep::RecoverArgs),
@@ -142,6 +137,7 @@ enum Command {
         after_help = "Example:\n  paraph completions bash > ~/.local/share/bash-completion/completions/paraph"
     )]
     Completions {
+        /// The shell that will read them
         shell: clap_complete::Shell,
     },
 }
@@ -181,8 +177,8 @@ pub fn main() -> ExitCode {
         Command::Export(args) => evidence::export(args),
         Command::Checkpoint(args) => evidence::checkpoint(args),
         Command::Proof(args) => evidence::proof(args),
-        Command::Witness(args) => outsiders::witness(args),
-        Command::Timestamp(args) => outsiders::timestamp(args),
+        Command::Witness(args) => witnesses::run(args),
+        Command::Timestamp(args) => timestamps::run(args),
         Command::Erase(args) => upkeep::erase(args),
         Command::Backup(args) => upkeep::backup(args),
         Command::Recover(args) => upkeep::recover(args),
@@ -218,10 +214,7 @@ fn parse() -> Command {
             if error.kind() == clap::error::ErrorKind::DisplayVersion {
                 return error;
             }
-            // Help lists what each command does, which is known only once all are built.
-            let mut whole = Cli::command();
-            whole.build();
-            whole.try_get_matches().err().unwrap_or(error)
+            help::grouped(Cli::command()).try_get_matches().err().unwrap_or(error)
         }),
     };
     match parsed {

@@ -77,6 +77,12 @@ pub fn local_time(time: Time) -> String {
         .to_string()
 }
 
+/// `1 rule`, `2 rules`.
+pub fn count(number: impl std::fmt::Display, one: &str, many: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {}", if number == "1" { one } else { many })
+}
+
 /// Lines up the columns. Only the last may hold an agent's text, whose width nobody knows.
 pub fn table<const N: usize>(
     head: [&str; N],

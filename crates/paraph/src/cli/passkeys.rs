@@ -81,7 +81,7 @@ fn add(session: &Session, client: &Client, label: String, args: &LinkArgs) -> Ou
     // Any passphrase is asked for now, and not while a browser waits.
     client.credential().signer()?;
     let ask = ConsoleAsk::MakePasskey { local: args.local, label: label.clone() };
-    let lead = "Open this link on the device that is to hold the passkey";
+    let lead = "Open this link on the device that is to keep the passkey";
     let link = args.offer(session, client, ask, lead)?.link;
     note!("waiting for the browser");
     let passkey = loop {

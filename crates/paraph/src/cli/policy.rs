@@ -13,7 +13,7 @@ use paraph::{
 use serde_json::json;
 
 use super::session::Session;
-use super::{Outcome, history, input, output, review};
+use super::{Outcome, input, output, review, times};
 
 /// Show, test and apply policies
 #[derive(Args)]
@@ -44,13 +44,13 @@ enum PolicyCommand {
         /// A TOML file, or - for stdin
         file: PathBuf,
         /// Only actions from this time: 7d (ago) or 2027-01-31
-        #[arg(long, value_name = "TIME", value_parser = history::moment)]
+        #[arg(long, value_name = "TIME", value_parser = times::moment)]
         since: Option<Time>,
     },
     /// Propose narrow rules for what has been approved, to add to the policy
     Suggest {
         /// Only holds from this time: 7d (ago) or 2027-01-31
-        #[arg(long, value_name = "TIME", value_parser = history::moment)]
+        #[arg(long, value_name = "TIME", value_parser = times::moment)]
         since: Option<Time>,
     },
 }
@@ -73,12 +73,13 @@ pub fn run(PolicyArgs { command, scope, session }: PolicyArgs) -> Outcome {
             }))?;
             note_absent_approvers(&client, &policy)?;
             let rules = policy.rules().len();
+            let counted = output::count(rules, "rule", "rules");
             if rules == 0 {
                 note!("this policy has no rules, so it allows nothing");
             }
             session.format.done(
                 &json!({"scope": scope, "entry": entry, "rules": rules}),
-                format!("Scope {scope} now has this policy of {rules} rules (entry {entry})."),
+                format!("Scope {scope} now has this policy of {counted} (entry {entry})."),
             )
         }
     }
@@ -93,7 +94,7 @@ pub fn read(path: &Path) -> Result<Arc<Policy>> {
         let excerpt = Renderer::plain().render(&[Group::with_level(Level::ERROR).element(snippet)]);
         anyhow!(
             "{}:{}:{}: {}\n{}\nNothing was changed.",
-            Printable(path.display()),
+            input::name(path),
             error.line,
             error.column,
             Printable(&error.message),

@@ -18,7 +18,10 @@ pub fn test(session: &Session, scope: &Name, file: &Path, since: Option<Time>) -
     let Replay { actions, changes } =
         review::replay(&session.client(&Name::OWNER)?, scope, &candidate, since)?;
     if session.format.json {
-        let view = |Change { entry, was, now, effect, rule }: &Change| json!({"entry": entry, "was": was, "now": now, "effect": effect, "rule": rule});
+        let view = |change: &Change| {
+            let Change { entry, was, now, effect, rule } = change;
+            json!({"entry": entry, "was": was, "now": now, "effect": effect, "rule": rule})
+        };
         output::json(
             &json!({"actions": actions, "changes": changes.iter().map(view).collect::<Vec<_>>()}),
         )?;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::env;
+use std::io::IsTerminal;
 
 use anyhow::{Result, bail};
 use clap::Parser;
@@ -134,7 +135,15 @@ fn carry_out(args: &RunArgs) -> Result<Finished> {
     let sandbox = Starting::before_any_key()?;
     let (home, requester) = (Home::locate()?, requester()?);
     let client = requester.client.with(home.credential(&Name::HUB)?);
-    Ok(Hub::new(client, Context::current(home.path())?).run(&requester, job, sandbox)?)
+    let context = Context::current(home.path())?;
+    // Or `ls` would seem to show that the folder is empty.
+    if context.workspace.is_none() && job.toolchain.is_none() && std::io::stderr().is_terminal() {
+        note!(
+            "{} cannot be a workspace, so the command may not see its files; change to a project",
+            Printable(&context.cwd)
+        );
+    }
+    Ok(Hub::new(client, context).run(&requester, job, sandbox)?)
 }
 
 fn variables(given: &[String]) -> Result<BTreeMap<String, String>> {

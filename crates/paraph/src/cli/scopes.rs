@@ -2,11 +2,11 @@
 
 use clap::{ArgGroup, Args, Subcommand};
 use paraph::describe::{clause, list};
-use paraph::{AddScope, Body, Limit, Name, Query, ScopeView, SetScope};
+use paraph::{AddScope, Body, Limit, Name, Query, ScopeView, SetScope, Under};
 use serde_json::json;
 
-use super::Outcome;
 use super::session::Session;
+use super::{Outcome, budget};
 
 /// Add and list scopes, and set their budgets
 #[derive(Args)]
@@ -25,12 +25,13 @@ pub struct ScopeArgs {
 enum ScopeCommand {
     /// Add a scope; its parents' policies and budgets bound it
     Add {
+        /// The new scope's name
         name: Name,
         /// The scope that it is nested in
-        #[arg(long, default_value = "default")]
+        #[arg(long, value_name = "NAME", default_value = "default")]
         parent: Name,
         /// A human or service that applies its policy and delegates in it [default: you]
-        #[arg(long)]
+        #[arg(long, value_name = "NAME")]
         owner: Option<Name>,
         /// A limit: UNIT=N in all, UNIT=N/day, or UNIT=N+REFILL/second
         #[arg(long, value_name = "LIMIT")]
@@ -41,6 +42,7 @@ enum ScopeCommand {
     /// Change a scope's limits; units that you do not name keep theirs
     #[command(group = ArgGroup::new("change").required(true).multiple(true))]
     Set {
+        /// The scope
         name: Name,
         /// A limit: UNIT=N in all, UNIT=N/day, or UNIT=N+REFILL/second
         #[arg(long, value_name = "LIMIT", group = "change")]
@@ -85,6 +87,11 @@ pub fn run(ScopeArgs { command, session }: ScopeArgs) -> Outcome {
         ),
     };
     let entry = client.carry_out(&body)?;
+    if let Body::AddScope(AddScope { budget, .. }) | Body::SetScope(SetScope { budget, .. }) = &body
+    {
+        let under = Under { scope: Some(name.clone()), ..Under::default() };
+        budget::note_uncharged(&client, under, None, budget);
+    }
     session.format.done(
         &json!({"name": name, "entry": entry}),
         format!("Scope {name} is {what} (entry {entry})."),

@@ -3,16 +3,19 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use paraph::describe::clause;
 use paraph::{
     Client, ClientError, Credential, DelegationView, Digest, EntryId, Home, Http, Name, Offer,
-    Passphrase, Printable, Query, Storage, Under, limits,
+    Passphrase, Printable, Query, Storage, Under,
 };
-use paraph_effects::Masker;
 use serde::Serialize;
 
 use super::{Outcome, input, output};
+
+const NO_PASSPHRASE: &str =
+    "the owner's key has no passphrase until you run `paraph id rotate owner` on a terminal";
 
 #[derive(Args, Clone, Copy, Default)]
 pub struct Format {
@@ -25,10 +28,10 @@ pub struct Format {
 pub struct Session {
     #[command(flatten)]
     pub format: Format,
-    /// Sign with this key from the home
+    /// Sign as this identity, with its key in the home
     #[arg(long = "as", value_name = "NAME", id = "as", global = true, display_order = 901)]
     pub signer: Option<Name>,
-    /// Talk to the kernel at https://HOST:PORT, not the home's own; with commas, to any of several
+    /// Use the kernel at https://HOST:PORT, or any of several with commas
     #[arg(long, env = "PARAPH_URL", global = true, display_order = 902, hide_env_values = true)]
     pub url: Option<String>,
 }
@@ -71,6 +74,8 @@ impl Format {
     ) -> Outcome {
         if self.json {
             items.iter().try_for_each(output::json)
+        } else if items.is_empty() {
+            say!("There are none.")
         } else {
             output::table(head, items.iter().map(row))
         }?;
@@ -141,16 +146,34 @@ pub fn set_up(home: &Home) -> Result<bool> {
 }
 
 pub fn set_up_in(home: &Home, storage: &Storage) -> Result<bool> {
-    let is_new = paraph::set_up_in(home, storage, || Passphrase::choose(&Name::OWNER))?;
+    let mut has_chosen = false;
+    let choose = || Passphrase::choose(&Name::OWNER).inspect(|it| has_chosen = it.is_some());
+    let is_new = paraph::set_up_in(home, storage, choose)?;
+    let is_sealed = || home.credential(&Name::OWNER).is_ok_and(|key| key.is_sealed());
     if is_new {
-        note!("set up a new home in {}, with the starter policy", Printable(home.path().display()));
+        let path = Printable(home.path().display());
+        let unsealed = (!has_chosen).then_some(NO_PASSPHRASE);
+        note!("set up a new home in {path}, with the starter policy{}", clause("; ", unsealed));
+    } else if has_chosen {
+        let instead = if is_sealed() { "the one given there counts" } else { NO_PASSPHRASE };
+        note!(
+            "another command has just set up this home, so that passphrase is not used; {instead}"
+        );
     }
     Ok(is_new)
 }
 
-/// Masks secrets under the caller's own key.
-pub fn masker(client: &Client) -> Masker {
-    client.masker()
+/// For a command that works on the home's own files, whatever kernel the others talk to.
+pub fn local_home() -> Result<Home> {
+    let home = Home::locate()?;
+    if std::env::var_os("PARAPH_URL").is_some_and(|url| !url.is_empty()) {
+        let path = Printable(home.path().display());
+        ensure!(
+            Storage::of(&home)?.is_shared(),
+            "PARAPH_URL names a kernel, and this command works only on the log in {path}; run it on that kernel's machine, or unset PARAPH_URL"
+        );
+    }
+    Ok(home)
 }
 
 impl UnderArgs {
@@ -173,14 +196,7 @@ impl UnderArgs {
 }
 
 pub fn read_offer(path: &Path) -> Result<Offer> {
-    let parsed = serde_json::from_str(&input::text(path, 4 * limits::BODY_BYTES)?);
-    parsed.map_err(|error| {
-        anyhow::anyhow!(
-            "{} is not a signed delegation: {}",
-            Printable(path.display()),
-            Printable(error)
-        )
-    })
+    input::json(path, "a signed delegation")
 }
 
 /// A whole id, or the start of one that the log has.

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use paraph::{Home, Printable, Storage};
+use paraph::{Printable, Storage};
 use serde_json::json;
 
-use super::session::Format;
-use super::{Outcome, Usage, audit};
+use super::session::{Format, local_home};
+use super::{Outcome, Usage, progress};
 
 /// Show where the log is kept, or move it to PostgreSQL
 #[derive(Args)]
@@ -34,7 +34,7 @@ enum Command {
         after_help = "Example:\n  PGPASSWORD=… paraph store move postgres://paraph@db.example/paraph"
     )]
     Move {
-        /// The password may be in PGPASSWORD instead, where other users cannot see it
+        /// postgres://USER@HOST/DATABASE. Give its password in PGPASSWORD, which other users cannot see
         url: String,
     },
     /// Give a log that is in PostgreSQL a new address, password or certificate
@@ -42,20 +42,20 @@ enum Command {
         after_help = "Example:\n  PGPASSWORD=… paraph store set postgres://paraph@db2.example/paraph"
     )]
     Set {
-        /// The password may be in PGPASSWORD instead, where other users cannot see it
+        /// postgres://USER@HOST/DATABASE. Give its password in PGPASSWORD, which other users cannot see
         url: String,
     },
 }
 
 pub fn run(StoreArgs { command, format }: StoreArgs) -> Outcome {
-    let home = Home::locate()?;
+    let home = local_home()?;
     paraph::log_key(&home)?;
     let words = match command {
         Command::Show => format!("The log is in {}.", Storage::of(&home)?),
         Command::Move { url } => {
             let to = storage(&url)?;
             home.stop_daemon()?;
-            let entries = paraph::move_log(&home, &to, audit::progress())?;
+            let entries = paraph::move_log(&home, &to, progress::bar())?;
             format!(
                 "All {entries} entries are in {to}, and audited there.\n{} takes no more entries, and later erasures do not reach it; delete it when you no longer want it.",
                 Printable(home.database().display())

@@ -119,14 +119,14 @@ impl Attested {
 
 pub fn read_roots(path: &Path) -> Result<(String, Roots)> {
     let pem = input::text(path, PEM_BYTES)?;
-    let roots = Roots::from_pem(&pem)
-        .with_context(|| format!("{} cannot be used", Printable(path.display())))?;
+    let roots =
+        Roots::from_pem(&pem).with_context(|| format!("{} cannot be used", input::name(path)))?;
     Ok((pem, roots))
 }
 
 pub fn read_checkpoint(path: &Path, key: &VerifierKey) -> Result<Checkpoint> {
     Checkpoint::open(&tidy(&input::text(path, NOTE_BYTES)?), key)
-        .with_context(|| format!("{} cannot be used", Printable(path.display())))
+        .with_context(|| format!("{} cannot be used", input::name(path)))
 }
 
 /// Undoes what mail and editors do to a checkpoint or a proof: neither has a blank line at its

@@ -8,8 +8,8 @@ use paraph::describe::{self, clause, list};
 use paraph::{EntryId, Erasable, Erasure, Home, Name, Passphrase, Printable, Suspended, Time};
 use serde_json::json;
 
-use super::session::{Format, Session};
-use super::{FAILED, Outcome, audit, history, input};
+use super::session::{Format, Session, local_home};
+use super::{Outcome, input, output, progress, times};
 
 /// Remove actions' commands, paths and arguments from the log for good
 ///
@@ -28,7 +28,7 @@ pub struct EraseArgs {
     #[arg(long, value_name = "ENTRY", group = "which")]
     mission: Option<EntryId>,
     /// Every action before this: 90d (ago), or a date
-    #[arg(long, value_name = "TIME", group = "which", value_parser = history::moment)]
+    #[arg(long, value_name = "TIME", group = "which", value_parser = times::moment)]
     older_than: Option<Time>,
     /// Do not ask to confirm
     #[arg(long, short)]
@@ -41,7 +41,7 @@ pub struct EraseArgs {
 #[derive(Args)]
 #[command(after_help = "Example:\n  paraph backup /mnt/safe/paraph-monday")]
 pub struct BackupArgs {
-    /// A new or empty folder. It will hold secret keys
+    /// A new or empty folder. It will contain secret keys
     #[arg(value_name = "DIR")]
     folder: PathBuf,
     #[command(flatten)]
@@ -81,7 +81,7 @@ pub fn erase(args: EraseArgs) -> Outcome {
     let plan = Erasure::plan(&owner, which)?;
     if let Some(entry) = args.entry.filter(|_| plan.bodies == 0 || !plan.still_open.is_empty()) {
         let why = if plan.still_open.is_empty() {
-            "has no action to erase; no other body can be"
+            "is not an action, or is erased already; only actions can be erased"
         } else {
             "is still open; reject it, or wait until it ends"
         };
@@ -93,12 +93,9 @@ pub fn erase(args: EraseArgs) -> Outcome {
             describe::clip(list(&plan.still_open), 200)
         );
     }
-    if plan.bodies > 0
-        && !args.yes
-        && !input::confirm(&format!("Erase the actions in {} entries, for good?", plan.bodies))?
-    {
-        note!("nothing was erased; answer y, or pass --yes");
-        return Ok(FAILED);
+    if plan.bodies > 0 && !args.yes {
+        let entries = output::count(plan.bodies, "entry", "entries");
+        input::confirm(&format!("Erase the actions in {entries}, for good?"), "erased")?;
     }
     let entries = plan.sign(&owner)?;
     let words =
@@ -110,16 +107,16 @@ pub fn erase(args: EraseArgs) -> Outcome {
 }
 
 pub fn backup(args: BackupArgs) -> Outcome {
-    let entries = paraph::back_up(&Home::locate()?, &args.folder, audit::progress())?.entries;
+    let entries = paraph::back_up(&local_home()?, &args.folder, progress::bar())?.entries;
     let words = format!(
-        "{} holds all {entries} entries, audited, and the secret keys.\nTo restore it, make it the home and run `paraph recover`.",
+        "{} has all {entries} entries, audited, and the secret keys.\nTo restore it, make it the home and run `paraph recover`.",
         Printable(args.folder.display())
     );
     args.format.done(&json!({"entries": entries}), words)
 }
 
 pub fn recover(args: RecoverArgs) -> Outcome {
-    let home = Home::locate()?;
+    let home = local_home()?;
     if !args.resume.is_empty() {
         return resume(&home, &args);
     }
@@ -128,13 +125,10 @@ pub fn recover(args: RecoverArgs) -> Outcome {
             [found.id.short(), terms(found)]
         });
     }
-    if !args.yes
-        && !input::confirm(
-            "End this log, and start a new one with new keys and every delegation suspended?",
-        )?
-    {
-        note!("nothing was changed; answer y, or pass --yes");
-        return Ok(FAILED);
+    if !args.yes {
+        let question =
+            "End this log, and start a new one with new keys and every delegation suspended?";
+        input::confirm(question, "changed")?;
     }
     home.stop_daemon()?;
     let recovery = paraph::recover(&home, || Passphrase::choose(&Name::OWNER))?;
@@ -161,22 +155,24 @@ pub fn recover(args: RecoverArgs) -> Outcome {
     );
     let suspended: Vec<_> =
         suspended.iter().map(|found| json!({"id": found.id, "to": found.terms.to})).collect();
-    args.format.done(&json!({"key": key.to_string(), "previous": recovery.previous.display().to_string(), "sound": recovery.sound, "suspended": suspended, "left_behind": recovery.left_behind}), lines.join("\n"))
+    let value = json!({
+        "key": key.to_string(), "previous": recovery.previous.display().to_string(),
+        "sound": recovery.sound, "suspended": suspended, "left_behind": recovery.left_behind,
+    });
+    args.format.done(&value, lines.join("\n"))
 }
 
 fn resume(home: &Home, args: &RecoverArgs) -> Outcome {
     let suspended = paraph::suspended(home)?;
-    let find = |id: &String| match suspended
-        .iter()
-        .filter(|found| found.id.to_string().starts_with(id))
-        .collect::<Vec<_>>()
-        .as_slice()
-    {
-        [only] => Ok(*only),
-        _ => bail!(
-            "`{}` names no one suspended delegation; `paraph recover --list` shows them",
-            Printable(id)
-        ),
+    let find = |id: &String| {
+        let mut named = suspended.iter().filter(|found| found.id.to_string().starts_with(id));
+        match (named.next(), named.next()) {
+            (Some(only), None) if !id.is_empty() => Ok(only),
+            _ => bail!(
+                "`{}` does not name one suspended delegation; `paraph recover --list` shows them",
+                Printable(id)
+            ),
+        }
     };
     let (chosen, owner) = (
         args.resume.iter().map(find).collect::<Result<Vec<_>>>()?,

@@ -1,13 +1,13 @@
 //! `verify`: checks a receipt or a proof, offline.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
 use paraph::signal::PublicKey;
 use paraph::view::{EntryView, StoryView};
-use paraph::{Checkpoint, Entry, Intent, Leaf, Printable, Receipt, Signals, VerifierKey, limits};
+use paraph::{Checkpoint, Entry, Intent, Leaf, Receipt, Signals, VerifierKey};
 use paraph_tlog::{
     ConsistencyProof, InclusionProof, check_consistency, check_inclusion, leaf_hash,
 };
@@ -56,7 +56,7 @@ struct VerifiedView<'a> {
 
 pub fn run(args: VerifyArgs) -> Outcome {
     let (key, text) = (args.trust.key()?, input::text(&args.file, RECEIPT_BYTES)?);
-    let intent = args.intent.as_deref().map(read_intent).transpose()?;
+    let intent = args.intent.as_deref().map(|path| input::json(path, "an intent")).transpose()?;
     let is_proof = [InclusionProof::FIRST_LINE.trim(), ConsistencyProof::START]
         .iter()
         .any(|start| text.trim_start().starts_with(start));
@@ -69,7 +69,7 @@ pub fn run(args: VerifyArgs) -> Outcome {
         if why.is::<Usage>() || why.is::<std::io::Error>() {
             why
         } else {
-            why.context(format!("{} does NOT verify", Printable(args.file.display())))
+            why.context(format!("{} does NOT verify", input::name(&args.file)))
         }
     })
 }
@@ -144,12 +144,6 @@ fn check_signals(entries: &[Entry], sender: &PublicKey) -> Result<()> {
     Ok(())
 }
 
-fn read_intent(path: &Path) -> Result<Intent> {
-    serde_json::from_str(&input::text(path, 4 * limits::BODY_BYTES)?).map_err(|why| {
-        anyhow!("{} is not an intent: {}", Printable(path.display()), Printable(why))
-    })
-}
-
 fn proof(args: &VerifyArgs, text: &str, key: &VerifierKey) -> Outcome {
     let kept = args.trust.kept(key)?;
     if args.intent.is_some() || args.sender_key.is_some() || args.trust.roots()?.is_some() {
@@ -157,13 +151,19 @@ fn proof(args: &VerifyArgs, text: &str, key: &VerifierKey) -> Outcome {
     }
     let (checkpoint, shown) = match (text.parse::<ConsistencyProof>(), kept.as_slice()) {
         (Ok(proof), [older]) => {
-            let newer = Checkpoint::open(&proof.checkpoint, key).context("its checkpoint is bad")?;
-            ensure!(proof.old == older.size(), "it starts at {} entries, and that checkpoint has {}", proof.old, older.size());
+            let newer =
+                Checkpoint::open(&proof.checkpoint, key).context("its checkpoint is bad")?;
+            let (start, size) = (proof.old, older.size());
+            ensure!(start == size, "it starts at {start} entries, and that checkpoint has {size}");
             check_consistency(older.tree(), newer.tree(), &proof.hashes)?;
-            (newer, format!("the {} entries of that checkpoint are unchanged", older.size()))
+            (newer, format!("the {size} entries of that checkpoint are unchanged"))
         }
-        (Err(_), []) => inclusion(text, key).map(|(leaf, checkpoint)| (checkpoint, format!("entry {}, of {}, is", leaf.entry, leaf.time)))?,
-        _ => bail!(Usage("a proof that the log has grown takes one --checkpoint, the older; no other proof takes any".to_owned())),
+        (Err(_), []) => {
+            let (leaf, checkpoint) = inclusion(text, key)?;
+            (checkpoint, format!("entry {}, of {}, is", leaf.entry, leaf.time))
+        }
+        (Ok(_), _) => bail!(Usage("this proof takes one --checkpoint, the older".to_owned())),
+        (Err(_), _) => bail!(Usage("only a `proof --from` takes a --checkpoint".to_owned())),
     };
     let attested = Attested { witnesses: args.trust.witnesses(&checkpoint)?, timestamp: None };
     let words = format!(

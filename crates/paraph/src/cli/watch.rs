@@ -11,7 +11,7 @@ use paraph_gate::review::narrow_pattern;
 
 use super::keyboard::{END_OF_INPUT, INTERRUPT, Keyboard};
 use super::output::explain;
-use super::session::{Session, masker};
+use super::session::Session;
 use super::{Outcome, Usage, card, holds};
 
 const KEYS: &str =
@@ -129,7 +129,7 @@ impl Watcher {
 
     fn reject(&self, hold: &Entry, note: Option<String>) -> Result<String> {
         let note = note.filter(|note| !note.is_empty());
-        self.client.reject(hold, note.map(|note| masker(&self.client).text(&note)))?;
+        self.client.reject(hold, note.map(|note| self.client.masker().text(&note)))?;
         Ok(format!("Hold {} is rejected.", hold.id()))
     }
 

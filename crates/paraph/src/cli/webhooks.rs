@@ -28,6 +28,7 @@ enum Command {
     /// Add one, and print the secret that signs its messages
     #[command(after_help = "Example:\n  paraph webhook add https://example.org/holds")]
     Add {
+        /// Where to post each hold
         #[arg(value_name = "URL")]
         target: String,
         /// json, slack or ntfy
@@ -39,10 +40,16 @@ enum Command {
     List,
     /// Send one a message now
     #[command(after_help = "Example:\n  paraph webhook test 1")]
-    Test { number: usize },
+    Test(Which),
     /// Remove one. Those after it move up
     #[command(after_help = "Example:\n  paraph webhook remove 1")]
-    Remove { number: usize },
+    Remove(Which),
+}
+
+#[derive(Args)]
+struct Which {
+    /// Its number in `paraph webhook list`
+    number: usize,
 }
 
 pub fn run(WebhookArgs { command, session }: WebhookArgs) -> Outcome {
@@ -67,13 +74,13 @@ pub fn run(WebhookArgs { command, session }: WebhookArgs) -> Outcome {
             let row = |it: &View| [it.number.to_string(), it.form.to_string(), it.host.clone()];
             session.format.list(&views, ["NUMBER", "FORM", "HOST"], row)
         }
-        Command::Test { number } => {
+        Command::Test(Which { number }) => {
             let webhook = numbered(&settings, number)?;
             let sent = webhook.test(settings.site(false).as_ref());
             sent.with_context(|| format!("the webhook at {} failed", webhook.host()))?;
             session.format.done(&json!({"delivered": true}), "Delivered.")
         }
-        Command::Remove { number } => {
+        Command::Remove(Which { number }) => {
             let webhook = numbered(&settings, number)?;
             configure(&session, &client, false, |settings| {
                 settings.webhooks.retain(|it| it != webhook);

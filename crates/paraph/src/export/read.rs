@@ -32,6 +32,10 @@ pub(super) struct Bundle {
 
 impl Export {
     pub fn open(folder: &Path, key: &VerifierKey) -> Result<Self, Error> {
+        if folder.join(FORMAT).try_exists().is_ok_and(|is_there| !is_there) || folder.is_file() {
+            let why = "it is not a folder that `paraph export` wrote, since it has no `format` file; to audit a home or a backup, name it in PARAPH_HOME";
+            return Err(ExportError::file(folder.to_owned())(why).into());
+        }
         let read = |name| {
             read_bounded(&folder.join(name), NOTE_BYTES)
                 .map_err(ExportError::file(folder.join(name)))

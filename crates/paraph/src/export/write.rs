@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use paraph_audit::{AuditError, Finding, Gaps};
@@ -46,7 +47,13 @@ pub fn export(
     cosigned: Option<Checkpoint>,
     withhold: bool,
 ) -> Result<Exported, Error> {
-    fs::create_dir_all(folder).map_err(ExportError::file(folder.to_owned()))?;
+    // The bodies are as private as the home, until their owner opens the folder.
+    let mode = if withhold { 0o777 } else { 0o700 };
+    let create = || {
+        folder.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::DirBuilder::new().recursive(true).mode(mode).create(folder)
+    };
+    create().map_err(ExportError::file(folder.to_owned()))?;
     let turn = File::open(folder)
         .and_then(|folder| folder.lock().map(|()| folder))
         .map_err(ExportError::file(folder.to_owned()))?;

@@ -142,7 +142,7 @@ fn a_delegation_signed_offline_is_logged_on_first_sight_or_revoked_before_it() {
     world.run("act --delegation first read:./b").ok();
     world.run("act --as runner read:./a").ok();
     assert_eq!(world.log().iter().filter(|entry| entry["op"] == "delegate").count(), 4);
-    world.run("revoke second").ok().says("has not seen");
+    world.run("revoke second").ok().says("has not been presented");
     for _ in 0..2 {
         world.run("act --delegation second read:./a").exits(3);
     }

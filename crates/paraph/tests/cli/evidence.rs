@@ -249,7 +249,7 @@ fn a_receipt_verifies_anywhere_and_only_for_its_intent() {
 
 #[test]
 fn what_a_file_names_is_quoted_once_and_as_text() {
-    let world = World::with_policy("");
+    let world = World::with_policy("default = 'deny'");
     let verify = format!("verify - --key {}", world.key());
     let refused = world.run_with(&verify, r#"{"version": 1, "\u001b[2Jodd": 1}"#).exits(1);
     assert!(!refused.stderr.contains('\u{1b}'), "{refused:?}");

@@ -95,7 +95,7 @@ fn an_export_grows_in_place_and_extends_its_earlier_checkpoints() {
     let later = world.write("later", world.run("checkpoint").ok().stdout);
     audit(&world, "out", &format!("--checkpoint {}", later.display())).exits(1).says("rolled back");
     world.run("export .").exits(1).says("something other than an export");
-    World::with_policy("")
+    World::with_policy("default = 'deny'")
         .run(&format!("export {}", world.app.join("out").display()))
         .exits(1)
         .says("another log");
@@ -173,7 +173,7 @@ fn what_is_erased_is_gone_from_the_home_and_from_the_next_export() {
 
     world.run(&format!("erase {hold}")).exits(1).says("nothing was erased");
     world.run(&format!("erase {hold} --yes --as agent")).exits(3);
-    world.run("erase 2 --yes").exits(1).says("no action to erase");
+    world.run("erase 2 --yes").exits(1).says("only actions can be erased");
     world.run("erase --older-than 1d --yes").ok().says("Actions erased: 0.");
     for (which, text, count) in [
         (hold.to_string(), "by-number", 2),

@@ -16,7 +16,9 @@ mod failover;
 mod hosts;
 #[cfg(target_os = "linux")]
 mod hub;
+mod limits;
 mod manual;
+mod mistakes;
 mod nodes;
 mod operations;
 mod payers;
@@ -26,6 +28,8 @@ mod proxy;
 mod recovery;
 mod relay;
 mod replicas;
+mod saved_files;
+mod screen;
 mod signal;
 mod stored;
 mod tls;

@@ -1,15 +1,10 @@
 //! What keeps prompts few: `watch`, `policy test` and `policy suggest`.
 
-use std::fs::File;
-use std::io::{Read, Write};
-use std::process::{Child, Command};
-use std::sync::{Arc, Mutex};
-
-use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{LocalModes, tcgetattr};
 use serde_json::json;
 
-use crate::world::{Ran, World, eventually};
+use crate::screen::Terminal;
+use crate::world::{Ran, World};
 
 const POLICY: &str = r#"default = "hold"
 [[rule]]
@@ -21,54 +16,12 @@ why = "Leaves this machine"
 deny = ["exec:shred"]
 "#;
 
-/// `paraph watch` on a terminal of its own.
-struct Terminal {
-    watch: Child,
-    keys: File,
-    unread: Arc<Mutex<Vec<u8>>>,
-}
-
-impl Terminal {
-    fn new(mut watch: Command) -> Self {
-        let keys = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
-        rustix::io::fcntl_setfd(&keys, rustix::io::FdFlags::CLOEXEC).unwrap();
-        pty::grantpt(&keys).and_then(|()| pty::unlockpt(&keys)).unwrap();
-        let name = pty::ptsname(&keys, vec![]).unwrap();
-        let flags =
-            rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC;
-        let side = || rustix::fs::open(&name, flags, rustix::fs::Mode::empty()).unwrap();
-        let watch = watch.stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
-        let (keys, unread) = (File::from(keys), Arc::new(Mutex::new(vec![])));
-        let (screen, shown) = (keys.try_clone().unwrap(), unread.clone());
-        let bytes = std::io::BufReader::new(screen).bytes().map_while(Result::ok);
-        std::thread::spawn(move || bytes.for_each(|byte| shown.lock().unwrap().push(byte)));
-        let terminal = Self { watch, keys, unread };
-        terminal.shows("Watching");
-        terminal
-    }
-
-    /// Waits for `text`, and gives all that was shown up to it.
-    #[track_caller]
-    fn shows(&self, text: &str) -> String {
-        eventually(|| {
-            let mut unread = self.unread.lock().unwrap();
-            let end = unread.windows(text.len()).position(|it| it == text.as_bytes())? + text.len();
-            String::from_utf8(unread.drain(..end).collect()).ok()
-        })
-    }
-
-    fn answers(&mut self, prompt: &str, keys: &str) -> String {
-        let shown = self.shows(prompt);
-        self.keys.write_all(keys.as_bytes()).unwrap();
-        shown
-    }
-}
-
 #[test]
 fn watch_shows_each_hold_and_takes_one_key() {
     let world = World::with_policy(POLICY);
     world.run("watch").exits(2).says("terminal");
     let mut terminal = Terminal::new(world.command("watch"));
+    terminal.shows("Watching");
     let act = |command: &str| world.spawn(&format!("act --wait 60s 'exec:{command}'"));
     let ended = Ran::wait;
 
@@ -100,7 +53,7 @@ fn watch_shows_each_hold_and_takes_one_key() {
     world.run("act 'exec:git push fork'").exits(4);
     terminal.answers("[q] quit", "r");
     terminal.answers("is rejected", "\x03");
-    assert!(terminal.watch.wait().unwrap().success());
+    assert!(terminal.child.wait().unwrap().success());
     assert!(tcgetattr(&terminal.keys).unwrap().local_modes.contains(LocalModes::ECHO));
     world.run("log").ok().says("`exec:git push origin` for 2h");
 }
@@ -116,6 +69,7 @@ fn watch_unlocks_the_key_once() {
     };
     Ran::of(&mut command("init")).ok();
     let mut terminal = Terminal::new(command("watch"));
+    terminal.shows("Watching");
     std::fs::remove_file(&passphrase).unwrap();
     for _ in 0..2 {
         let waiting = world.spawn("act --wait 60s 'exec:git push'");
@@ -123,7 +77,7 @@ fn watch_unlocks_the_key_once() {
         Ran::wait(waiting).ok();
     }
     terminal.answers("is approved", "q");
-    assert!(terminal.watch.wait().unwrap().success());
+    assert!(terminal.child.wait().unwrap().success());
 }
 
 #[test]
