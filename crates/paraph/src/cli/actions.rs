@@ -13,7 +13,7 @@ use paraph_effects::Context;
 use serde::Serialize;
 
 use super::session::{Format, Session, UnderArgs};
-use super::{Outcome, Usage, input, output, status_of};
+use super::{Exit, Usage, input, output, status_of};
 
 /// Decide and record an action that you will perform yourself
 #[derive(Args)]
@@ -103,7 +103,7 @@ struct Decided<'a> {
     cost: Option<Json>,
 }
 
-pub fn act(args: ActArgs) -> Outcome {
+pub fn act(args: ActArgs) -> Exit {
     let context = Context::current(Home::locate()?.path())?;
     let action =
         context.action(&args.tool, args.args.unwrap_or_default(), typed(&context, &args.effects)?);
@@ -129,7 +129,7 @@ pub fn act(args: ActArgs) -> Outcome {
     print(args.session.format, &answer, &act.action)
 }
 
-pub fn report(args: ReportArgs) -> Outcome {
+pub fn report(args: ReportArgs) -> Exit {
     let digest = |path: Option<PathBuf>| path.map(|path| input::content(&path)).transpose();
     let (input, output) = (digest(args.input)?, digest(args.output)?);
     let client = args.session.client(&Name::AGENT)?;
@@ -144,7 +144,7 @@ pub fn report(args: ReportArgs) -> Outcome {
     )
 }
 
-pub fn check(args: CheckArgs) -> Outcome {
+pub fn check(args: CheckArgs) -> Exit {
     let context = Context::current(Home::locate()?.path())?;
     let effects = match args.shell {
         Some(command) => context.shell(&command),
@@ -168,7 +168,7 @@ fn typed(context: &Context, texts: &[String]) -> Result<Vec<paraph::Effect>> {
     Ok(effects.map_err(|invalid| Usage(invalid.to_string()))?.concat())
 }
 
-fn print(format: Format, answer: &Answer, action: &Action) -> Outcome {
+fn print(format: Format, answer: &Answer, action: &Action) -> Exit {
     let decision = answer.decision().unwrap_or(Decision::Deny);
     let decided = Decided {
         decision,

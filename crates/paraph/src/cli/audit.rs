@@ -14,7 +14,7 @@ use serde_json::json;
 use super::outsiders::await_witnesses;
 use super::session::{Format, Session, local_home};
 use super::trust::{Attested, Trust};
-use super::{FAILED, Outcome, output, progress};
+use super::{Exit, FAILED, output, progress};
 
 /// Decide every request in the log again, and compare
 #[derive(Args)]
@@ -41,7 +41,7 @@ struct AuditView<'a> {
     attested: &'a Attested,
 }
 
-pub fn run(AuditArgs { folder, trust, format }: AuditArgs) -> Outcome {
+pub fn run(AuditArgs { folder, trust, format }: AuditArgs) -> Exit {
     let key = trust.key()?;
     let (mut kept, mut attested) = (trust.kept(&key)?, Attested::default());
     let export = folder.as_deref().map(|folder| Export::open(folder, &key)).transpose()?;

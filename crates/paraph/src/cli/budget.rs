@@ -7,7 +7,7 @@ use paraph::describe::{clause, list};
 use paraph::{Amount, BudgetView, Client, Json, Limit, Name, Policy, Query, Under};
 
 use super::session::{Session, UnderArgs};
-use super::{Outcome, output};
+use super::{Exit, output};
 
 /// Show what is available, reserved and spent under your own delegation or scope
 #[derive(Args)]
@@ -19,7 +19,7 @@ pub struct BudgetArgs {
     session: Session,
 }
 
-pub fn show(args: BudgetArgs) -> Outcome {
+pub fn show(args: BudgetArgs) -> Exit {
     let client = args.session.client(&Name::OWNER)?;
     let view: BudgetView = client.query(Query::Budget(args.under.resolve(&client)?))?;
     if args.session.format.json {

@@ -12,7 +12,7 @@ use qrcodegen::{QrCode, QrCodeEcc};
 use serde_json::json;
 
 use super::session::Session;
-use super::{Outcome, Usage};
+use super::{Exit, Usage};
 
 /// Below the ports that systems hand out for connections, so the one that is chosen stays free.
 const PORTS: std::ops::Range<u16> = 20_000..30_000;
@@ -49,7 +49,7 @@ pub struct LinkArgs {
     pub local: bool,
 }
 
-pub fn run(args: ConsoleArgs) -> Outcome {
+pub fn run(args: ConsoleArgs) -> Exit {
     let ConsoleArgs { link, public_url, port, stop, session } = args;
     let client = session.client(&Name::OWNER)?;
     if stop || public_url.is_some() || port.is_some() {

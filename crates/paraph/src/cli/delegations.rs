@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::identities::with_key_saved;
 use super::session::{Session, UnderArgs, delegation_id, read_offer};
-use super::{Outcome, Usage, budget, output, policy, times};
+use super::{Exit, Usage, budget, output, policy, times};
 
 /// Give an identity part of your authority
 ///
@@ -83,7 +83,7 @@ pub struct RevokeArgs {
     session: Session,
 }
 
-pub fn delegate(args: DelegateArgs) -> Outcome {
+pub fn delegate(args: DelegateArgs) -> Exit {
     let policy = args.policy.as_deref().map(policy::read).transpose()?;
     let client = Identity::from(args.session.client(&Name::OWNER)?);
     let parent = if args.offline {
@@ -158,7 +158,7 @@ fn whole_id(client: &Client, text: &str) -> Result<Option<Digest>> {
     Ok(text.parse().ok())
 }
 
-pub fn list(args: ListArgs) -> Outcome {
+pub fn list(args: ListArgs) -> Exit {
     let (client, format) = (args.session.client(&Name::OWNER)?, args.session.format);
     let mut delegations: Vec<DelegationView> =
         client.query(Query::Delegations { holder: args.to.clone(), prefix: None })?;
@@ -202,7 +202,7 @@ pub fn list(args: ListArgs) -> Outcome {
     format.list(&waivers, ["WAIVER", "BY", "UNTIL", "PATTERN"], row)
 }
 
-pub fn revoke(args: RevokeArgs) -> Outcome {
+pub fn revoke(args: RevokeArgs) -> Exit {
     let client = args.session.client(&Name::OWNER)?;
     // An id is shown as 12 digits, and no log has that many entries.
     let target =

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::output::{count, explain};
 use super::session::Session;
-use super::{FAILED, Outcome};
+use super::{Exit, FAILED};
 
 /// Check the home, the keys and the kernel, and say how to mend what is wrong
 #[derive(Args)]
@@ -40,7 +40,7 @@ impl Level {
     }
 }
 
-pub fn run(DoctorArgs { session }: DoctorArgs) -> Outcome {
+pub fn run(DoctorArgs { session }: DoctorArgs) -> Exit {
     let home = Home::locate()?;
     let client = session.client(&Name::OWNER);
     let mut findings = files(&home);

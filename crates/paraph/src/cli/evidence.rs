@@ -13,7 +13,7 @@ use serde_json::json;
 use super::outsiders::await_witnesses;
 use super::session::{Format, Session, local_home};
 use super::trust::read_checkpoint;
-use super::{Outcome, output, verify};
+use super::{Exit, output, verify};
 
 /// Write an entry's receipt to stdout: everything behind it, with proofs
 #[derive(Args)]
@@ -67,7 +67,7 @@ pub struct ExportArgs {
     format: Format,
 }
 
-pub fn receipt(args: ReceiptArgs) -> Outcome {
+pub fn receipt(args: ReceiptArgs) -> Exit {
     let client = args.session.client(&Name::OWNER)?;
     await_witnesses(&args.session, client.credential().log())?;
     let (receipt, _) = client.receipt(args.entry)?;
@@ -75,7 +75,7 @@ pub fn receipt(args: ReceiptArgs) -> Outcome {
     Ok(0)
 }
 
-pub fn checkpoint(args: CheckpointArgs) -> Outcome {
+pub fn checkpoint(args: CheckpointArgs) -> Exit {
     let client = args.session.client(&Name::OWNER)?;
     let (cosigned, (_, newest)) =
         (await_witnesses(&args.session, client.credential().log())?, client.status()?);
@@ -87,7 +87,7 @@ pub fn checkpoint(args: CheckpointArgs) -> Outcome {
     )
 }
 
-pub fn proof(args: ProofArgs) -> Outcome {
+pub fn proof(args: ProofArgs) -> Exit {
     let client = args.session.client(&Name::OWNER)?;
     let key = client.credential().log();
     let text = match &args.from {
@@ -116,7 +116,7 @@ pub fn proof(args: ProofArgs) -> Outcome {
     print(args.session.format, &json!({"proof": text}), &text)
 }
 
-pub fn export(args: ExportArgs) -> Outcome {
+pub fn export(args: ExportArgs) -> Exit {
     let home = local_home()?;
     let key = paraph::log_key(&home)?;
     let exported = paraph::export(
@@ -143,7 +143,7 @@ pub fn export(args: ExportArgs) -> Outcome {
 }
 
 /// Signed text goes out byte for byte.
-fn print(format: Format, value: &serde_json::Value, text: &str) -> Outcome {
+fn print(format: Format, value: &serde_json::Value, text: &str) -> Exit {
     if format.json { output::json(value) } else { std::io::stdout().write_all(text.as_bytes()) }?;
     Ok(0)
 }

@@ -13,7 +13,7 @@ use paraph::{
 
 use super::session::Session;
 use super::sheet::{self, Report};
-use super::{Outcome, Usage, card, output, times};
+use super::{Exit, Usage, card, output, times};
 
 /// Entries that a person is shown unless they ask for more.
 const SCREENFUL: usize = 50;
@@ -88,7 +88,7 @@ pub struct ShowArgs {
     session: Session,
 }
 
-pub fn log(args: LogArgs) -> Outcome {
+pub fn log(args: LogArgs) -> Exit {
     let LogArgs { identity, mission, scope, decision, since, until, text, session, .. } = args;
     let form = if session.format.json { Form::Jsonl } else { args.format };
     if form == Form::Html && args.follow {
@@ -146,7 +146,7 @@ pub fn log(args: LogArgs) -> Outcome {
     }
 }
 
-pub fn show(args: ShowArgs) -> Outcome {
+pub fn show(args: ShowArgs) -> Exit {
     let story = args.session.client(&Name::OWNER)?.story(args.entry)?;
     // An approval or an outcome is shown within its action's story, and as itself in JSON.
     match story.rest.iter().find(|entry| entry.id() == args.entry) {

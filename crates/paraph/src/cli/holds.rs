@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::card;
 use super::session::Session;
-use super::{Outcome, Usage, input};
+use super::{Exit, Usage, input};
 
 /// List the actions that wait for approval
 #[derive(Args)]
@@ -67,7 +67,7 @@ struct HoldView<'a> {
     row: [String; 4],
 }
 
-pub fn list(args: HoldsArgs) -> Outcome {
+pub fn list(args: HoldsArgs) -> Exit {
     let client = args.session.client(&Name::OWNER)?;
     let holds = paraph::open_holds(&client)?;
     if holds.is_empty() && !args.session.format.json {
@@ -88,7 +88,7 @@ pub fn list(args: HoldsArgs) -> Outcome {
         .list(&views.collect::<Vec<_>>(), ["ID", "WHO", "LEFT", "WHAT"], |view| view.row.clone())
 }
 
-pub fn approve(args: ApproveArgs) -> Outcome {
+pub fn approve(args: ApproveArgs) -> Exit {
     let ApproveArgs { answer: args, waive, lasts } = args;
     let (client, story) = args.fetch()?;
     let waive = waive.zip(lasts).zip(story.first.action());
@@ -120,7 +120,7 @@ pub fn waiver(client: &Client, typed: &str, ttl: Duration, action: &Action) -> R
     Ok(paraph::waiver(client, typed, ttl, action).map_err(|why| Usage(why.to_string()))?)
 }
 
-pub fn reject(RejectArgs { answer: args }: RejectArgs) -> Outcome {
+pub fn reject(RejectArgs { answer: args }: RejectArgs) -> Exit {
     let (client, story) = args.fetch()?;
     args.confirm(&story, "Reject this?")?;
     let (hold, entry) = (

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::doctor::{Finding, Level};
 use super::session::Session;
-use super::{Outcome, Usage};
+use super::{Exit, Usage};
 
 /// Put paraph before every tool call of an agent host
 #[derive(Args)]
@@ -52,7 +52,7 @@ pub struct HostView {
     observes: bool,
 }
 
-pub fn connect(ConnectArgs { host, observe, wait, session }: ConnectArgs) -> Outcome {
+pub fn connect(ConnectArgs { host, observe, wait, session }: ConnectArgs) -> Exit {
     // Hosts keep a timeout as milliseconds in 32 bits, and one that overflows ends at once.
     if wait > Duration::seconds(86_400) {
         return Err(Usage("a hook can wait for at most 1d; a retry joins its hold".into()).into());
@@ -84,7 +84,7 @@ pub fn connect(ConnectArgs { host, observe, wait, session }: ConnectArgs) -> Out
     session.format.done(&value, words)
 }
 
-pub fn disconnect(DisconnectArgs { host, session }: DisconnectArgs) -> Outcome {
+pub fn disconnect(DisconnectArgs { host, session }: DisconnectArgs) -> Exit {
     let undone = setup::disconnect(&session.client(&Name::OWNER)?, host)?;
     let settings = undone.settings.map(|path| path.display().to_string());
     let words = match (&settings, undone.revoked.as_slice()) {

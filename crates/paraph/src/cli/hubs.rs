@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::doctor::{Finding, Level};
 use super::session::Session;
-use super::{DENIED, Outcome, invites, output};
+use super::{DENIED, Exit, invites, output};
 
 /// Serve as a hub for another machine; list hubs and toolchains
 #[derive(Args)]
@@ -47,7 +47,7 @@ enum HubCommand {
     },
 }
 
-pub fn run(HubArgs { command, mut session }: HubArgs) -> Outcome {
+pub fn run(HubArgs { command, mut session }: HubArgs) -> Exit {
     let home = Home::locate()?;
     match command {
         HubCommand::Serve { invite } => {
@@ -140,7 +140,7 @@ fn announce(session: &Session, hub: &Hub, news: &Served) {
     let _ = session.format.done(&value, words);
 }
 
-fn list(session: &Session) -> Outcome {
+fn list(session: &Session) -> Exit {
     let client = session.client(&Name::OWNER)?;
     let hubs: Vec<HubView> = client.query(Query::Hubs {})?;
     let now = client.now();

@@ -12,7 +12,7 @@ use paraph::{
 use serde_json::json;
 
 use super::session::Session;
-use super::{Outcome, invites};
+use super::{Exit, invites};
 
 /// Add, list, rotate, freeze and retire identities
 #[derive(Args)]
@@ -76,7 +76,7 @@ struct Which {
     name: Name,
 }
 
-pub fn run(IdArgs { command, session }: IdArgs) -> Outcome {
+pub fn run(IdArgs { command, session }: IdArgs) -> Exit {
     let (home, owner) = (Home::locate()?, || session.client(&Name::OWNER));
     let (name, entry, what) = match command {
         IdCommand::List => {

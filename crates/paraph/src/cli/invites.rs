@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::identities::{passphrase, with_key_saved};
 use super::session::{Session, UnderArgs};
-use super::{Outcome, Usage, budget, input, policy, times};
+use super::{Exit, Usage, budget, input, policy, times};
 
 const PREFIX: &str = "paraph-invite-";
 
@@ -53,7 +53,7 @@ struct Token {
     replicas: Option<(Digest, usize)>,
 }
 
-pub fn invite(session: &Session, args: InviteArgs) -> Outcome {
+pub fn invite(session: &Session, args: InviteArgs) -> Exit {
     let InviteArgs { name, kind, ttl, uses, policy, budget, lasts, depth, under } = args;
     let kind = kind.unwrap_or(Kind::Agent);
     let has_footing =

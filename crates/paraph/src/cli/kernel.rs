@@ -11,7 +11,7 @@ use paraph_server::{Listeners, Options, Tls};
 use serde_json::json;
 
 use super::session::{Format, Session, set_up, set_up_in};
-use super::{Outcome, Usage};
+use super::{Exit, Usage};
 
 /// Descriptors that are kept from clients, for the store, the console and the threads.
 const OTHER_FILES: u64 = 384;
@@ -82,7 +82,7 @@ pub struct StopArgs {
     format: Format,
 }
 
-pub fn init(args: InitArgs) -> Outcome {
+pub fn init(args: InitArgs) -> Exit {
     let home = Home::locate()?;
     let wanted = args.store.as_deref().map(super::store::storage).transpose()?;
     let is_new = set_up_in(&home, &wanted.clone().unwrap_or_default())?;
@@ -98,7 +98,7 @@ pub fn init(args: InitArgs) -> Outcome {
     args.format.done(&json!({"home": home.path().display().to_string(), "key": key.to_string(), "created": is_new}), words)
 }
 
-pub fn status(args: StatusArgs) -> Outcome {
+pub fn status(args: StatusArgs) -> Exit {
     let (view, _) = args.session.client(&Name::OWNER)?.status()?;
     let (hosts, host_lines) = super::hosts::connected(&Home::locate()?);
     let home = Home::locate()?.path().display().to_string();
@@ -118,7 +118,7 @@ pub fn status(args: StatusArgs) -> Outcome {
     args.session.format.done(&value, words)
 }
 
-pub fn serve(args: ServeArgs) -> Outcome {
+pub fn serve(args: ServeArgs) -> Exit {
     let is_encrypted = args.tls_cert.is_some() || args.behind_proxy;
     if let Some(address) = args.listen.filter(|address| !is_encrypted && !is_loopback(address)) {
         let why = format!(
@@ -183,7 +183,7 @@ pub fn serve(args: ServeArgs) -> Outcome {
     Ok(0)
 }
 
-pub fn stop(args: StopArgs) -> Outcome {
+pub fn stop(args: StopArgs) -> Exit {
     let pid = Home::locate()?.stop_daemon()?;
     let words = pid.map_or("No kernel is running.".to_owned(), |pid| {
         format!("Stopped the kernel, pid {pid}.")

@@ -6,7 +6,7 @@ use paraph_effects::Context;
 use paraph_gate::mcp::{Proxy, Target};
 
 use super::session::Session;
-use super::{Outcome, Usage};
+use super::{Exit, Usage};
 
 /// Stand in for an MCP server on stdio, and decide each of its tool calls as call:NAME/TOOL
 #[derive(Args)]
@@ -37,7 +37,7 @@ pub struct McpArgs {
     session: Session,
 }
 
-pub fn run(args: McpArgs) -> Outcome {
+pub fn run(args: McpArgs) -> Exit {
     let McpArgs { name, wait, upstream, header: mut headers, header_from, server, session } = args;
     for variable in header_from {
         let header = std::env::var(&variable);

@@ -11,7 +11,7 @@ use paraph::{
 use serde_json::json;
 
 use super::session::{Session, UnderArgs};
-use super::{Outcome, input};
+use super::{Exit, input};
 
 /// Create missions, and take them to their end
 #[derive(Args)]
@@ -98,7 +98,7 @@ pub struct RecordArgs {
     session: Session,
 }
 
-pub fn run(MissionArgs { command, session }: MissionArgs) -> Outcome {
+pub fn run(MissionArgs { command, session }: MissionArgs) -> Exit {
     let client = Identity::from(session.client(&Name::OWNER)?);
     let step = |to, End { mission, note }, evidence| {
         let entry = client.join_mission(mission).move_to(to, evidence, note.as_deref());
@@ -142,7 +142,7 @@ pub fn run(MissionArgs { command, session }: MissionArgs) -> Outcome {
     )
 }
 
-pub fn record(args: RecordArgs) -> Outcome {
+pub fn record(args: RecordArgs) -> Exit {
     let content = args.file.as_deref().map(input::content).transpose()?;
     let client = Identity::from(args.session.client(&Name::OWNER)?);
     let entry = client.under(args.under.resolve(&client)?).record(Record {

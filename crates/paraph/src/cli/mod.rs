@@ -66,7 +66,7 @@ pub const HELD: u8 = 4;
 const READER_LEFT: u8 = 141;
 
 /// A command's exit status, or what stopped it.
-pub type Outcome = anyhow::Result<u8>;
+pub type Exit = anyhow::Result<u8>;
 
 /// A trust kernel for AI agents: every action passes one gate, runs with no more than it was
 /// granted, and leaves a receipt that anyone can verify offline.
@@ -152,7 +152,7 @@ pub fn main() -> ExitCode {
         hook::run(args);
     }
     run::become_helper_if_asked();
-    let outcome = match parse() {
+    let exit = match parse() {
         Command::Run(args) => run::run(args),
         Command::Hub(args) => hubs::run(args),
         Command::Act(args) => actions::act(args),
@@ -200,7 +200,7 @@ pub fn main() -> ExitCode {
         Command::Stop(args) => kernel::stop(args),
         Command::Completions { shell } => completions(shell),
     };
-    outcome.unwrap_or_else(|error| fail(&error)).into()
+    exit.unwrap_or_else(|error| fail(&error)).into()
 }
 
 /// clap's errors quote the argument, which an agent may have chosen.
@@ -262,7 +262,7 @@ pub fn fail(error: &anyhow::Error) -> u8 {
     if error.is::<Usage>() { USAGE } else { FAILED }
 }
 
-fn completions(shell: clap_complete::Shell) -> Outcome {
+fn completions(shell: clap_complete::Shell) -> Exit {
     let mut script = vec![];
     clap_complete::generate(shell, &mut Cli::command(), "paraph", &mut script);
     say!("{}", String::from_utf8_lossy(&script))?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Parser;
 use paraph::Client;
 
-use super::Outcome;
+use super::Exit;
 use super::doctor::{Finding, Level};
 use super::session::Session;
 
@@ -20,7 +20,7 @@ pub struct RunArgs {
 
 pub type HubArgs = RunArgs;
 
-pub fn run(_: RunArgs) -> Outcome {
+pub fn run(_: RunArgs) -> Exit {
     note!("{NO_HUB}");
     Ok(125)
 }

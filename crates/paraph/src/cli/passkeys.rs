@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::console::LinkArgs;
 use super::session::Session;
-use super::{Outcome, output};
+use super::{Exit, output};
 
 /// Add, list and revoke the passkeys that approve in the console
 #[derive(Args)]
@@ -47,7 +47,7 @@ enum Command {
     },
 }
 
-pub fn run(PasskeyArgs { command, session }: PasskeyArgs) -> Outcome {
+pub fn run(PasskeyArgs { command, session }: PasskeyArgs) -> Exit {
     let client = session.client(&Name::OWNER)?;
     let passkeys = || client.query::<Vec<PasskeyView>>(Query::Passkeys {});
     match command {
@@ -77,7 +77,7 @@ pub fn run(PasskeyArgs { command, session }: PasskeyArgs) -> Outcome {
     }
 }
 
-fn add(session: &Session, client: &Client, label: String, args: &LinkArgs) -> Outcome {
+fn add(session: &Session, client: &Client, label: String, args: &LinkArgs) -> Exit {
     // Any passphrase is asked for now, and not while a browser waits.
     client.credential().signer()?;
     let ask = ConsoleAsk::MakePasskey { local: args.local, label: label.clone() };

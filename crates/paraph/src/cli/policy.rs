@@ -13,7 +13,7 @@ use paraph::{
 use serde_json::json;
 
 use super::session::Session;
-use super::{Outcome, input, output, review, times};
+use super::{Exit, input, output, review, times};
 
 /// Show, test and apply policies
 #[derive(Args)]
@@ -55,7 +55,7 @@ enum PolicyCommand {
     },
 }
 
-pub fn run(PolicyArgs { command, scope, session }: PolicyArgs) -> Outcome {
+pub fn run(PolicyArgs { command, scope, session }: PolicyArgs) -> Exit {
     match command {
         PolicyCommand::Test { file, since } => review::test(&session, &scope, &file, since),
         PolicyCommand::Suggest { since } => review::suggest(&session, &scope, since),

@@ -11,9 +11,9 @@ use paraph_gate::review::{self, Change, Replay, Suggestion};
 use serde_json::json;
 
 use super::session::Session;
-use super::{Outcome, output, policy};
+use super::{Exit, output, policy};
 
-pub fn test(session: &Session, scope: &Name, file: &Path, since: Option<Time>) -> Outcome {
+pub fn test(session: &Session, scope: &Name, file: &Path, since: Option<Time>) -> Exit {
     let candidate = policy::read(file)?;
     let Replay { actions, changes } =
         review::replay(&session.client(&Name::OWNER)?, scope, &candidate, since)?;
@@ -55,7 +55,7 @@ pub fn test(session: &Session, scope: &Name, file: &Path, since: Option<Time>) -
     Ok(0)
 }
 
-pub fn suggest(session: &Session, scope: &Name, since: Option<Time>) -> Outcome {
+pub fn suggest(session: &Session, scope: &Name, since: Option<Time>) -> Exit {
     let client = session.client(&Name::OWNER)?;
     let PolicyView { policy, .. } = client.query(Query::Policy { scope: scope.clone() })?;
     let policy = Arc::new(Policy::parse(policy)?);

@@ -14,7 +14,7 @@ use serde_json::json;
 pub use paraph_hub::become_helper_if_asked;
 
 use super::session::{Session, UnderArgs};
-use super::{Outcome, output};
+use super::{Exit, output};
 
 const RUN_FAILED: u8 = 125;
 const NOT_ALLOWED: u8 = 126;
@@ -69,7 +69,7 @@ pub struct RunArgs {
     session: Session,
 }
 
-pub fn run(args: RunArgs) -> Outcome {
+pub fn run(args: RunArgs) -> Exit {
     let (result, status) = match carry_out(&args) {
         Ok(Finished { entry, status }) => {
             (json!({"decision": "allow", "entry": entry, "exit": status}), status)

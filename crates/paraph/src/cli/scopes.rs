@@ -6,7 +6,7 @@ use paraph::{AddScope, Body, Limit, Name, Query, ScopeView, SetScope, Under};
 use serde_json::json;
 
 use super::session::Session;
-use super::{Outcome, budget};
+use super::{Exit, budget};
 
 /// Add and list scopes, and set their budgets
 #[derive(Args)]
@@ -56,7 +56,7 @@ enum ScopeCommand {
     },
 }
 
-pub fn run(ScopeArgs { command, session }: ScopeArgs) -> Outcome {
+pub fn run(ScopeArgs { command, session }: ScopeArgs) -> Exit {
     let client = session.client(&Name::OWNER)?;
     let (name, body, what) = match command {
         ScopeCommand::List => {

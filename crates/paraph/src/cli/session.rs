@@ -12,7 +12,7 @@ use paraph::{
 };
 use serde::Serialize;
 
-use super::{Outcome, input, output};
+use super::{Exit, input, output};
 
 const NO_PASSPHRASE: &str =
     "the owner's key has no passphrase until you run `paraph id rotate owner` on a terminal";
@@ -60,7 +60,7 @@ fn note_json(text: &str) -> Result<bool, std::str::ParseBoolError> {
 
 impl Format {
     /// Prints a command's result in the form that was asked for.
-    pub fn done(self, value: &impl Serialize, words: impl std::fmt::Display) -> Outcome {
+    pub fn done(self, value: &impl Serialize, words: impl std::fmt::Display) -> Exit {
         if self.json { output::json(value) } else { say!("{words}") }?;
         Ok(0)
     }
@@ -71,7 +71,7 @@ impl Format {
         items: &[T],
         head: [&str; N],
         row: impl Fn(&T) -> [String; N],
-    ) -> Outcome {
+    ) -> Exit {
         if self.json {
             items.iter().try_for_each(output::json)
         } else if items.is_empty() {
@@ -90,7 +90,13 @@ impl Session {
             return Ok(client);
         }
         let home = Home::locate()?;
-        self.connect(&home, self.credential(&home, default)?)
+        let credential = self.credential(&home, default)?;
+        ensure!(
+            self.url().is_some() || credential.url.is_some() || paraph::has_log(&home),
+            "there is no log in {}, only keys; name their kernel with --url or PARAPH_URL",
+            Printable(home.path().display())
+        );
+        self.connect(&home, credential)
     }
 
     /// The name of the key that signs.

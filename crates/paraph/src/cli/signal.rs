@@ -9,7 +9,7 @@ use paraph::{Home, Name, Signals};
 use paraph_signal::trust::Trust;
 use paraph_signal::{Code, Error, PrivateKey, Recorder, Result, cli};
 
-use super::Outcome;
+use super::Exit;
 use super::output::explain;
 use super::session::Session;
 
@@ -34,7 +34,7 @@ pub struct SignalArgs {
     session: Session,
 }
 
-pub fn run(SignalArgs { command, session }: SignalArgs) -> Outcome {
+pub fn run(SignalArgs { command, session }: SignalArgs) -> Exit {
     let json = session.format.json;
     Ok(command.run(&Caller { session, signals: OnceCell::new() }, json))
 }

@@ -6,7 +6,7 @@ use paraph::{Printable, Storage};
 use serde_json::json;
 
 use super::session::{Format, local_home};
-use super::{Outcome, Usage, progress};
+use super::{Exit, Usage, progress};
 
 /// Show where the log is kept, or move it to PostgreSQL
 #[derive(Args)]
@@ -47,7 +47,7 @@ enum Command {
     },
 }
 
-pub fn run(StoreArgs { command, format }: StoreArgs) -> Outcome {
+pub fn run(StoreArgs { command, format }: StoreArgs) -> Exit {
     let home = local_home()?;
     paraph::log_key(&home)?;
     let words = match command {

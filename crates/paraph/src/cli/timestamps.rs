@@ -8,7 +8,7 @@ use paraph::{Duration, Name};
 use paraph_witness::Authority;
 use serde_json::json;
 
-use super::Outcome;
+use super::Exit;
 use super::outsiders::listed;
 use super::session::{Format, Session};
 use super::trust::read_roots;
@@ -45,7 +45,7 @@ enum TimestampCommand {
     Off,
 }
 
-pub fn run(TimestampArgs { command, format }: TimestampArgs) -> Outcome {
+pub fn run(TimestampArgs { command, format }: TimestampArgs) -> Exit {
     let (outsiders, mut listed) = listed()?;
     match command {
         TimestampCommand::Set { url, root, every } => {

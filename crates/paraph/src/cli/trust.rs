@@ -47,10 +47,20 @@ pub struct Attested {
 impl Trust {
     /// The one given, or else the home's. No home is ever made for this.
     pub fn key(&self) -> Result<VerifierKey> {
-        match &self.key {
-            Some(text) => text.parse().context("bad --key"),
-            None => paraph::log_key(&Home::locate()?).context("pass the log's key with --key"),
+        if let Some(text) = &self.key {
+            return text.parse().context("bad --key");
         }
+        let home = Home::locate()?;
+        if paraph::has_log(&home) {
+            return paraph::log_key(&home).context("pass the log's key with --key");
+        }
+        // The keys of a home that has only joined a log pin that log's key.
+        let pinned = |name| home.credential(&name).ok().map(|key| key.log().clone());
+        let mut keys: Vec<_> = home.key_names().into_iter().filter_map(pinned).collect();
+        keys.dedup();
+        keys.pop().filter(|_| keys.is_empty()).context(
+            "pass the log's key with --key; `paraph status` prints it where the log is kept",
+        )
     }
 
     pub fn kept(&self, key: &VerifierKey) -> Result<Vec<Checkpoint>> {

@@ -9,7 +9,7 @@ use paraph::{EntryId, Erasable, Erasure, Home, Name, Passphrase, Printable, Susp
 use serde_json::json;
 
 use super::session::{Format, Session, local_home};
-use super::{Outcome, input, output, progress, times};
+use super::{Exit, input, output, progress, times};
 
 /// Remove actions' commands, paths and arguments from the log for good
 ///
@@ -71,7 +71,7 @@ pub struct RecoverArgs {
     format: Format,
 }
 
-pub fn erase(args: EraseArgs) -> Outcome {
+pub fn erase(args: EraseArgs) -> Exit {
     let owner = args.session.client(&Name::OWNER)?;
     let which = args
         .entry
@@ -106,7 +106,7 @@ pub fn erase(args: EraseArgs) -> Outcome {
     )
 }
 
-pub fn backup(args: BackupArgs) -> Outcome {
+pub fn backup(args: BackupArgs) -> Exit {
     let entries = paraph::back_up(&local_home()?, &args.folder, progress::bar())?.entries;
     let words = format!(
         "{} has all {entries} entries, audited, and the secret keys.\nTo restore it, make it the home and run `paraph recover`.",
@@ -115,7 +115,7 @@ pub fn backup(args: BackupArgs) -> Outcome {
     args.format.done(&json!({"entries": entries}), words)
 }
 
-pub fn recover(args: RecoverArgs) -> Outcome {
+pub fn recover(args: RecoverArgs) -> Exit {
     let home = local_home()?;
     if !args.resume.is_empty() {
         return resume(&home, &args);
@@ -162,7 +162,7 @@ pub fn recover(args: RecoverArgs) -> Outcome {
     args.format.done(&value, lines.join("\n"))
 }
 
-fn resume(home: &Home, args: &RecoverArgs) -> Outcome {
+fn resume(home: &Home, args: &RecoverArgs) -> Exit {
     let suspended = paraph::suspended(home)?;
     let find = |id: &String| {
         let mut named = suspended.iter().filter(|found| found.id.to_string().starts_with(id));

@@ -16,7 +16,7 @@ use serde_json::json;
 
 use super::session::Format;
 use super::trust::{Attested, Trust, tidy};
-use super::{Outcome, Usage, card, input};
+use super::{Exit, Usage, card, input};
 
 /// A chain of 16 delegations with the largest policies still fits.
 const RECEIPT_BYTES: usize = 64 << 20;
@@ -54,7 +54,7 @@ struct VerifiedView<'a> {
     attested: Attested,
 }
 
-pub fn run(args: VerifyArgs) -> Outcome {
+pub fn run(args: VerifyArgs) -> Exit {
     let (key, text) = (args.trust.key()?, input::text(&args.file, RECEIPT_BYTES)?);
     let intent = args.intent.as_deref().map(|path| input::json(path, "an intent")).transpose()?;
     let is_proof = [InclusionProof::FIRST_LINE.trim(), ConsistencyProof::START]
@@ -74,7 +74,7 @@ pub fn run(args: VerifyArgs) -> Outcome {
     })
 }
 
-fn receipt(args: &VerifyArgs, text: &str, intent: Option<Intent>, key: &VerifierKey) -> Outcome {
+fn receipt(args: &VerifyArgs, text: &str, intent: Option<Intent>, key: &VerifierKey) -> Exit {
     if !args.trust.kept(key)?.is_empty() {
         bail!(Usage(
             "a receipt has no proof from another checkpoint; `paraph proof --from` makes one"
@@ -144,7 +144,7 @@ fn check_signals(entries: &[Entry], sender: &PublicKey) -> Result<()> {
     Ok(())
 }
 
-fn proof(args: &VerifyArgs, text: &str, key: &VerifierKey) -> Outcome {
+fn proof(args: &VerifyArgs, text: &str, key: &VerifierKey) -> Exit {
     let kept = args.trust.kept(key)?;
     if args.intent.is_some() || args.sender_key.is_some() || args.trust.roots()?.is_some() {
         bail!(Usage("a proof has no action, signal or timestamp; a receipt has".to_owned()));

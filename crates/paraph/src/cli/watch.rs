@@ -12,7 +12,7 @@ use paraph_gate::review::narrow_pattern;
 use super::keyboard::{END_OF_INPUT, INTERRUPT, Keyboard};
 use super::output::explain;
 use super::session::Session;
-use super::{Outcome, Usage, card, holds};
+use super::{Exit, Usage, card, holds};
 
 const KEYS: &str =
     "[a] approve  [r] reject  [n] reject with a note  [w] approve and waive  [s] skip  [q] quit";
@@ -34,7 +34,7 @@ struct Watcher {
     lasts: Duration,
 }
 
-pub fn run(WatchArgs { lasts, session }: WatchArgs) -> Outcome {
+pub fn run(WatchArgs { lasts, session }: WatchArgs) -> Exit {
     if !io::stdin().is_terminal() || session.format.json {
         let why = "watch is for a person at a terminal; elsewhere, use `paraph holds --json` and `paraph approve ID --yes`";
         return Err(Usage(why.into()).into());

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::console::{configure, settings_home};
 use super::session::Session;
-use super::{Outcome, Usage};
+use super::{Exit, Usage};
 
 /// Announce each hold to a URL, to Slack or to ntfy, with a link to the console
 #[derive(Args)]
@@ -52,7 +52,7 @@ struct Which {
     number: usize,
 }
 
-pub fn run(WebhookArgs { command, session }: WebhookArgs) -> Outcome {
+pub fn run(WebhookArgs { command, session }: WebhookArgs) -> Exit {
     let client = session.client(&Name::OWNER)?;
     let settings = Settings::read(settings_home(&session, &client)?.path())?;
     match command {

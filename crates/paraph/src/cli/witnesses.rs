@@ -11,7 +11,7 @@ use paraph_witness::{Remote, Witness};
 use serde::Serialize;
 use serde_json::json;
 
-use super::Outcome;
+use super::Exit;
 use super::outsiders::{await_witnesses, cosigned, listed};
 use super::session::{Format, Session};
 
@@ -74,7 +74,7 @@ struct View {
     cosigned: Option<u64>,
 }
 
-pub fn run(WitnessArgs { command, format }: WitnessArgs) -> Outcome {
+pub fn run(WitnessArgs { command, format }: WitnessArgs) -> Exit {
     match command {
         WitnessCommand::Serve { dir, listen, log, name } => {
             let witness = Witness::open(&dir, &name, log)?;

@@ -120,6 +120,24 @@ fn the_homes_log_does_not_stand_in_for_a_kernel_elsewhere() {
 }
 
 #[test]
+fn a_home_with_only_keys_verifies_their_log_and_asks_for_its_address() {
+    let (server, client, other) = (World::new(), World::new(), World::new());
+    client.write("receipt.json", server.run("receipt 5").ok().stdout);
+    client.run("verify receipt.json").exits(1).says("pass the log's key with --key");
+
+    fs::create_dir_all(client.home.join("keys")).unwrap();
+    let copy = |from: &World, key: &str| fs::copy(from.home.join(key), client.home.join(key));
+    copy(&server, "keys/owner.key").unwrap();
+    copy(&server, "keys/hub.key").unwrap();
+    client.run("verify receipt.json").ok();
+    client.run("status").exits(1).says("--url or PARAPH_URL");
+
+    other.run("init").ok();
+    copy(&other, "keys/agent.key").unwrap();
+    client.run("verify receipt.json").exits(1).says("pass the log's key with --key");
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn a_run_outside_a_project_says_why_it_sees_nothing() {
     let world = World::new();
