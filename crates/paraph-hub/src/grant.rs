@@ -47,12 +47,18 @@ impl<'a> Permit<'a> {
     /// Approving a folder sets aside only the rules that the approver was shown: `~/app` may be
     /// open while `~/app/.env` is still held.
     pub fn decision_on(&self, access: Access, path: &AbsPath) -> Decision {
+        self.decision_as(access, path, path)
+    }
+
+    /// The rules' word on `usual`, for a `path` that stands for it. An approver may have named either.
+    pub fn decision_as(&self, access: Access, path: &AbsPath, usual: &AbsPath) -> Decision {
         let is_approved = |need: &Need| {
             self.approved.iter().any(|approved| {
-                approved.covers(access, path) && approved.holders.contains(&holder(need))
+                [path, usual].iter().any(|it| approved.covers(access, it))
+                    && approved.holders.contains(&holder(need))
             })
         };
-        match self.verdict(&Effect::file(access, path.clone().into())) {
+        match self.verdict(&Effect::file(access, usual.clone().into())) {
             Verdict::Hold { needs, .. } if needs.iter().all(is_approved) => Decision::Allow,
             verdict => verdict.decision(),
         }

@@ -188,6 +188,8 @@ impl Init<'_> {
         let (program, args) = launch.argv.split_first().ok_or(ErrorKind::InvalidInput)?;
         let [input, output, errors] = streams;
         let mut command = Command::new(program);
+        // The broker moves init to where it binds a socket.
+        command.current_dir(&launch.cwd);
         command.args(args).env_clear().envs(env()).stdin(input).stdout(output).stderr(errors);
         let ending = bonds.spawn(command, terminal).and_then(|spawned| match spawned {
             Ok(child) => self.supervise(Pid::from_child(&child), launch, &children, judge),
@@ -196,6 +198,7 @@ impl Init<'_> {
         });
         tree::kill_all();
         git_index::unmark(&git, &marked);
+        judge.settle_drafts();
         ending
     }
 

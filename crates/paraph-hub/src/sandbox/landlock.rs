@@ -27,8 +27,6 @@ pub(super) struct Rulesets {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Rights {
     Read,
-    /// All but binding a socket, the one way to make a file that does not lead through the broker.
-    WriteFiles,
     Write,
     /// The command opens it for writing itself.
     Device,
@@ -62,7 +60,7 @@ impl Rulesets {
             let ruleset = ruleset.and_then(|it| it.scope(Scope::from_all(NEWEST))?.create());
             ruleset.map_err(io::Error::other)
         };
-        let brokered = AccessFs::from_write(ABI::V3) & !AccessFs::MakeSock;
+        let brokered = AccessFs::from_write(ABI::V3);
         Ok(Self { shared: handling(AccessFs::from_all(NEWEST))?, commands: handling(brokered)? })
     }
 
@@ -72,7 +70,6 @@ impl Rulesets {
             Rights::Read => AccessFs::from_read(NEWEST),
             _ => AccessFs::from_all(NEWEST) & !(AccessFs::MakeChar | AccessFs::MakeBlock),
         };
-        access.set(AccessFs::MakeSock, rights == Rights::Write);
         match kind_of(&file)? {
             FileType::Symlink => return Ok(()),
             // A socket is granted by its own name, never with its folder.
@@ -92,10 +89,8 @@ impl Rulesets {
     /// keeps the command from what the view masks.
     pub fn grant_without_mounts(&mut self, view: &View) -> io::Result<()> {
         for (path, mount) in &view.mounts {
-            let has_masks = || view.mounts.keys().any(|it| it != path && it.starts_with(path));
             let rights = match mount {
                 Mount::Read => Rights::Read,
-                Mount::Write if has_masks() => Rights::WriteFiles,
                 Mount::Write => Rights::to_write(path),
                 _ => continue,
             };

@@ -21,10 +21,10 @@ const ARCHITECTURE: Option<u32> = if cfg!(target_arch = "x86_64") {
 } else {
     None
 };
-/// From here up, the numbers are those of the x32 table.
-const X32: u32 = 0x4000_0000;
-/// `open_tree` up to `fspick`, the same on every architecture.
-const MOUNT_CALLS: [c_long; 6] = [428, 429, 430, 431, 432, 433];
+/// The first call that is newer than this filter. It, and all above, the x32 table too, are absent.
+const UNKNOWN: u32 = 470;
+/// `open_tree` up to `fspick`, and `open_tree_attr`, the same on every architecture.
+const MOUNT_CALLS: [c_long; 7] = [428, 429, 430, 431, 432, 433, 467];
 
 /// Programs fall back to older calls if these seem not to exist. A filter cannot see what they do,
 /// and Landlock rules of a command's own would not bind the broker.
@@ -109,7 +109,7 @@ impl Filter {
             jump(BPF_JEQ, architecture, 1, 0),
             refuse(ENOSYS),
             load(0),
-            jump(BPF_JGE, X32, 0, 1),
+            jump(BPF_JGE, UNKNOWN, 0, 1),
             refuse(ENOSYS),
         ]);
         filter.hand_to_broker();
@@ -168,6 +168,9 @@ impl Filter {
         // The broker could not read the paths of a process that did this, so it only seems to work.
         let hides = jump(BPF_JEQ, libc::PR_SET_DUMPABLE as u32, 0, 1);
         self.on(libc::SYS_prctl, &[argument(0), hides, refuse(0)]);
+        // The broker would wait for the holder of a lease, and the holder for the broker.
+        let leases = jump(BPF_JEQ, libc::F_SETLEASE as u32, 0, 1);
+        self.on(libc::SYS_fcntl, &[argument(1), leases, refuse(libc::EINVAL)]);
     }
 
     fn stand_in_for_namespaces(&mut self) {

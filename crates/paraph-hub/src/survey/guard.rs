@@ -19,6 +19,7 @@ pub(crate) struct Guard {
     /// Where a pattern that starts with `**` counts.
     searched: Vec<OsString>,
     workspace: Option<AbsPath>,
+    common_dir: Option<AbsPath>,
     /// The rules and the action. Most commands never touch a path that a route leads to, so
     /// these are read only when one does.
     grant: Box<RawValue>,
@@ -29,16 +30,32 @@ pub(crate) struct Guard {
 impl Guard {
     pub(super) fn new(permit: &Permit, routes: Routes, searched: &[OsString]) -> Self {
         let grant = serde_json::value::to_raw_value(&(permit.rules, permit.action));
-        let (workspace, grant) = (permit.action.workspace.clone(), grant.unwrap_or_default());
-        Self { routes, searched: searched.into(), workspace, grant, parsed: OnceLock::new() }
+        let Action { workspace, common_dir, .. } = permit.action;
+        Self {
+            routes,
+            searched: searched.into(),
+            workspace: workspace.clone(),
+            common_dir: common_dir.clone(),
+            grant: grant.unwrap_or_default(),
+            parsed: OnceLock::new(),
+        }
+    }
+
+    pub fn common_dir(&self) -> Option<&Path> {
+        self.common_dir.as_ref().map(AsRef::as_ref)
     }
 
     /// `Allow` includes what was approved.
     pub fn decision(&self, access: Access, path: &Path) -> Decision {
         match self.routes.presumption(&self.cursor(access, path), access) {
             Some(decision) => decision,
-            None => self.ask_the_rules(access, path).unwrap_or(Decision::Deny),
+            None => self.ask_the_rules(access, path, path).unwrap_or(Decision::Deny),
         }
+    }
+
+    /// On writing `path`, if it had the name `usual`. Patterns that start with `**` count anywhere.
+    pub fn decision_as(&self, path: &Path, usual: &Path) -> Decision {
+        self.ask_the_rules(Access::Write, path, usual).unwrap_or(Decision::Deny)
     }
 
     /// Whether all below these two paths would be judged alike.
@@ -67,9 +84,10 @@ impl Guard {
         }
     }
 
-    fn ask_the_rules(&self, access: Access, path: &Path) -> Option<Decision> {
+    fn ask_the_rules(&self, access: Access, path: &Path, usual: &Path) -> Option<Decision> {
         let parsed = self.parsed.get_or_init(|| serde_json::from_str(self.grant.get()).ok());
         let (rules, action) = parsed.as_ref()?;
-        Some(Permit::new(rules, action).decision_on(access, &path.to_string_lossy().parse().ok()?))
+        let [path, usual] = [path, usual].map(|it| it.to_string_lossy().parse().ok());
+        Some(Permit::new(rules, action).decision_as(access, &path?, &usual?))
     }
 }

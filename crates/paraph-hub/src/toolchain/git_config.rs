@@ -8,23 +8,28 @@ use paraph_effects::Context;
 
 use crate::environment::trusted_path;
 
-/// `*` is the name of a remote or a branch.
-const INERT: [&str; 28] = [
+/// `*` is the name of a remote, a branch or a submodule.
+const INERT: &[&str] = &[
     "branch.*.merge",
     "branch.*.pushremote",
     "branch.*.rebase",
     "branch.*.remote",
+    "core.autocrlf",
     "core.bare",
     "core.filemode",
     "core.ignorecase",
     "core.logallrefupdates",
     "core.precomposeunicode",
     "core.repositoryformatversion",
+    "core.sparsecheckout",
+    "core.sparsecheckoutcone",
     "core.symlinks",
-    "core.worktree",
     "extensions.objectformat",
     "extensions.refstorage",
+    "extensions.relativeworktrees",
+    "extensions.worktreeconfig",
     "fetch.prune",
+    "index.sparse",
     "push.autosetupremote",
     "push.default",
     "push.followtags",
@@ -36,6 +41,9 @@ const INERT: [&str; 28] = [
     "remote.*.tagopt",
     "remote.*.url",
     "remote.pushdefault",
+    "submodule.*.active",
+    "submodule.*.url",
+    "submodule.active",
     "user.email",
     "user.name",
 ];
@@ -145,6 +153,8 @@ mod tests {
             "[core] fsmonitor = x]",
             "[core]\n\tbare = false\\\n[user]\n\tname = x",
             "[core]\rfsmonitor = x",
+            "[core]\n\tworktree = /home/user",
+            "[submodule \"a\"]\n\tupdate = !x",
             "[include]\n\tpath = x",
             "[remote \"a\"]\n\tuploadpack = x",
             "[remote \"a\"] vcs = \"x\"]",

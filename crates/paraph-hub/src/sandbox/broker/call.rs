@@ -8,6 +8,8 @@ use super::Result;
 use super::resolve::{Given, Process};
 
 const FCHMODAT2: c_long = 452;
+/// No file is given these bits. Whoever ran it later, outside, would become the command's user.
+pub(super) const SETS_USER: Mode = Mode::SUID.union(Mode::SGID);
 
 /// With the place of the flags among the arguments.
 pub(in crate::sandbox) const OPENING: &[(c_long, u32)] = &[
@@ -19,6 +21,7 @@ pub(in crate::sandbox) const OPENING: &[(c_long, u32)] = &[
 pub(in crate::sandbox) const BROKERED: &[&[c_long]] = &[
     &[libc::SYS_mkdirat, libc::SYS_mknodat, libc::SYS_symlinkat, libc::SYS_linkat],
     &[RENAMEAT, libc::SYS_renameat2, libc::SYS_unlinkat, libc::SYS_truncate, libc::SYS_utimensat],
+    &[libc::SYS_bind],
     &[libc::SYS_fchmod, libc::SYS_fchmodat, FCHMODAT2, libc::SYS_fchown, libc::SYS_fchownat],
     #[cfg(target_arch = "x86_64")]
     &[libc::SYS_creat, libc::SYS_mkdir, libc::SYS_mknod, libc::SYS_symlink, libc::SYS_link],
@@ -30,12 +33,37 @@ pub(in crate::sandbox) const BROKERED: &[&[c_long]] = &[
 const RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
 pub(super) enum Call {
-    Open { path: Given, flags: OFlags, mode: Mode },
-    Make { path: Given, what: New },
-    Link { from: Given, to: Given },
-    Rename { from: Given, to: Given, flags: RenameFlags },
-    Remove { path: Given, flags: AtFlags },
-    Alter { path: Given, change: Change },
+    Open {
+        path: Given,
+        flags: OFlags,
+        mode: Mode,
+    },
+    Make {
+        path: Given,
+        what: New,
+    },
+    /// With no path, it makes no file.
+    Bind {
+        socket: i32,
+        path: Option<Given>,
+    },
+    Link {
+        from: Given,
+        to: Given,
+    },
+    Rename {
+        from: Given,
+        to: Given,
+        flags: RenameFlags,
+    },
+    Remove {
+        path: Given,
+        flags: AtFlags,
+    },
+    Alter {
+        path: Given,
+        change: Change,
+    },
 }
 
 pub(super) enum New {
@@ -64,7 +92,7 @@ impl Call {
             Ok(Given { folder: folder as i32, text, follows: flags & AT_SYMLINK_NOFOLLOW == 0 })
         };
         let itself = Given { folder: a as i32, text: vec![], follows: true };
-        let mode = |bits: u64| Mode::from_raw_mode(bits as u32);
+        let mode = |bits: u64| Mode::from_raw_mode(bits as u32) - SETS_USER;
         let owner = |user: u64, group: u64| Change::Owner(user as u32, group as u32);
         let alter = |path, change| Self::Alter { path, change };
         Ok(match call {
@@ -84,6 +112,7 @@ impl Call {
             libc::SYS_symlinkat => {
                 Self::Make { path: given(b, c, 0)?, what: New::Symlink(process.text(a)?) }
             }
+            libc::SYS_bind => Self::Bind { socket: a as i32, path: socket_path(process, b, c)? },
             libc::SYS_linkat => {
                 let from = Given { follows: e as i32 & AT_SYMLINK_FOLLOW != 0, ..given(a, b, e)? };
                 Self::Link { from, to: given(c, d, 0)? }
@@ -96,8 +125,8 @@ impl Call {
                 Self::Remove { path: given(a, b, 0)?, flags: AtFlags::from_bits_retain(c as u32) }
             }
             libc::SYS_truncate => alter(given(AT_FDCWD as u64, a, 0)?, Change::Size(b)),
-            libc::SYS_fchmod => alter(itself, Change::Mode(mode(b))),
-            FCHMODAT2 => alter(given(a, b, d)?, Change::Mode(mode(c))),
+            libc::SYS_fchmod => alter(itself, Change::Mode(Mode::from_raw_mode(b as u32))),
+            FCHMODAT2 => alter(given(a, b, d)?, Change::Mode(Mode::from_raw_mode(c as u32))),
             libc::SYS_fchown => alter(itself, owner(b, c)),
             libc::SYS_fchownat => alter(given(a, b, e)?, owner(c, d)),
             libc::SYS_utimensat => {
@@ -142,6 +171,15 @@ fn newest_form(call: c_long, args: [u64; 6]) -> (c_long, [u64; 6]) {
         #[cfg(not(target_arch = "x86_64"))]
         _ => (call, args),
     }
+}
+
+fn socket_path(process: &Process, address: u64, length: u64) -> Result<Option<Given>> {
+    let mut bytes = [0; size_of::<libc::sockaddr_un>()];
+    let Some(bytes) = bytes.get_mut(..length as u32 as usize) else { return Ok(None) };
+    process.read(address, bytes)?;
+    let path = bytes.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes());
+    let text = path.and_then(|it| it.split(|byte| *byte == 0).next()).filter(|it| !it.is_empty());
+    Ok(text.map(|text| Given { folder: AT_FDCWD, text: text.into(), follows: false }))
 }
 
 fn times(process: &Process, address: u64) -> Result<Timestamps> {

@@ -1,62 +1,84 @@
 //! The calls that make, move, remove or alter a file.
 
-use std::fs::File;
-use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use paraph_core::{Access, Salt};
-use rustix::fs::{self as sys, AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Uid};
+use paraph_core::Access;
+use rustix::fs::{self as sys, AtFlags, FileType, Gid, OFlags, RenameFlags, Uid};
 use rustix::io::Errno;
+use rustix::net::{SocketAddrUnix, bind};
+use rustix::process::fchdir;
 
-use super::call::{Change, New};
+use super::call::{Change, New, SETS_USER};
+use super::repository::{Finding, Part};
 use super::resolve::{Given, Place, name_of};
-use super::{Errand, Result};
+use super::{Errand, Result, passing_name};
 use crate::sandbox::mounts::{self, kind_of};
-use crate::toolchain::is_inert_config;
-
-/// More than the settings of any new repository.
-const SETTINGS_BYTES: u64 = 64 << 10;
 
 impl Errand<'_> {
     pub(super) fn make(&self, path: &Given, what: New) -> Result {
         let place = self.process.place(path)?;
         let (judge, Place { folder, name, real }) = (self.judge, &place);
+        place.require_vacant()?;
         match what {
             New::Folder(mode) => {
                 // A rule about files named `.env` leaves alone a folder that has the name.
-                let may_create = || match judge.is_part_of_new_repository(real) {
-                    true => Ok(()),
-                    false => judge.check_folder(Access::Create, real),
-                };
-                judge.if_absent(&place, may_create)?;
+                if !judge.is_part_of_new_repository(real) {
+                    judge.check_folder(Access::Create, real)?;
+                }
+                let _finding = self.arriving_at(&place)?;
                 self.with_umask(|| sys::mkdirat(folder, name, mode))?;
                 judge.note_new_folder(&place);
                 Ok(())
             }
             New::Node(kind @ (FileType::RegularFile | FileType::Fifo | FileType::Socket), mode) => {
-                judge.if_absent(&place, || judge.check(Access::Create, real))?;
+                let _finding = self.check_new_file(&place)?;
                 self.with_umask(|| sys::mknodat(folder, name, kind, mode, 0))
             }
             New::Node(..) => Err(Errno::PERM),
             New::Symlink(target) => {
-                judge.if_absent(&place, || judge.check_symlink(real))?;
+                let _finding = self.check_new_symlink(&place, &target)?;
                 sys::symlinkat(target, folder, name)
             }
         }
     }
 
+    pub(super) fn bind(&self, socket: i32, path: &Given) -> Result {
+        let (socket, place) = (self.process.file(socket)?, self.process.place(path)?);
+        place.require_vacant().or(Err(Errno::ADDRINUSE))?;
+        let _finding = self.check_new_file(&place)?;
+        // The system has no `bindat`, and programs pass on the address that a socket says it has.
+        // So it is bound by the caller's own words, where those cannot mean the broker's `/proc`
+        // nor, if another run moves a folder just then, any name that git looks for.
+        let is_plain = ![b"/proc/", b"/dev/f"].iter().any(|own| path.text.starts_with(*own))
+            && !Finding::concerns(&place.real);
+        let address = if is_plain {
+            fchdir(self.process.find(&Given { text: vec![], ..*path })?)?;
+            SocketAddrUnix::new(path.text.as_slice())?
+        } else {
+            fchdir(&place.folder)?;
+            SocketAddrUnix::new(&place.name)?
+        };
+        self.with_umask(|| bind(&socket, &address))
+    }
+
     pub(super) fn link(&self, from: &Given, to: &Given) -> Result {
         let (file, to) = (self.process.find(from)?, self.process.place(to)?);
-        self.judge.if_absent(&to, || match kind_of(&file)? {
-            FileType::Symlink => self.judge.check_symlink(&to.real),
-            _ => self.judge.check(Access::Create, &to.real),
-        })?;
+        to.require_vacant()?;
         // The new name would have all rights to it. Told this, programs make a copy.
         let real = self.process.proc.real_path(&file)?;
         for access in [Access::Read, Access::Write] {
             self.judge.check_file(access, &real).map_err(|_| Errno::XDEV)?;
         }
+        if self.part_of(&file, &real)?.part.is_some() {
+            return Err(Errno::XDEV);
+        }
+        let _finding = match kind_of(&file)? {
+            FileType::Symlink => {
+                self.check_new_symlink(&to, sys::readlinkat(&file, "", vec![])?.as_bytes())?
+            }
+            _ => self.check_new_file(&to)?,
+        };
         self.link_to(&file, &to.folder, to.name.as_ref())
     }
 
@@ -69,17 +91,24 @@ impl Errand<'_> {
         }
         from.found()?;
         self.judge.check_departure(&from.real)?;
-        if flags.is_empty() && self.judge.is_part_of_new_repository(&to.real) {
-            return self.put_settings(&from, &to);
+        if flags == RenameFlags::NOREPLACE {
+            to.require_vacant()?;
         }
+        let finding = self.arriving_at(&to)?;
+        let mut _back = None;
         if flags.contains(RenameFlags::EXCHANGE) {
             self.judge.check_departure(&to.real)?;
-            self.judge.check(Access::Create, &from.real)?;
+            _back = Some(self.check_new_file(&from)?);
+            finding.part.map_or(Ok(()), |_| self.judge.refuse_in_git(&to.real))?;
+        } else if let Some(part) = finding.part {
+            return self.put(&from, &to, part);
         } else if flags.is_empty() && to.found().is_ok() {
             self.judge.check_entry(Access::Write, &to.real)?;
         }
         self.judge.check(Access::Create, &to.real)?;
-        if self.judge.is_alike_below(&from.real, &to.real) {
+        if self.judge.is_alike_below(&from.real, &to.real)
+            && self.is_alike_to_git(&from.real, &to.real)
+        {
             return sys::renameat_with(&from.folder, &from.name, &to.folder, &to.name, flags);
         }
         // What is in a folder would come under other rules. Told this, `mv` copies it file by file.
@@ -87,7 +116,7 @@ impl Errand<'_> {
         if kind_of(&file)? != FileType::RegularFile || flags.contains(RenameFlags::EXCHANGE) {
             return Err(Errno::XDEV);
         }
-        let passing = format!(".paraph-{}", Salt::random());
+        let passing = passing_name();
         self.link_to(&file, &to.folder, passing.as_ref()).map_err(|_| Errno::XDEV)?;
         let renamed = sys::renameat_with(&to.folder, &passing, &to.folder, &to.name, flags);
         let _ = sys::unlinkat(&to.folder, &passing, AtFlags::empty());
@@ -128,10 +157,19 @@ impl Errand<'_> {
             (FileType::Directory, _) => self.judge.check_folder(Access::Write, &real)?,
             _ => self.judge.check_file(Access::Write, &real)?,
         }
+        // Half a path could lead anywhere, and a hook's mode is what arms it.
+        let matters = matches!(change, Change::Size(_)) || Part::by_name(&real) == Some(Part::Hook);
+        let finding = matters.then(|| self.part_of(&file, &real)).transpose()?;
+        if finding.as_ref().is_some_and(|it| it.part.is_some()) {
+            return self.judge.refuse_in_git(&real);
+        }
         let (folder, name, flags) = (&proc.own_files, name_of(&file), AtFlags::empty());
         match change {
             Change::Size(size) => sys::ftruncate(proc.reopen(&file, OFlags::WRONLY)?, size),
-            Change::Mode(mode) => sys::chmodat(folder, name, mode, flags),
+            Change::Mode(mode) if kind == FileType::Directory => {
+                sys::chmodat(folder, name, mode, flags)
+            }
+            Change::Mode(mode) => sys::chmodat(folder, name, mode - SETS_USER, flags),
             Change::Times(times) => sys::utimensat(folder, name, &times, flags),
             Change::Owner(user, group) => {
                 let given = |id: u32| Some(id).filter(|id| *id != u32::MAX);
@@ -142,29 +180,22 @@ impl Errand<'_> {
         }
     }
 
+    /// Anything but a folder, and the files whose text is judged.
+    fn check_new_file(&self, place: &Place) -> Result<Finding> {
+        self.judge.check(Access::Create, &place.real)?;
+        let finding = self.arriving_at(place)?;
+        finding.part.map_or(Ok(()), |_| self.judge.refuse_in_git(&place.real))?;
+        Ok(finding)
+    }
+
+    fn check_new_symlink(&self, place: &Place, target: &[u8]) -> Result<Finding> {
+        self.judge.check_symlink(&place.real)?;
+        self.check_target(&place.real, target)?;
+        self.check_new_file(place)
+    }
+
     fn link_to(&self, file: &OwnedFd, folder: &OwnedFd, name: &Path) -> Result {
         let own_files = &self.process.proc.own_files;
         sys::linkat(own_files, name_of(file), folder, name, AtFlags::SYMLINK_FOLLOW)
-    }
-
-    /// Gives a new repository its settings, if they can run nothing. They are copied, since the
-    /// command may still have their file open.
-    fn put_settings(&self, from: &Place, to: &Place) -> Result {
-        let open = |place: &Place, flags| {
-            let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-            sys::openat(&place.folder, &place.name, flags, Mode::from_raw_mode(0o666))
-                .map(File::from)
-        };
-        let mut text = String::new();
-        let size = open(from, OFlags::RDONLY)?.take(SETTINGS_BYTES).read_to_string(&mut text);
-        let is_whole = size.is_ok_and(|size| (size as u64) < SETTINGS_BYTES);
-        if !(to.real.ends_with("config") && is_whole && is_inert_config(&text)) {
-            return self.judge.refuse(Access::Write, &to.real);
-        }
-        let mut file =
-            self.with_umask(|| open(to, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC))?;
-        file.write_all(text.as_bytes())
-            .map_err(|it| Errno::from_io_error(&it).unwrap_or(Errno::IO))?;
-        sys::unlinkat(&from.folder, &from.name, AtFlags::empty())
     }
 }

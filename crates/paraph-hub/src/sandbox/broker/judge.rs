@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use paraph_core::{Access, Decision, Effect};
 use parking_lot::{Mutex, MutexGuard};
@@ -11,8 +11,10 @@ use rustix::fs::Stat;
 use rustix::io::Errno;
 use serde_json::value::RawValue;
 
-use super::Result;
+use super::pointer::{Draft, is_named};
+use super::repository::Part;
 use super::resolve::Place;
+use super::{PASSING, Result};
 use crate::confinement::{Mount, View};
 use crate::survey::{ANY_NAME, Guard};
 
@@ -31,12 +33,13 @@ pub(in crate::sandbox) struct Judge {
     /// What an approver has signed for since the start, when a hook inside asked.
     admitted: Mutex<Vec<Effect>>,
     refused: Mutex<Vec<Effect>>,
+    pub(super) drafts: Mutex<Vec<Draft>>,
 }
 
 impl Judge {
     pub fn new(view: View, has_namespaces: bool) -> Self {
-        let (guards, unread, new_folders, admitted, refused) = Default::default();
-        Self { view, has_namespaces, guards, unread, new_folders, admitted, refused }
+        let (guards, unread, new_folders, admitted, refused, drafts) = Default::default();
+        Self { view, has_namespaces, guards, unread, new_folders, admitted, refused, drafts }
     }
 
     pub fn add(&self, guard: Box<RawValue>) {
@@ -70,6 +73,11 @@ impl Judge {
     }
 
     pub(super) fn check(&self, access: Access, path: &Path) -> Result {
+        if matches!(access, Access::Create | Access::Write)
+            && path.iter().rev().take(2).any(is_passing)
+        {
+            return Err(Errno::ACCESS);
+        }
         match self.view.at(path) {
             Some((_, Mount::Write)) => {}
             Some((_, Mount::Read | Mount::Text(_))) if access == Access::Read => {}
@@ -110,7 +118,8 @@ impl Judge {
 
     /// A folder is judged by what it may hold, as in the view.
     pub(super) fn check_folder(&self, access: Access, path: &Path) -> Result {
-        let is_open = matches!(self.view.at(path), Some((_, Mount::Write)))
+        let is_open = self.is_lasting(path)
+            && !path.file_name().is_some_and(is_passing)
             && self.decision(Access::Create, &path.join(ANY_NAME)) == Decision::Allow;
         if is_open { Ok(()) } else { self.check(access, path) }
     }
@@ -131,22 +140,34 @@ impl Judge {
 
     /// A link named `.claude` would make any folder's `settings.json` the host's.
     pub(super) fn check_symlink(&self, path: &Path) -> Result {
-        self.check(Access::Create, path)?;
         let leads = self.guards().iter().any(|guard| guard.leads_to_restrictions(path));
-        if leads && self.view.shows(path) { self.refuse(Access::Create, path) } else { Ok(()) }
+        if leads && self.is_lasting(path) { self.refuse(Access::Create, path) } else { Ok(()) }
     }
 
     pub(super) fn is_alike_below(&self, one: &Path, other: &Path) -> bool {
         self.guards().iter().all(|guard| guard.is_alike_below(one, other))
     }
 
-    /// That a name is taken comes before any refusal, as `mkdir -p` needs.
-    pub(super) fn if_absent<T>(
-        &self,
-        place: &Place,
-        check: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        if place.found().is_ok() { Err(Errno::EXIST) } else { check() }
+    /// Whether it is in a real folder that may be written, and so outlives the command.
+    pub(super) fn is_lasting(&self, path: &Path) -> bool {
+        matches!(self.view.at(path), Some((_, Mount::Write)))
+    }
+
+    /// Whether it, or the folder that has its name, is lasting.
+    pub(super) fn is_in_reach(&self, path: &Path) -> bool {
+        path.ancestors().take(2).any(|it| self.is_lasting(it))
+    }
+
+    /// Whether the command may write what it likes to this part of a repository.
+    pub(super) fn allows_in_git(&self, path: &Path) -> bool {
+        let usual = self.usual_name(path);
+        !self.is_in_reach(path)
+            || [path, &usual].iter().any(|it| self.is_admitted(Access::Write, it))
+            || self.strictest(|guard| guard.decision_as(path, &usual)) == Decision::Allow
+    }
+
+    pub(super) fn refuse_in_git(&self, path: &Path) -> Result {
+        self.refuse(Access::Write, &self.usual_name(path))
     }
 
     pub(super) fn refuse(&self, access: Access, path: &Path) -> Result {
@@ -161,7 +182,7 @@ impl Judge {
     }
 
     pub(super) fn note_new_folder(&self, place: &Place) {
-        let is_notable = place.real.ends_with(".git")
+        let is_notable = self.depth_in_git(&place.real).is_some()
             || self.decision(Access::Delete, &place.real) != Decision::Allow;
         if let Some(found) = is_notable.then(|| place.found().ok()).flatten() {
             self.new_folders.lock().insert((found.st_dev, found.st_ino));
@@ -173,24 +194,41 @@ impl Judge {
         self.new_folders.lock().remove(&(found.st_dev, found.st_ino))
     }
 
-    /// Whether this is the held `config`, `hooks` or a sample hook in a `.git` that the command
-    /// made. `git init` cannot do without them.
+    /// Whether the command made this folder, under a name that a rule is about.
+    pub(super) fn is_new(&self, folder: &Path) -> bool {
+        let found = rustix::fs::lstat(folder);
+        found.is_ok_and(|it| self.new_folders.lock().contains(&(it.st_dev, it.st_ino)))
+    }
+
+    /// Whether this is the held `config`, `hooks` or a sample hook in a `.git`, or a submodule's
+    /// folder, that the command made. `git init` cannot do without them.
     pub(super) fn is_part_of_new_repository(&self, path: &Path) -> bool {
         let is_sample = path.extension().is_some_and(|extension| extension == "sample");
         let part = if is_sample { path.parent().unwrap_or(path) } else { path };
-        let is_new = |folder| {
-            let found = rustix::fs::lstat(folder);
-            found.is_ok_and(|it| self.new_folders.lock().contains(&(it.st_dev, it.st_ino)))
-        };
-        (part.ends_with(".git/hooks") || path.ends_with(".git/config"))
-            && part.parent().is_some_and(is_new)
-            && matches!(self.view.at(path), Some((_, Mount::Write)))
+        (part.ends_with("hooks") || path.ends_with("config"))
+            && part.parent().is_some_and(|it| self.depth_in_git(it).is_some() && self.is_new(it))
+            && self.is_lasting(path)
             && self.decision(Access::Write, path) == Decision::Hold
     }
 
+    /// What the rules know a part of a repository by: `.git/config`, unless it is among the hooks.
+    fn usual_name(&self, path: &Path) -> PathBuf {
+        let (up, part) = match Part::by_name(path) {
+            _ if is_named(path, ".git") => (0, "config".into()),
+            Some(Part::Hook) => (2, Path::new("hooks").join(path.file_name().unwrap_or_default())),
+            Some(Part::Hooks) => (1, "hooks".into()),
+            _ => (1, "config".into()),
+        };
+        let folder = path.ancestors().nth(up).unwrap_or(path);
+        folder.join(if self.depth_in_git(folder) == Some(0) { "" } else { ".git" }).join(part)
+    }
+
     fn decision(&self, access: Access, path: &Path) -> Decision {
-        let guards = self.guards();
-        guards.iter().map(|guard| guard.decision(access, path)).max().unwrap_or(Decision::Deny)
+        self.strictest(|guard| guard.decision(access, path))
+    }
+
+    fn strictest(&self, decision: impl Fn(&Guard) -> Decision) -> Decision {
+        self.guards().iter().map(decision).max().unwrap_or(Decision::Deny)
     }
 
     /// To create a file is also to write it.
@@ -213,4 +251,8 @@ impl Judge {
             // Landlock knows which terminal is the command's.
             || is_read && is_in(&["/dev/pts"])
     }
+}
+
+fn is_passing(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(PASSING.as_bytes())
 }

@@ -6,13 +6,18 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use super::Result;
-use super::open::Pipe;
+use super::{Result, errno};
+use crate::signals::checked;
+
+/// `SECCOMP_IOCTL_NOTIF_SET_FLAGS`.
+const SET_FLAGS: libc::Ioctl = 0x4008_2104;
+/// `SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP`: caller and broker take turns on one processor.
+const TAKE_TURNS: libc::c_ulong = 1;
 
 pub(super) struct Listener(OwnedFd);
 
 pub(super) enum Reply {
-    Done(i32),
+    Done,
     File {
         file: OwnedFd,
         closes_on_exec: bool,
@@ -21,11 +26,12 @@ pub(super) enum Reply {
     /// The caller makes the call itself. It can change the path first, so this is only for calls
     /// that its own Landlock rules would refuse on any file but a device.
     GoAhead,
-    Later(Pipe),
 }
 
 impl Listener {
     pub fn new(listener: OwnedFd) -> Self {
+        // SAFETY: this request takes a number. Before Linux 6.6 it fails, and calls are just slower.
+        unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS, TAKE_TURNS) };
         Self(listener)
     }
 
@@ -45,7 +51,7 @@ impl Listener {
     /// A caller that has been killed meanwhile needs no answer.
     pub fn answer(&self, id: u64, reply: Result<Reply>) {
         let (val, error, flags) = match reply {
-            Ok(Reply::Done(value)) => (value.into(), 0, 0),
+            Ok(Reply::Done) => (0, 0, 0),
             Ok(Reply::GoAhead) => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Ok(Reply::File { file, closes_on_exec, is_written }) => {
                 let mut gift = libc::seccomp_notif_addfd {
@@ -63,7 +69,6 @@ impl Listener {
                     Err(error) => (0, -error.raw_os_error(), 0),
                 }
             }
-            Ok(Reply::Later(_)) => (0, -libc::EAGAIN, 0),
             Err(error) => (0, -error.raw_os_error(), 0),
         };
         let mut response = libc::seccomp_notif_resp { id, val, error, flags };
@@ -82,13 +87,7 @@ impl Listener {
 
     fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> Result<i32> {
         // SAFETY: each caller above passes the type that its request reads or writes.
-        match unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut *argument) } {
-            -1 => Err(last_error()),
-            value => Ok(value),
-        }
+        checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut *argument) })
+            .map_err(errno)
     }
-}
-
-pub(super) fn last_error() -> Errno {
-    Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
 }

@@ -1,5 +1,6 @@
 //! `open`, for a file that is there and for one that is not.
 
+use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,8 +13,9 @@ use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, tee};
 
 use super::listener::{Listener, Reply};
+use super::repository::{Finding, Part};
 use super::resolve::{Given, MOST_LINKS, Place, Proc, Process, is_proc};
-use super::{Errand, Result};
+use super::{Errand, Result, errno, memory_file};
 use crate::sandbox::mounts::kind_of;
 use crate::streams::is_readable;
 use crate::survey::ANY_NAME;
@@ -23,6 +25,11 @@ const GLANCE: Duration = Duration::from_millis(2);
 /// `ERESTARTSYS`: the system runs the signal's handler, and then repeats or fails the call.
 const INTERRUPTED: i32 = 512;
 
+pub(super) enum Opened {
+    Now(Reply),
+    Later(Pipe),
+}
+
 /// A named pipe, whose opening waits for its other end.
 pub(super) struct Pipe {
     handle: OwnedFd,
@@ -30,15 +37,13 @@ pub(super) struct Pipe {
 }
 
 impl Errand<'_> {
-    pub(super) fn open(&self, path: Given, flags: OFlags, mode: Mode) -> Result<Reply> {
-        let create = |folder: &OwnedFd, name: &Path, flags: OFlags| {
-            self.with_umask(|| sys::openat(folder, name, flags | OFlags::CLOEXEC, mode))
-        };
+    pub(super) fn open(&self, path: Given, flags: OFlags, mode: Mode) -> Result<Opened> {
         if flags.contains(OFlags::TMPFILE) {
             let folder = self.process.find(&path)?;
             self.judge
                 .check(Access::Create, &self.process.proc.real_path(&folder)?.join(ANY_NAME))?;
-            return create(&folder, Path::new("."), flags).map(|file| opened(file, flags));
+            let create = || sys::openat(&folder, ".", flags | OFlags::CLOEXEC, mode);
+            return self.with_umask(create).map(|file| opened(file, flags));
         }
         if flags.contains(OFlags::CREATE) && path.text.ends_with(b"/") {
             return self.process.place(&path).and(Err(Errno::ISDIR));
@@ -61,8 +66,7 @@ impl Errand<'_> {
                 }
                 None => self.process.place(&path)?,
             };
-            let given = self.judge.if_absent(&place, || self.terms_of_creation(&place, flags));
-            match given.and_then(|given| create(&place.folder, place.name.as_ref(), given)) {
+            match self.create(&place, flags, mode) {
                 Err(Errno::EXIST) if !is_exclusive => {
                     let kind = place.found().map(|it| FileType::from_raw_mode(it.st_mode));
                     linked = (kind == Ok(FileType::Symlink)).then_some(place);
@@ -73,28 +77,42 @@ impl Errand<'_> {
         Err(Errno::LOOP)
     }
 
-    /// The flags to create it with.
-    fn terms_of_creation(&self, place: &Place, flags: OFlags) -> Result<OFlags> {
-        let flags = flags | OFlags::EXCL;
-        if self.judge.is_part_of_new_repository(&place.real) {
+    fn create(&self, place: &Place, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+        let (judge, Place { folder, name, real }) = (self.judge, place);
+        place.require_vacant()?;
+        if !judge.is_part_of_new_repository(real) {
+            judge.check(Access::Create, real)?;
+            if reads(flags) {
+                judge.check(Access::Read, real)?;
+            }
+        }
+        let create = |flags: OFlags| {
+            let flags = flags | OFlags::EXCL | OFlags::CLOEXEC;
+            self.with_umask(|| sys::openat(folder, name, flags, mode))
+        };
+        let finding = self.arriving_at(place)?;
+        match finding.part {
+            None => create(flags),
+            Some(Part::Pointer) => judge.draft(create(OFlags::CREATE | OFlags::WRONLY)?, real),
             // libgit2 makes the settings empty first. What fills them comes by `rename`.
-            let is_settings = place.real.ends_with("config");
-            return Ok(if is_settings { flags.difference(OFlags::ACCMODE) } else { flags });
+            Some(Part::Settings) if real.parent().is_some_and(|it| judge.is_new(it)) => {
+                create(flags.difference(OFlags::ACCMODE))
+            }
+            Some(_) => judge.refuse_in_git(real).and(Err(Errno::ACCESS)),
         }
-        self.judge.check(Access::Create, &place.real)?;
-        if reads(flags) {
-            self.judge.check(Access::Read, &place.real)?;
-        }
-        Ok(flags)
     }
 
-    fn open_existing(&self, handle: OwnedFd, flags: OFlags) -> Result<Reply> {
+    fn open_existing(&self, handle: OwnedFd, flags: OFlags) -> Result<Opened> {
         let (proc, found) = (self.process.proc, sys::fstat(&handle)?);
         let (kind, real) = (FileType::from_raw_mode(found.st_mode), proc.real_path(&handle)?);
         match kind {
             FileType::Symlink => return Err(Errno::LOOP),
+            _ if proc.is_private(&real) => return Err(Errno::ACCESS),
             FileType::Directory => return Ok(opened(proc.reopen(&handle, flags)?, flags)),
-            _ if proc.is_private(&real) || writes(flags) && is_proc(&handle)? => {
+            // In a `proc` that is mounted elsewhere, the broker could not tell its own files.
+            _ if (writes(flags) || found.st_size == 0 && !real.starts_with("/proc"))
+                && is_proc(&handle)? =>
+            {
                 return Err(Errno::ACCESS);
             }
             _ => {}
@@ -103,16 +121,28 @@ impl Errand<'_> {
             self.judge.check_file(Access::Read, &real)?;
         }
         let is_device = matches!(kind, FileType::CharacterDevice | FileType::BlockDevice);
+        let mut finding = Finding::default();
         if writes(flags) {
             self.judge.check_file(Access::Write, &real)?;
+            finding = self.part_of(&handle, &real)?;
             // What a terminal does on being opened depends on who opens it.
             if is_device && [OFlags::WRONLY, OFlags::RDWR].contains(&(flags & OFlags::ACCMODE)) {
-                return Ok(Reply::GoAhead);
+                return Ok(Opened::Now(Reply::GoAhead));
             }
         }
+        match finding.part {
+            Some(Part::Pointer) if kind == FileType::RegularFile => {
+                // To point it elsewhere is to take its repository away.
+                self.judge.check(Access::Delete, &real)?;
+                let draft = self.judge.draft(proc.reopen(&handle, OFlags::WRONLY)?, &real)?;
+                return Ok(opened(draft, flags));
+            }
+            Some(_) => self.judge.refuse_in_git(&real)?,
+            None => {}
+        }
         if let Some(text) = self.judge.text_for(&real) {
-            let stand_in = sys::memfd_create("paraph", sys::MemfdFlags::CLOEXEC)?;
-            rustix::io::write(&stand_in, text)?;
+            let stand_in = memory_file()?;
+            (&stand_in).write_all(text).map_err(errno)?;
             return proc.reopen(&stand_in, flags).map(|file| opened(file, flags));
         }
         if is_device && real == Path::new("/dev/tty") {
@@ -122,7 +152,7 @@ impl Errand<'_> {
         }
         let waits = !flags.contains(OFlags::NONBLOCK) && flags & OFlags::ACCMODE != OFlags::RDWR;
         if kind == FileType::Fifo && real.is_absolute() && waits {
-            return Ok(Reply::Later(Pipe { handle, flags }));
+            return Ok(Opened::Later(Pipe { handle, flags }));
         }
         proc.reopen(&handle, flags).map(|file| opened(file, flags))
     }
@@ -134,14 +164,13 @@ impl Pipe {
         self,
         listener: &Arc<Listener>,
         proc: &Arc<Proc>,
-        notice: &libc::seccomp_notif,
+        notice: libc::seccomp_notif,
     ) {
-        let (own, proc, id, caller) =
-            (Arc::clone(listener), Arc::clone(proc), notice.id, notice.pid);
+        let (own, proc, id) = (Arc::clone(listener), Arc::clone(proc), notice.id);
         let spawned = thread::Builder::new().spawn(move || {
-            let caller = proc.process(caller);
-            let file = self.open(&proc, || own.is_waiting(id) && !has_signal(&caller));
-            own.answer(id, file.map(|file| opened(file, self.flags)));
+            let caller = proc.process(&own, &notice);
+            let file = self.open(&proc, || caller.confirm().is_ok() && !has_signal(&caller));
+            own.answer(id, file.map(|file| gift(file, self.flags)));
         });
         if spawned.is_err() {
             listener.answer(id, Err(Errno::NOMEM));
@@ -183,7 +212,11 @@ fn has_signal(caller: &Process) -> bool {
     pending().is_ok_and(|signals| signals != 0)
 }
 
-fn opened(file: OwnedFd, flags: OFlags) -> Reply {
+fn opened(file: OwnedFd, flags: OFlags) -> Opened {
+    Opened::Now(gift(file, flags))
+}
+
+fn gift(file: OwnedFd, flags: OFlags) -> Reply {
     Reply::File { file, closes_on_exec: flags.contains(OFlags::CLOEXEC), is_written: writes(flags) }
 }
 

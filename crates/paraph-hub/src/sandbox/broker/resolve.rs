@@ -10,9 +10,11 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self as sys, AtFlags, CWD, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, Stat};
 use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use super::Result;
-use super::listener::last_error;
+use super::listener::Listener;
+use super::{Result, errno};
+use crate::signals::checked;
 
 /// The system's own limits.
 pub(super) const MOST_LINKS: usize = 40;
@@ -33,6 +35,9 @@ pub(super) struct Proc {
 pub(super) struct Process<'a> {
     pub proc: &'a Proc,
     id: u32,
+    listener: &'a Listener,
+    /// The call that it is waiting in.
+    call: u64,
 }
 
 /// A path as a call has it.
@@ -60,8 +65,12 @@ impl Proc {
         Ok(Self { own_files: sys::openat(&top, "self/fd", HANDLE, Mode::empty())?, top })
     }
 
-    pub fn process(&self, id: u32) -> Process<'_> {
-        Process { proc: self, id }
+    pub fn process<'a>(
+        &'a self,
+        listener: &'a Listener,
+        notice: &libc::seccomp_notif,
+    ) -> Process<'a> {
+        Process { proc: self, id: notice.pid, listener, call: notice.id }
     }
 
     /// Where a file is now, or last was. A pipe or socket has a name that is no path.
@@ -86,15 +95,25 @@ impl Proc {
 }
 
 impl Process<'_> {
+    /// Follows each use of its id, which passes to another thread once this one is killed.
+    pub fn confirm(&self) -> Result {
+        self.listener.is_waiting(self.call).then_some(()).ok_or(Errno::SRCH)
+    }
+
+    /// Its very open file, which no name in `/proc` leads to if it is a socket.
+    pub fn file(&self, number: i32) -> Result<OwnedFd> {
+        let group = Pid::from_raw(self.status()?.number("Tgid", 10)? as _).ok_or(Errno::SRCH)?;
+        let group = pidfd_open(group, PidfdFlags::empty())?;
+        self.confirm()?;
+        pidfd_getfd(group, number, PidfdGetfdFlags::empty())
+    }
+
     pub fn read(&self, address: u64, into: &mut [u8]) -> Result {
         let ours = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
         let theirs = libc::iovec { iov_base: address as _, iov_len: into.len() };
         // SAFETY: the call writes at most `into.len()` bytes to `into`, and only reads the other's.
-        match unsafe { libc::process_vm_readv(self.id as _, &ours, 1, &theirs, 1, 0) } {
-            -1 => Err(last_error()),
-            count if count as usize == into.len() => Ok(()),
-            _ => Err(Errno::FAULT),
-        }
+        let count = unsafe { libc::process_vm_readv(self.id as _, &ours, 1, &theirs, 1, 0) };
+        (checked(count).map_err(errno)? as usize == into.len()).then_some(()).ok_or(Errno::FAULT)
     }
 
     pub fn text(&self, mut address: u64) -> Result<Vec<u8>> {
@@ -153,7 +172,7 @@ impl Process<'_> {
         };
         match sys::openat(&self.proc.top, link, HANDLE, Mode::empty()) {
             Err(Errno::NOENT) => Err(Errno::BADF),
-            opened => opened.map(Some),
+            opened => self.confirm().and(opened.map(Some)),
         }
     }
 
@@ -206,6 +225,7 @@ impl Process<'_> {
     fn report(&self, name: &str) -> Result<String> {
         let (path, flags) = (format!("{}/{name}", self.id), OFlags::RDONLY | OFlags::CLOEXEC);
         let file = sys::openat(&self.proc.top, path, flags, Mode::empty())?;
+        self.confirm()?;
         let mut text = Vec::with_capacity(8 << 10);
         rustix::io::read(file, rustix::buffer::spare_capacity(&mut text))?;
         Ok(String::from_utf8_lossy(&text).into())
@@ -213,6 +233,11 @@ impl Process<'_> {
 }
 
 impl Place {
+    /// That a name is taken comes before any refusal, as `mkdir -p` needs.
+    pub fn require_vacant(&self) -> Result {
+        if self.found().is_ok() { Err(Errno::EXIST) } else { Ok(()) }
+    }
+
     /// What is there. A link is not followed.
     pub fn found(&self) -> Result<Stat> {
         let name = Path::new(&self.name).file_name().unwrap_or(&self.name);

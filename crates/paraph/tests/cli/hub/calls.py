@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import signal
+import socket
 import stat
 import subprocess
 import threading
@@ -55,6 +56,14 @@ def gone():
     return opened(f"/dev/fd/{file}", O_RDWR)
 
 
+def bound(address):
+    with socket.socket(socket.AF_UNIX) as server, socket.socket(socket.AF_UNIX) as client:
+        server.bind(address)
+        server.listen()
+        client.connect(server.getsockname())
+        return server.getsockname() == address
+
+
 def interrupted():
     signal.signal(signal.SIGALRM, lambda *_: checked(libc.close(-1)))
     signal.setitimer(signal.ITIMER_REAL, 0.2)
@@ -102,6 +111,8 @@ CALLS = [
     "shell('echo a > pipe & sleep 0.1; cat pipe'), shell('cat pipe & sleep 0.1; echo b > pipe')",
     "shell(': > pipe & cat pipe'), shell('exec 3< <(exec > pipe; sleep 0.2); exec 4< pipe')",
     "interrupted()",
+    "bound('socket'), bound('d/../d/socket'), bound(os.getcwd() + '/to-d/other'), bound('\\0own')",
+    *[f"bound({path!r})" for path in ["socket", "far", "no/socket", "f/socket"]],
     "shell('cat <(echo a); echo b | cat /dev/stdin; echo c > /dev/stdout; cat <<< d')",
     "shell('for n in {1..30}; do cp /bin/true t$n && ./t$n && rm t$n || echo busy; done')",
     "checked(libc.prctl(4, 0, 0, 0, 0)), opened('f', O_RDONLY)",

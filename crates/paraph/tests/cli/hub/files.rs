@@ -14,6 +14,8 @@ const CREATIONS: &[&str] = &[
     "ln plain .envrc",
     "ln -s plain .envrc",
     "mkfifo .envrc",
+    r#"python3 -c "from socket import *; socket(AF_UNIX).bind(\".envrc\")""#,
+    "touch .paraph-passing-0",
     "ln -s .envrc dangling && echo x > dangling",
     "exec 5< . && echo x > /dev/fd/5/.envrc",
     "mkdir ready && echo x > ready/tasks.json && mv ready .vscode",
@@ -60,6 +62,21 @@ fn new_repositories_and_folders_with_a_held_name_can_be_made_and_removed() {
             mkdir -p a/.env/bin; touch a/.env/bin/python; rm -r a copy";
         assert_eq!(setting.script(&world, "", work).ok().stdout, "origin\n");
     }
+}
+
+#[test]
+fn no_file_is_left_that_runs_as_the_commands_user() {
+    let world = World::new();
+    let work = "touch a; chmod 6755 a; mkdir c; chmod 2755 c; stat -c %a a c
+        python3 -c \"import os; os.open('b', os.O_CREAT, 0o4700)\"; stat -c %a b";
+    assert_eq!(script(&world, "", work).ok().stdout, "755\n2755\n700\n");
+}
+
+#[test]
+fn a_lease_cannot_stall_the_hub() {
+    let world = World::new();
+    let work = "touch a; python3 -c \"from fcntl import *; fcntl(open('a'), F_SETLEASE, F_RDLCK)\"";
+    script(&world, "", work).exits(1).says("Invalid argument");
 }
 
 /// Reads and writes as fast as it can, while a second thread keeps changing the path.

@@ -5,6 +5,7 @@ mod confinement;
 mod files;
 mod network;
 mod remote;
+mod repositories;
 mod run;
 mod server;
 mod terminal;
@@ -92,7 +93,7 @@ fn shell(world: &World, script: &str) -> Ran {
 /// A project with one commit, and a user whom git knows.
 fn project() -> World {
     let world = World::new();
-    fs::write(world.user.join(".gitconfig"), "[user]\nname = Ada\nemail = ada@example.org\n")
+    fs::write(world.user.join(".gitconfig"), "[user]\nname = User\nemail = user@example.org\n")
         .unwrap();
     shell(&world, "echo hello > README && git add -A && git commit -qm first").ok();
     world

@@ -6,8 +6,8 @@ use std::process::Stdio;
 use super::server::{Server, reply};
 use super::*;
 
-/// `ada:sesame`.
-const LOGIN: &str = "Basic YWRhOnNlc2FtZQ==";
+/// `user:sesame`.
+const LOGIN: &str = "Basic dXNlcjpzZXNhbWU=";
 
 /// Gives the project an `origin` that wants a password, which the user's credential helper has.
 pub fn guarded_remote(world: &World) -> Server {
@@ -22,7 +22,7 @@ pub fn guarded_remote(world: &World) -> Server {
         let mut git = Command::new("git");
         git.arg("http-backend").env("GIT_PROJECT_ROOT", &root).env("HOME", &root).envs([
             ("GIT_HTTP_EXPORT_ALL", "1"),
-            ("REMOTE_USER", "ada"),
+            ("REMOTE_USER", "user"),
             ("REQUEST_METHOD", request.word(0)),
             ("PATH_INFO", path),
             ("QUERY_STRING", query),
@@ -35,7 +35,7 @@ pub fn guarded_remote(world: &World) -> Server {
     });
     let setup = format!(
         "git init -q --bare ../../remote.git; git remote add origin http://{0}/remote.git
-        git config --global credential.helper store; echo http://ada:sesame@{0} > ~/.git-credentials",
+        git config --global credential.helper store; echo http://user:sesame@{0} > ~/.git-credentials",
         format_args!("127.0.0.1:{}", server.port)
     );
     shell(world, &setup).ok();
