@@ -22,7 +22,7 @@ const PASSED: &str = "HOME LOGNAME PATH SHELL USER \
     VIRTUAL_ENV ASDF_DATA_DIR NODE_ENV NVM_DIR VOLTA_HOME GOPATH GOROOT JAVA_HOME \
     CC CFLAGS CXX CXXFLAGS LDFLAGS PKG_CONFIG_PATH SOURCE_DATE_EPOCH";
 
-const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub(crate) const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 pub(crate) type Environment = BTreeMap<String, String>;
 

@@ -15,7 +15,7 @@ use crate::hub::{Finished, Hub, Requester};
 use crate::job::{Plan, Work, to_json};
 use crate::launch::{Setting, Stage, make_approved_files, stage};
 use crate::net::Publish;
-use crate::run::Run;
+use crate::run::{Run, Sweeper};
 use crate::sandbox::{Sandbox, Starting};
 use crate::session::{Caller, Line, Ran};
 use crate::survey::Survey;
@@ -44,7 +44,7 @@ pub(crate) enum Prepared {
 impl Execution {
     /// Nothing else starts a command, and this takes the one proof of a grant that there is.
     pub fn carry_out(
-        self,
+        mut self,
         grant: Redeemed,
         sandbox: Result<Prepared, Error>,
         caller: &Caller,
@@ -54,14 +54,12 @@ impl Execution {
         let (client, entry) = (Arc::clone(&self.hub.client), grant.entry());
         let ended = sandbox.and_then(|sandbox| self.perform(&grant, sandbox, caller, line));
         before_report();
-        let outcome = match &ended {
-            Ok((outcome, _)) => outcome.clone(),
-            Err(error) => Outcome { error: Some(error.to_string()), ..Outcome::default() },
-        };
-        let reported = client.report(entry, outcome);
-        let (outcome, run) = ended?;
-        drop(run);
+        let (outcome, run, sweeper) = ended.inspect_err(|error| {
+            let outcome = Outcome { error: Some(error.to_string()), ..Outcome::default() };
+            let _ = client.report(entry, outcome);
+        })?;
         let status = outcome.exit.unwrap_or_default() as u8;
+        let reported = sweeper.sweep((run, self), || client.report(entry, outcome));
         let ending = Ending::Exited(status).to_string();
         match reported {
             Ok(_) => Ok(Finished { entry, status }),
@@ -71,20 +69,21 @@ impl Execution {
 
     /// The run comes back too, so that its sandbox is taken down while the outcome is reported.
     fn perform(
-        mut self,
+        &mut self,
         grant: &Redeemed,
         sandbox: Prepared,
         caller: &Caller,
         line: &Line,
-    ) -> Result<(Outcome, Arc<Run>), Error> {
+    ) -> Result<(Outcome, Arc<Run>, Sweeper), Error> {
         let rules = match self.rules.take() {
             Some(rules) => rules,
             None => self.hub.client.standing(grant.entry())?.rules,
         };
         let permit = Permit::new(&rules, grant.action());
         if let Work::Fetch(fetch) = &self.plan.work {
-            let run = Run::new(&self, grant, rules.clone(), None, caller)?;
-            return Ok((self.fetch(fetch, &run, caller)?, run));
+            let run = Run::new(self, grant, rules.clone(), None, caller)?;
+            let (_serving, sweeper) = run.serve(vec![], &[], self.setting.clone())?;
+            return Ok((self.fetch(fetch, &run, caller), run, sweeper));
         }
         let (setting, mut made) = (&self.setting, vec![]);
         let Stage { sandbox, view, scratch: _scratch, mut launch } = match sandbox {
@@ -102,9 +101,9 @@ impl Execution {
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
         launch.env.extend(self.plan.toolchain.secrets(&self.plan.context)?);
 
-        let run = Run::new(&self, grant, rules.clone(), Some(sandbox), caller)?;
+        let run = Run::new(self, grant, rules.clone(), Some(sandbox), caller)?;
         let sandbox = run.sandbox.as_ref().ok_or(io::Error::from(io::ErrorKind::NotFound))?;
-        let serving = run.serve(listeners, &self.plan.job.publish, setting.clone())?;
+        let (serving, sweeper) = run.serve(listeners, &self.plan.job.publish, setting.clone())?;
         let ran = caller.attend(sandbox, launch, line, || drop(serving))?;
 
         let has_failed = ran.ending != Ending::Exited(0);
@@ -143,11 +142,10 @@ impl Execution {
             stderr: ran.errors.map(|errors| errors.content),
             enforced: self.enforced(enforced, &run),
         };
-        Ok((outcome, run))
+        Ok((outcome, run, sweeper))
     }
 
-    fn fetch(&self, fetch: &Fetch, run: &Arc<Run>, caller: &Caller) -> Result<Outcome, Error> {
-        let _serving = run.serve(vec![], &[], self.setting.clone())?;
+    fn fetch(&self, fetch: &Fetch, run: &Run, caller: &Caller) -> Outcome {
         let [_, output, _] = &caller.streams;
         let (content, fetched) =
             fetch.run(&self.plan.context, &run.egress, &mut |bytes| match run.killed.get() {
@@ -156,13 +154,13 @@ impl Execution {
             });
         let error = fetched.err().map(|reason| self.masked(&reason));
         error.iter().for_each(|reason| caller.tell(Printable(reason)));
-        Ok(Outcome {
+        Outcome {
             exit: Some(error.is_some().into()),
             error,
             output: Some(content),
             enforced: self.enforced(json!({ "network": "fetch" }), run),
             ..Outcome::default()
-        })
+        }
     }
 
     /// Adds what every toolchain records, and leaves out the lists that are empty.

@@ -5,8 +5,9 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::net::TcpListener;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, OnceLock, Weak};
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use paraph_client::Redeemed;
@@ -59,6 +60,12 @@ pub(crate) struct Run {
 /// Dropping it closes the doors and ends the watch.
 pub(crate) struct Serving(Arc<Run>);
 
+/// The thread that kept the doors. It takes the run down while its outcome is reported.
+pub(crate) struct Sweeper {
+    remains: Sender<Box<dyn Send>>,
+    thread: JoinHandle<()>,
+}
+
 impl Run {
     pub fn new(
         execution: &Execution,
@@ -102,12 +109,16 @@ impl Run {
         listeners: Vec<TcpListener>,
         published: &[Publish],
         setting: Setting,
-    ) -> io::Result<Serving> {
+    ) -> io::Result<(Serving, Sweeper)> {
         let ports: Vec<_> =
             listeners.into_iter().zip(published.iter().map(|it| it.inside)).collect();
-        let run = Arc::clone(self);
-        thread::Builder::new().spawn(move || run.keep_doors(&ports, setting))?;
-        Ok(Serving(Arc::clone(self)))
+        let (run, (remains, swept)) = (Arc::clone(self), mpsc::channel());
+        let thread = thread::Builder::new().spawn(move || {
+            run.keep_doors(&ports, setting);
+            drop(ports);
+            drop(swept.recv());
+        })?;
+        Ok((Serving(Arc::clone(self)), Sweeper { remains, thread }))
     }
 
     /// The requester, held to the very chain and mission of this run.
@@ -232,6 +243,16 @@ impl Run {
 
     fn with_doors(&self, serve: impl FnOnce(&Doors)) {
         self.doors().map(serve);
+    }
+}
+
+impl Sweeper {
+    /// Drops `remains` while `work` is done.
+    pub fn sweep<T>(self, remains: impl Send + 'static, work: impl FnOnce() -> T) -> T {
+        let _ = self.remains.send(Box::new(remains));
+        let done = work();
+        let _ = self.thread.join();
+        done
     }
 }
 

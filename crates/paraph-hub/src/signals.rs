@@ -78,6 +78,11 @@ pub(crate) fn suffer(signal: Signal) {
     replace(signal, &former);
 }
 
+/// Gives a signal its default action, for good.
+pub(crate) fn restore(signal: Signal) {
+    replace(signal, &action(libc::SIG_DFL));
+}
+
 /// Makes these, and no others, the blocked signals of this thread.
 pub(crate) fn block_only(signals: &[Signal]) {
     let mut set = action(libc::SIG_DFL).sa_mask;

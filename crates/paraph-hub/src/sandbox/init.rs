@@ -5,8 +5,7 @@ use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{self, Command};
+use std::process;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,19 +17,20 @@ use rustix::process::{self as sys, DumpableBehavior, Pid, Signal, WaitOptions};
 use rustix::stdio;
 use rustix::termios::isatty;
 
-use super::bonds::Bonds;
+use super::bonds::{Bonds, Program};
 use super::broker::Judge;
+use super::git_index::Git;
 use super::landlock::{self, Rights, Rulesets};
 use super::mounts::Root;
 use super::namespaces::{self, First, Forked};
-use super::{Doing, Favour, Launch, Order, Report, WITHOUT_NAMESPACES, git_index, tree};
+use super::{Doing, Favour, Launch, Order, Report, WITHOUT_NAMESPACES, tree};
 use crate::channel::{Channel, exactly};
 use crate::confinement::{Ending, Means, View};
+use crate::environment::USUAL_PATH;
 use crate::signals::{self, Signals};
 
 /// How often memory is measured.
 const TICK: Duration = Duration::from_millis(100);
-const GIT_SECONDS: u32 = 10;
 
 struct Init<'a> {
     hub: &'a Channel,
@@ -160,44 +160,36 @@ impl Init<'_> {
         judge: &Arc<Judge>,
     ) -> io::Result<Ending> {
         let terminal = streams.iter().find(|stream| isatty(stream));
-        let terminal = terminal.map(OwnedFd::try_clone).transpose()?;
-        if let Some(terminal) = &terminal {
+        if let Some(terminal) = terminal {
             rules.grant(terminal, Rights::Device)?;
             sys::ioctl_tiocsctty(terminal)?;
         }
         sys::chdir(&launch.cwd).doing("entering the working folder")?;
         let bonds = Bonds::new(rules, &self.means, Arc::clone(judge))?;
         let children = Signals::catch(&[Signal::CHILD])?;
-        let env = || launch.env.iter().map(|(name, value)| (name, value));
 
         let (worktree, hidden) = launch.hidden_from_git.clone().unwrap_or_default();
-        let git = |mut git: Command| {
-            git.env_clear().envs(env()).env("PATH", "/usr/local/bin:/usr/bin:/bin");
-            // Init keeps no other limit while it waits, and a pipe in `.git` would hang git.
-            // SAFETY: `alarm` takes no pointers, and may be called after `fork`.
-            unsafe {
-                git.current_dir(&worktree).pre_exec(|| {
-                    libc::alarm(GIT_SECONDS);
-                    Ok(())
-                })
-            };
-            bonds.spawn(git, None)?
-        };
-        let marked = git_index::mark_unchanged(&git, &hidden);
+        let git = Git { bonds: &bonds, env: &launch.env, worktree: worktree.as_ref() };
+        let marked = git.mark_unchanged(&hidden);
 
-        let (program, args) = launch.argv.split_first().ok_or(ErrorKind::InvalidInput)?;
-        let [input, output, errors] = streams;
-        let mut command = Command::new(program);
-        // The broker moves init to where it binds a socket.
-        command.current_dir(&launch.cwd);
-        command.args(args).env_clear().envs(env()).stdin(input).stdout(output).stderr(errors);
-        let ending = bonds.spawn(command, terminal).and_then(|spawned| match spawned {
-            Ok(child) => self.supervise(Pid::from_child(&child), launch, &children, judge),
+        let path = launch.env.iter().rfind(|(name, _)| name == "PATH");
+        let spawned = bonds.spawn(&Program {
+            argv: launch.argv.iter().map(AsRef::as_ref).collect(),
+            env: &launch.env,
+            path: path.map_or(USUAL_PATH, |(_, path)| path),
+            cwd: launch.cwd.as_ref(),
+            streams: streams.each_ref().map(AsFd::as_fd),
+            terminal: terminal.map(AsFd::as_fd),
+            seconds: 0,
+        });
+        drop(streams);
+        let ending = spawned.and_then(|spawned| match spawned {
+            Ok(child) => self.supervise(child, launch, &children, judge),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Ending::NotFound),
             Err(error) => Ok(Ending::NotExecutable(error.to_string())),
         });
         tree::kill_all();
-        git_index::unmark(&git, &marked);
+        git.unmark(&marked);
         judge.settle_drafts();
         ending
     }

@@ -135,6 +135,12 @@ impl Starting {
         if rustix::fs::stat("/proc/self/task").map_err(io::Error::from)?.st_nlink != 3 {
             return Self::new();
         }
+        // A heap for each thread costs more to set up than these few threads gain from it.
+        #[cfg(target_env = "gnu")]
+        // SAFETY: the call takes no pointers, and this is the only thread.
+        unsafe {
+            libc::mallopt(libc::M_ARENA_MAX, 1)
+        };
         let (ours, theirs) = UnixStream::pair()?;
         // SAFETY: this is the only thread.
         let process = unsafe { init::fork(theirs.as_fd(), true) }?;

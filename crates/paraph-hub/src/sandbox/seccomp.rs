@@ -98,39 +98,30 @@ const ONLY_ON_ITSELF: &[c_long] = &[
     libc::SYS_sched_setscheduler,
 ];
 
+/// So many calls are tested one by one.
+const FEW: usize = 4;
+
 pub(super) struct Filter(Vec<sock_filter>);
+
+/// For each call that is not simply allowed, the instructions that decide it.
+#[derive(Default)]
+struct Verdicts(Vec<(u32, Vec<sock_filter>)>);
 
 impl Filter {
     pub fn new(means: &Means) -> io::Result<Self> {
         let architecture = ARCHITECTURE
             .ok_or_else(|| io::Error::other("the hub runs only on x86-64 and 64-bit Arm"))?;
-        let mut filter = Self(vec![
+        let head = [
             load(4),
             jump(BPF_JEQ, architecture, 1, 0),
             refuse(ENOSYS),
             load(0),
             jump(BPF_JGE, UNKNOWN, 0, 1),
             refuse(ENOSYS),
-        ]);
-        filter.hand_to_broker();
-        filter.always(&[ABSENT, OLD_FORMS].concat(), ENOSYS);
-        filter.always(&[REFUSED, &MOUNT_CALLS].concat(), EPERM);
-        for call in [libc::SYS_clone, libc::SYS_unshare] {
-            let new_user = jump(BPF_JSET, libc::CLONE_NEWUSER as u32, 0, 1);
-            filter.on(call, &[argument(0), new_user, refuse(EPERM)]);
-        }
-        let mut requests = vec![libc::TIOCSTI as u32, libc::TIOCLINUX as u32];
-        if means.has_namespaces() {
-            let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
-            filter.only(libc::SYS_socket, &[argument(0)], &families, EACCES);
-        } else {
-            requests.extend([libc::FS_IOC_SETFLAGS as u32, 0x401c_5820]); // and FSSETXATTR
-            filter.stand_in_for_namespaces();
-        }
-        let checks = requests.iter().flat_map(|code| [jump(BPF_JEQ, *code, 0, 1), refuse(EPERM)]);
-        filter.on(libc::SYS_ioctl, &[argument(1)].into_iter().chain(checks).collect::<Vec<_>>());
-        filter.0.push(allow());
-        Ok(filter)
+        ];
+        let Verdicts(mut verdicts) = Verdicts::of(means);
+        verdicts.sort_by_key(|(call, _)| *call);
+        Ok(Self([&head[..], &search(&verdicts)?].concat()))
     }
 
     /// Binds this thread, and all that it starts, for good. Returns the broker's end.
@@ -147,6 +138,30 @@ impl Filter {
                 libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program);
             checked(made).map(|listener| OwnedFd::from_raw_fd(listener as _))
         }
+    }
+}
+
+impl Verdicts {
+    fn of(means: &Means) -> Self {
+        let mut verdicts = Self::default();
+        verdicts.hand_to_broker();
+        verdicts.always(&[ABSENT, OLD_FORMS].concat(), ENOSYS);
+        verdicts.always(&[REFUSED, &MOUNT_CALLS].concat(), EPERM);
+        for call in [libc::SYS_clone, libc::SYS_unshare] {
+            let new_user = jump(BPF_JSET, libc::CLONE_NEWUSER as u32, 0, 1);
+            verdicts.on(call, &[argument(0), new_user, refuse(EPERM)]);
+        }
+        let mut requests = vec![libc::TIOCSTI as u32, libc::TIOCLINUX as u32];
+        if means.has_namespaces() {
+            let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+            verdicts.only(libc::SYS_socket, &[argument(0)], &families, EACCES);
+        } else {
+            requests.extend([libc::FS_IOC_SETFLAGS as u32, 0x401c_5820]); // and FSSETXATTR
+            verdicts.stand_in_for_namespaces();
+        }
+        let checks = requests.iter().flat_map(|code| [jump(BPF_JEQ, *code, 0, 1), refuse(EPERM)]);
+        verdicts.on(libc::SYS_ioctl, &[argument(1)].into_iter().chain(checks).collect::<Vec<_>>());
+        verdicts
     }
 
     fn hand_to_broker(&mut self) {
@@ -195,10 +210,7 @@ impl Filter {
     }
 
     fn on_each(&mut self, calls: &[c_long], verdict: sock_filter) {
-        for (left, call) in calls.iter().rev().enumerate().rev() {
-            self.0.push(jump(BPF_JEQ, *call as u32, left as u8, u8::from(left == 0)));
-        }
-        self.0.push(verdict);
+        self.0.extend(calls.iter().map(|call| (*call as u32, vec![verdict])));
     }
 
     fn only(&mut self, call: c_long, fetch: &[sock_filter], values: &[i32], error: i32) {
@@ -209,10 +221,29 @@ impl Filter {
 
     /// Runs `body` for one call, and allows it if that does not decide.
     fn on(&mut self, call: c_long, body: &[sock_filter]) {
-        self.0.push(jump(BPF_JEQ, call as u32, 0, body.len() as u8 + 1));
-        self.0.extend(body);
-        self.0.push(allow());
+        self.0.push((call as u32, [body, &[allow()]].concat()));
     }
+}
+
+/// By halves: to install a filter, the system runs it once for every call that there is.
+fn search(verdicts: &[(u32, Vec<sock_filter>)]) -> io::Result<Vec<sock_filter>> {
+    let length = |code: &[sock_filter]| u8::try_from(code.len()).map_err(io::Error::other);
+    let mut code = vec![];
+    match verdicts.split_at(verdicts.len() / 2) {
+        (lower, upper @ [(middle, _), ..]) if verdicts.len() > FEW => {
+            let lower = search(lower)?;
+            code.push(jump(BPF_JGE, *middle, length(&lower)?, 0));
+            code.extend(lower.into_iter().chain(search(upper)?));
+        }
+        _ => {
+            for (call, body) in verdicts {
+                code.push(jump(BPF_JEQ, *call, 0, length(body)?));
+                code.extend(body);
+            }
+            code.push(allow());
+        }
+    }
+    Ok(code)
 }
 
 /// The low half, which is all that the kernel looks at in an `int`.

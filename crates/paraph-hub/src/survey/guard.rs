@@ -1,6 +1,8 @@
 //! The rules' word on a path at the moment when it is used, for all that a view cannot foresee.
 
-use std::ffi::OsString;
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::sync::OnceLock;
 
@@ -10,6 +12,8 @@ use serde_json::value::RawValue;
 
 use super::routes::{Cursor, Routes, holds_packages};
 use crate::grant::Permit;
+
+const DESCENTS: usize = 8;
 
 /// It is asked only about paths that the view shows, and can only take away.
 #[derive(Clone, Serialize, Deserialize)]
@@ -25,7 +29,13 @@ pub(crate) struct Guard {
     grant: Box<RawValue>,
     #[serde(skip)]
     parsed: OnceLock<Option<(Rules, Action)>>,
+    /// The last few, since one file's folder is mostly the next one's. They depend on names alone.
+    #[serde(skip)]
+    descents: RefCell<VecDeque<(Descent, Cursor)>>,
 }
+
+/// A folder, whether the access is a read, and whether the path is searched.
+type Descent = (OsString, bool, bool);
 
 impl Guard {
     pub(super) fn new(permit: &Permit, routes: Routes, searched: &[OsString]) -> Self {
@@ -38,6 +48,7 @@ impl Guard {
             common_dir: common_dir.clone(),
             grant: grant.unwrap_or_default(),
             parsed: OnceLock::new(),
+            descents: RefCell::default(),
         }
     }
 
@@ -73,10 +84,20 @@ impl Guard {
 
     fn cursor(&self, access: Access, path: &Path) -> Cursor {
         let is_searched = self.searched.iter().any(|folder| path.starts_with(folder));
-        let mut cursor = self.routes.start_for(access, is_searched);
-        for name in path.iter().skip(1) {
-            cursor = self.routes.step(&cursor, &name.to_string_lossy());
-        }
+        let (folder, name) = (path.parent().unwrap_or(path), path.file_name());
+        let descent = (folder.into(), access == Access::Read, is_searched);
+        let step =
+            |cursor: &Cursor, name: &OsStr| self.routes.step(cursor, &name.to_string_lossy());
+        let mut descents = self.descents.borrow_mut();
+        let known = descents.iter().position(|(known, _)| *known == descent);
+        let (descent, above) =
+            known.and_then(|place| descents.remove(place)).unwrap_or_else(|| {
+                let start = self.routes.start_for(access, is_searched);
+                (descent, folder.iter().skip(1).fold(start, |cursor, name| step(&cursor, name)))
+            });
+        let cursor = name.map_or_else(|| above.clone(), |name| step(&above, name));
+        descents.push_front((descent, above));
+        descents.truncate(DESCENTS);
         let in_workspace = self.workspace.as_ref().and_then(|it| path.strip_prefix(it).ok());
         match in_workspace.is_some_and(|below| below.iter().any(holds_packages)) {
             true => self.routes.without_roaming_caps(cursor),

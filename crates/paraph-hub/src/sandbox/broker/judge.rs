@@ -1,7 +1,7 @@
 //! Whether the command may do a thing to a real path: the word of its view and of its guards.
 
-use std::collections::BTreeSet;
-use std::ffi::OsStr;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -22,6 +22,8 @@ const MOST_REFUSALS: usize = 100;
 
 pub(in crate::sandbox) struct Judge {
     view: View,
+    /// The view's, by their bytes, which are much quicker to compare than paths.
+    mounts: BTreeMap<OsString, Mount>,
     /// Whether `/tmp`, `/dev/shm` and `/dev/pts` are the command's own.
     has_namespaces: bool,
     /// One for the rules at the start, and one for each change since.
@@ -39,7 +41,18 @@ pub(in crate::sandbox) struct Judge {
 impl Judge {
     pub fn new(view: View, has_namespaces: bool) -> Self {
         let (guards, unread, new_folders, admitted, refused, drafts) = Default::default();
-        Self { view, has_namespaces, guards, unread, new_folders, admitted, refused, drafts }
+        let mounts = view.mounts.iter().map(|(path, it)| (path.into(), it.clone())).collect();
+        Self {
+            view,
+            mounts,
+            has_namespaces,
+            guards,
+            unread,
+            new_folders,
+            admitted,
+            refused,
+            drafts,
+        }
     }
 
     pub fn add(&self, guard: Box<RawValue>) {
@@ -78,7 +91,7 @@ impl Judge {
         {
             return Err(Errno::ACCESS);
         }
-        match self.view.at(path) {
+        match self.at(path) {
             Some((_, Mount::Write)) => {}
             Some((_, Mount::Read | Mount::Text(_))) if access == Access::Read => {}
             Some((_, Mount::Hidden)) => return self.refuse(access, path),
@@ -98,7 +111,7 @@ impl Judge {
 
     /// What the view has in place of this file's content, where no mount can show it.
     pub(super) fn text_for(&self, path: &Path) -> Option<&[u8]> {
-        match self.view.mounts.get(path).filter(|_| !self.has_namespaces)? {
+        match self.mounts.get(path.as_os_str()).filter(|_| !self.has_namespaces)? {
             Mount::Text(text) => Some(text),
             _ => None,
         }
@@ -127,7 +140,7 @@ impl Judge {
     /// For removing or replacing what has this name.
     pub(super) fn check_entry(&self, access: Access, path: &Path) -> Result {
         self.check(access, path)?;
-        let is_fixed = self.view.pins.contains(path) || self.view.mounts.contains_key(path);
+        let is_fixed = self.view.pins.contains(path) || self.mounts.contains_key(path.as_os_str());
         if is_fixed { Err(Errno::BUSY) } else { Ok(()) }
     }
 
@@ -150,7 +163,7 @@ impl Judge {
 
     /// Whether it is in a real folder that may be written, and so outlives the command.
     pub(super) fn is_lasting(&self, path: &Path) -> bool {
-        matches!(self.view.at(path), Some((_, Mount::Write)))
+        matches!(self.at(path), Some((_, Mount::Write)))
     }
 
     /// Whether it, or the folder that has its name, is lasting.
@@ -221,6 +234,10 @@ impl Judge {
         };
         let folder = path.ancestors().nth(up).unwrap_or(path);
         folder.join(if self.depth_in_git(folder) == Some(0) { "" } else { ".git" }).join(part)
+    }
+
+    fn at<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Mount)> {
+        path.ancestors().find_map(|above| Some((above, self.mounts.get(above.as_os_str())?)))
     }
 
     fn decision(&self, access: Access, path: &Path) -> Decision {

@@ -18,7 +18,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 use paraph_core::Salt;
 use rustix::fs::{MemfdFlags, Mode, memfd_create};
@@ -45,19 +45,15 @@ struct Errand<'a> {
     process: Process<'a>,
 }
 
-/// Serves on a thread of its own, from when `listener` comes until all the processes under it have
-/// ended. If that thread fails, so does each call.
-pub(super) fn serve(
-    listener: impl FnOnce() -> io::Result<OwnedFd> + Send + 'static,
-    judge: Arc<Judge>,
-) -> io::Result<JoinHandle<io::Result<()>>> {
-    let proc = Arc::new(Proc::open()?);
+/// Serves on a thread of its own, until all the processes under `listener` have ended. If that thread
+/// fails, so does each call.
+pub(super) fn serve(listener: OwnedFd, judge: Arc<Judge>) -> io::Result<()> {
+    let (proc, listener) = (Arc::new(Proc::open()?), Arc::new(Listener::new(listener)));
     thread::Builder::new().spawn(move || {
         // A handler that ran here could cut short the handing over of a file. A file that may not
         // grow must fail the call, and not end init.
         block_only(&[Signal::CHILD, Signal::HUP, Signal::INT, Signal::TERM, Signal::XFSZ]);
         drop(judge.guards());
-        let listener = Arc::new(Listener::new(listener()?));
         while let Some(notice) = listener.next() {
             judge.settle_drafts();
             let errand = Errand { judge: &judge, process: proc.process(&listener, &notice) };
@@ -67,8 +63,8 @@ pub(super) fn serve(
                 Err(error) => listener.answer(notice.id, Err(error)),
             }
         }
-        Ok(())
-    })
+    })?;
+    Ok(())
 }
 
 impl Errand<'_> {

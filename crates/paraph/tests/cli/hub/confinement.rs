@@ -82,7 +82,7 @@ fn try_all(setting: Setting, confined: bool) -> Vec<String> {
 
     let paraph = match setting.paraph(&world, "").get_program() {
         copy if Path::new(copy).starts_with(&scratch) => Path::new(copy).to_owned(),
-        _ => env!("CARGO_BIN_EXE_paraph").into(),
+        _ => program(),
     };
     let run = if confined { format!("{} run --", paraph.display()) } else { String::new() };
     let facts = format!("{} $! {} {}", scratch.display(), ports[0], ports[1]);

@@ -71,7 +71,7 @@ impl Setting {
     }
 
     fn paraph(self, world: &World, words: &str) -> Command {
-        self.command(world, env!("CARGO_BIN_EXE_paraph").as_ref(), words)
+        self.command(world, &program(), words)
     }
 
     /// Runs a script by its name, so that the decision sees nothing of what it does.
@@ -79,6 +79,11 @@ impl Setting {
         world.write("script.sh", script);
         Ran::of(&mut self.paraph(world, &format!("run {options} -- sh -e script.sh")))
     }
+}
+
+/// `PARAPH_BIN` may name another build.
+fn program() -> PathBuf {
+    std::env::var_os("PARAPH_BIN").unwrap_or(env!("CARGO_BIN_EXE_paraph").into()).into()
 }
 
 fn script(world: &World, options: &str, script: &str) -> Ran {

@@ -27,7 +27,7 @@ fn streams_and_status_pass_through_and_the_outcome_has_their_digests() {
 #[test]
 fn a_command_takes_only_the_input_that_it_reads_and_a_closed_pipe_ends_it() {
     let world = World::new();
-    let paraph = env!("CARGO_BIN_EXE_paraph");
+    let paraph = program().display().to_string();
     let both = format!("{{ {paraph} run -- dd bs=1 count=2 status=none; echo -; cat; }}");
     let ran = shell(&world, &format!("printf abcd > in; {both} < in; cat in | {both}")).ok();
     assert_eq!(ran.stdout, "ab-\ncdab-\ncd");

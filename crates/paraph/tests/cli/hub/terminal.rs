@@ -25,7 +25,7 @@ impl Terminal {
         let side = || ioctl_tiocgptpeer(&master, flags).unwrap();
         let mut shell = world.program("setsid");
         shell.args(["--ctty", "bash", "--norc", "--noediting", "-i"]).env("PS1", "ready> ");
-        shell.env("P", env!("CARGO_BIN_EXE_paraph")).stdin(side()).stdout(side()).stderr(side());
+        shell.env("P", program()).stdin(side()).stdout(side()).stderr(side());
         let shown = Arc::<Mutex<String>>::default();
         let (mut reader, screen, mut buffer) =
             (master.try_clone().unwrap(), shown.clone(), [0; 4096]);
