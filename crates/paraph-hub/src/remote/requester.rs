@@ -105,6 +105,10 @@ impl Requester {
             }
             let ask = Collect { entry, signal: signal.take(), wait: GLANCE.into() };
             let Collected { pieces, running, silence } = self.client.query(Query::Collect(ask))?;
+            // Whoever sees the first output may signal at once.
+            if running && signals.is_none() {
+                signals = Some(Signals::terminating()?);
+            }
             for piece in pieces {
                 let bytes = BASE64_STANDARD.decode(piece.base64).map_err(io::Error::other)?;
                 if piece.stderr {
@@ -120,8 +124,6 @@ impl Requester {
             }
             if running && silence > LOST_AFTER {
                 return Err(Error::HubLost { hub: hub.clone(), entry });
-            } else if running && signals.is_none() {
-                signals = Some(Signals::terminating()?);
             } else if !running {
                 outcome = self.outcome(hub, &self.client.story(entry)?)?;
                 if outcome.is_none() {
