@@ -34,6 +34,22 @@ impl Inquiry {
         &self.query
     }
 
+    /// Whether its answer costs about as much as a decision, however large the log is.
+    pub fn is_brief(&self) -> bool {
+        use Query::{Budget, Check, Consistency, Key, Proof, Rules, Run, Status};
+        matches!(
+            self.query,
+            Status {}
+                | Check { .. }
+                | Rules(_)
+                | Budget(_)
+                | Key { .. }
+                | Run { .. }
+                | Proof { .. }
+                | Consistency { .. }
+        )
+    }
+
     pub fn deadline(&self) -> Instant {
         self.deadline
     }

@@ -40,6 +40,8 @@ pub(crate) struct Api {
     pub(crate) jobs: mpsc::UnboundedSender<Job>,
     /// On the network, where a client may have another node to turn to.
     pub(crate) is_remote: bool,
+    /// Whether its thread may wait for the kernel.
+    pub(crate) may_block: bool,
 }
 
 enum Refusal {
@@ -143,7 +145,7 @@ impl Api {
         Ok(serde_json::to_vec(&answer).map_err(|error| Fault::Unavailable(error.to_string()))?)
     }
 
-    /// A query may be slow, so it runs off the lane's thread, and it waits on no thread at all.
+    /// A query that may be slow runs off the lane's thread, and one that waits on no thread at all.
     async fn query(
         &self,
         request: Request,
@@ -152,8 +154,13 @@ impl Api {
         let shares = (self.room.queries.take(1).ok_or(Shed::Queue)?, bytes);
         let (mut commits, shared) = (self.shared.commits.clone(), self.shared.clone());
         commits.mark_unchanged();
+        // Handing a brief one to another thread and back would take longer than answering it.
+        let admitted =
+            if self.may_block { Ok(shared.kernel.admit(request)?) } else { Err(request) };
+        let is_brief = admitted.as_ref().is_ok_and(Inquiry::is_brief);
         let first = move || {
-            let (_shares, mut inquiry) = (shares, shared.kernel.admit(request)?);
+            let _shares = shares;
+            let mut inquiry = admitted.or_else(|request| shared.kernel.admit(request))?;
             shared.metrics.queried();
             let answer = match (inquiry.query(), inquiry.caller()) {
                 (Query::Console(ask), (name, key)) => Some(shared.console.answer(name, key, ask)?),
@@ -161,7 +168,11 @@ impl Api {
             };
             Ok::<_, Fault>((answer, inquiry))
         };
-        match spawn_blocking(first).await.map_err(|_| stopping())?? {
+        match if is_brief {
+            first()?
+        } else {
+            spawn_blocking(first).await.map_err(|_| stopping())??
+        } {
             (Some(answer), _) => Ok(answer),
             (None, inquiry) => Box::pin(self.wait(inquiry, commits)).await,
         }

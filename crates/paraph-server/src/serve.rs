@@ -164,9 +164,8 @@ fn open<'scope>(
 ) -> io::Result<()> {
     let cores = thread::available_parallelism().map_or(1, usize::from).clamp(2, MOST_LANES);
     let is_remote = matches!(listener, Listener::Tcp(_));
-    let queue = (is_remote || shared.kernel.is_shared())
-        .then(|| committers(scope, shared, cores))
-        .transpose()?;
+    let may_block = !is_remote && !shared.kernel.is_shared();
+    let queue = (!may_block).then(|| committers(scope, shared, cores)).transpose()?;
     let (mut entrances, mut lanes) = (vec![], vec![]);
     for _ in 0..if queue.is_some() { cores / 2 } else { cores } {
         let runtime = runtime()?;
@@ -175,8 +174,13 @@ fn open<'scope>(
             runtime.spawn(writes::commit_in_lane(shared.clone(), jobs));
             sender
         });
-        let (entrance, lane) =
-            Lane::new(Api { shared: shared.clone(), room: room.clone(), jobs, is_remote });
+        let (entrance, lane) = Lane::new(Api {
+            shared: shared.clone(),
+            room: room.clone(),
+            jobs,
+            is_remote,
+            may_block,
+        });
         entrances.push(entrance);
         lanes.push((runtime, lane));
     }
