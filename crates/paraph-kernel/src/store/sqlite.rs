@@ -4,9 +4,11 @@
 //! The checkpoint is the row after the last entry, so that a commit mostly writes one page.
 
 use std::fs::File;
+use std::io::Write;
 use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use paraph_audit::{Source, Unreadable};
@@ -25,6 +27,10 @@ const VERSION: u32 = 1;
 
 const IDLE_READERS: usize = 4;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+/// What a WAL comes to before SQLite starts over in it: 1,000 pages, each with a header.
+const WAL_BYTES: u64 = 1000 * (4096 + 24);
+/// A kernel that makes this many commits is likely to make many more.
+const FEW_COMMITS: u64 = 24;
 
 pub struct SqliteStore {
     path: PathBuf,
@@ -33,6 +39,8 @@ pub struct SqliteStore {
     writer: Mutex<Connection>,
     /// Then `writer` only reads, within one transaction, and is the only reader.
     is_snapshot: bool,
+    /// Since the WAL was last empty.
+    commits: AtomicU64,
 }
 
 impl SqliteStore {
@@ -98,7 +106,18 @@ impl SqliteStore {
             readers: Mutex::default(),
             writer: Mutex::new(writer),
             is_snapshot: false,
+            commits: AtomicU64::new(0),
         })
+    }
+
+    /// Syncing a file that has grown takes half as long again, so the WAL gets its whole length at
+    /// once. SQLite stops reading it at the first zeros. The caller holds the write lock.
+    fn lengthen_wal(&self) -> std::io::Result<()> {
+        let mut name = self.path.clone().into_os_string();
+        name.push("-wal");
+        let mut wal = File::options().append(true).open(name)?;
+        let missing = WAL_BYTES.saturating_sub(wal.metadata()?.len());
+        wal.write_all(&vec![0; missing as usize])
     }
 
     fn with_reader(
@@ -205,6 +224,10 @@ impl Store for SqliteStore {
         let writer = self.writer.lock();
         let write = || {
             writer.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+            if self.commits.fetch_add(1, Ordering::Relaxed) == FEW_COMMITS {
+                // Without it, commits are only slower.
+                let _ = self.lengthen_wal();
+            }
             let (mut replace, mut insert) = (
                 writer.prepare_cached("UPDATE entries SET leaf = ?2, body = ?3, checkpoint = ?4 WHERE entry = ?1 AND leaf IS NULL")?,
                 writer.prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?)")?,
@@ -245,6 +268,7 @@ impl Store for SqliteStore {
         writer.busy_timeout(if patient { BUSY_TIMEOUT / 5 } else { Duration::ZERO })?;
         let is_busy = writer.query_one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
         writer.busy_timeout(BUSY_TIMEOUT)?;
+        self.commits.store(0, Ordering::Relaxed);
         if is_busy? { Err(StoreError::StillRead) } else { Ok(()) }
     }
 }
