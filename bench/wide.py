@@ -1,8 +1,11 @@
-"""Times what people do, through each interface, on a small home and on three that are large."""
+"""Times what people do, through each interface, on small homes and on large ones."""
 
 import itertools
+import subprocess
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 
 import paraph
 from figures import Figure, Run, Timer, medians, timer
@@ -69,6 +72,7 @@ def with_holds(kernel: paraph.Kernel) -> None:
 # Each one's rules, and what else it is given.
 HOMES: dict[str, tuple[int, Callable[[paraph.Kernel], None]]] = {
     "small": (10, lambda _: None),
+    "postgres": (10, lambda _: None),
     "5000_rules": (5000, lambda _: None),
     "100000_delegations": (10, with_delegations),
     "10000_holds": (10, with_holds),
@@ -114,9 +118,23 @@ def occasional(user: User, rules: int) -> dict[str, Timer]:
     return {name: command(*how) for name, how in commands.items()}
 
 
+@contextmanager
+def database() -> Iterator[str]:
+    """Gives the URL of a throwaway server."""
+    script = Path(__file__).parent.parent / "scripts/postgres"
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        url = subprocess.check_output([script, "start", folder], text=True)
+        try:
+            yield url
+        finally:
+            subprocess.run([script, "stop", folder], check=True)
+
+
 def home(run: Run, name: str) -> Iterator[Figure]:
     rules, furnish = HOMES[name]
-    with connected(run) as user:
+    with database() if name == "postgres" else nullcontext() as url, connected(run) as user:
+        if url:
+            user.paraph(f"store move {url}")
         (user.project / "src").mkdir()
         for number in range(100):
             (user.project / f"src/file{number}.rs").touch()

@@ -31,9 +31,12 @@ type Group = (fn(&Report) -> Result<()>, &'static [&'static str]);
 const GROUPS: &[Group] = &[
     (peer_size::time, &["start_at_100000", "proof_at_100000"]),
     (postgres::time, postgres::NAMES),
-    (sizes::time, &["sizes", "sizes_10_million"]),
+    (sizes::on_sqlite, &["sizes", "sizes_10_million"]),
+    (sizes::on_postgres, &["postgres_sizes"]),
+    (sizes::console, &["console_10_million"]),
     (latency, &["latency", "floor", "latency_over_floor"]),
-    (throughput, &["throughput", "throughput_p99", "throughput_16_clients"]),
+    (throughput, &["throughput", "throughput_p99"]),
+    (throughput_of_few, &["throughput_16_clients"]),
     (
         large_log,
         &[
@@ -90,21 +93,23 @@ fn latency(report: &Report) -> Result<()> {
 }
 
 fn throughput(report: &Report) -> Result<()> {
+    let mut load = median_load(256, 50_000)?;
+    report.figure("throughput", load.rate(), "/s", Some(25_000.0));
+    let slow = micros(quantile(&mut load.times, 0.99)) / 1000.0;
+    report.figure("throughput_p99", slow, "ms", Some(25.0));
+    Ok(())
+}
+
+fn throughput_of_few(report: &Report) -> Result<()> {
+    report.figure("throughput_16_clients", median_load(16, 20_000)?.rate(), "/s", None);
+    Ok(())
+}
+
+fn median_load(clients: usize, requests: usize) -> Result<Load> {
     let site = Site::new()?;
     let mut workload = Workload::new(&site)?;
-    let mut median_round =
-        |clients| Load::median(|| Load::run(&site, workload.sign(50_000)?, clients));
-    let (mut many, few) = (median_round(256)?, median_round(16)?);
-    site.audit()?;
-    report.figure("throughput", many.rate(), "/s", Some(25_000.0));
-    report.figure(
-        "throughput_p99",
-        micros(quantile(&mut many.times, 0.99)) / 1000.0,
-        "ms",
-        Some(25.0),
-    );
-    report.figure("throughput_16_clients", few.rate(), "/s", None);
-    Ok(())
+    let load = Load::median(|| Load::run(&site, workload.sign(requests)?, clients))?;
+    site.audit().map(|_| load)
 }
 
 /// A million entries, as fast as they can be written.

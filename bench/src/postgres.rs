@@ -22,14 +22,13 @@ pub const NAMES: &[&str] = &[
     "postgres_failover",
 ];
 
-struct Server(TempDir);
+pub struct Server(TempDir);
 
 /// A node that listens on loopback.
 struct Listening(Child);
 
 pub fn time(report: &Report) -> Result<()> {
-    let server = Server(TempDir::new_in("/var/tmp")?);
-    let site = Site::on(&Storage::postgres(&server.script("start")?, None)?)?;
+    let (_server, site) = Server::with_site()?;
     let mut workload = Workload::new(&site)?;
     let other = site.second_node()?;
 
@@ -86,6 +85,12 @@ fn failover([first, second]: [&Site; 2], signal: &str) -> Result<Vec<Duration>> 
 }
 
 impl Server {
+    pub fn with_site() -> Result<(Self, Site)> {
+        let server = Self(TempDir::new_in("/var/tmp")?);
+        let site = Site::on(&Storage::postgres(&server.script("start")?, None)?)?;
+        Ok((server, site))
+    }
+
     fn script(&self, command: &str) -> Result<String> {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/postgres");
         let output = Command::new(script)

@@ -7,13 +7,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use paraph::{AnswerKind, Body, Duration, Outcome, STARTER_POLICY, Time};
-use paraph_kernel::{Clock, Kernel, LogKey, Parts, SqliteStore};
+use paraph::{AnswerKind, Body, Duration, Outcome, STARTER_POLICY, Storage, Time};
+use paraph_kernel::{Clock, Kernel, LogKey, Parts, PostgresStore, SqliteStore, Store};
 
+use crate::postgres::Server;
 use crate::site::{Site, program};
 use crate::workload::Workload;
 use crate::{Report, quantile};
 
+const LARGEST: u64 = 10_000_000;
 const BATCH: usize = 250;
 const PACE: Duration = Duration::seconds(10);
 
@@ -41,16 +43,30 @@ const WHOLE: [(&str, &str); 7] = [
 #[derive(Clone)]
 struct Hands(Arc<AtomicU64>);
 
-pub fn time(report: &Report) -> Result<()> {
+pub fn on_sqlite(report: &Report) -> Result<()> {
+    time(&Site::new()?, "", report)
+}
+
+pub fn on_postgres(report: &Report) -> Result<()> {
+    let (_server, site) = Server::with_site()?;
+    time(&site, "postgres_", report)
+}
+
+pub fn console(report: &Report) -> Result<()> {
     let site = Site::new()?;
-    let mut workload = Workload::new(&site)?;
+    grow(&site, &mut Workload::new(&site)?, LARGEST)?;
+    crate::console::time(&site, site.owner.status()?.0.size, report)
+}
+
+fn time(site: &Site, prefix: &str, report: &Report) -> Result<()> {
+    let mut workload = Workload::new(site)?;
     fs::write(site.folder().join("policy.toml"), STARTER_POLICY)?;
     let (born, key) = (site.owner.now(), site.owner.credential().log().to_string());
-    let largest = report.wanted.iter().any(|name| name == "sizes_10_million").then_some(10_000_000);
+    let largest = report.wanted.iter().any(|name| name == "sizes_10_million").then_some(LARGEST);
     for size in [1000, 100_000, 1_000_000].into_iter().chain(largest) {
-        let now = grow(&site, &mut workload, size)?;
+        let now = grow(site, &mut workload, size)?;
         let figure = |name: &str, value, unit| {
-            report.figure(&format!("{name}_at_{size}"), value, unit, None)
+            report.figure(&format!("{prefix}{name}_at_{size}"), value, unit, None)
         };
         let started = Instant::now();
         let pid = site.owner.status()?.0.pid;
@@ -96,10 +112,14 @@ fn grow(site: &Site, workload: &mut Workload, size: u64) -> Result<Time> {
     let file: serde_json::Value = serde_json::from_slice(&fs::read(site.home.log_key())?)?;
     let text = |name| file.get(name).and_then(|it| it.as_str()).context("no log key");
     let key = LogKey { origin: text("origin")?.parse()?, secret: text("secret")?.parse()? };
+    let store: Box<dyn Store> = match Storage::of(&site.home)? {
+        Storage::Postgres(database) => PostgresStore::open(&database, &key.origin)?.into(),
+        _ => SqliteStore::open(&site.home.database())?.into(),
+    };
     let kernel = Kernel::open(Parts {
         checkpoint_file: Some(site.home.checkpoint()),
         clock: Box::new(hands.clone()),
-        ..Parts::new(key, SqliteStore::open(&site.home.database())?)
+        ..Parts::new(key, store)
     })?;
     while kernel.size() < size {
         hands.0.fetch_add(PACE.0, Ordering::Relaxed);
