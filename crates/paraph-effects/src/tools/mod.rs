@@ -30,6 +30,19 @@ const COMMAND_SETTINGS: &[&str] = &[
     "sequence.editor",
 ];
 
+/// The flags of git that rules are apt to name. git takes any start of a long flag for the whole.
+const GIT_FLAGS: &[&str] = &[
+    "--amend",
+    "--delete",
+    "--force",
+    "--force-with-lease",
+    "--global",
+    "--hard",
+    "--mirror",
+    "--no-verify",
+    "--prune",
+];
+
 /// The functions of common languages whose first argument is a file to open.
 const OPENERS: &[&str] = &["open", "Path", "expanduser", "readFile", "readFileSync", "File.read"];
 
@@ -42,6 +55,10 @@ impl Walker<'_, '_> {
             return self.found.opaque(format!("the unknown program {program}"));
         };
         let name = path.rsplit('/').next().unwrap_or(path);
+        if name == "git" && args.iter().any(|arg| whole_flag(arg).is_some()) {
+            let whole = |word: &Text| whole_flag(word).map_or_else(|| word.clone(), Text::new);
+            self.found.add(Effect::Exec(listed(&words.iter().map(whole).collect::<Vec<_>>())));
+        }
         if name == "paraph" {
             let args: Vec<_> = args.iter().map(Text::word).collect();
             protected::command(&args).into_iter().for_each(|effect| self.found.add(effect));
@@ -222,4 +239,10 @@ fn listed(words: &[Text]) -> Vec<Word> {
     let left_out = words.len() - listed.len();
     listed.extend((left_out > 0).then(|| Word::Known(format!("[{left_out} more words]"))));
     listed
+}
+
+/// The one of [`GIT_FLAGS`] that this is a short form of.
+fn whole_flag(word: &Text) -> Option<&'static str> {
+    let start = word.known()?.split('=').next().filter(|it| it.len() > 2)?;
+    GIT_FLAGS.iter().copied().find(|flag| flag.starts_with(start)).filter(|flag| *flag != start)
 }
