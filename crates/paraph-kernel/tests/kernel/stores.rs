@@ -116,3 +116,19 @@ fn a_newer_format_is_refused_by_name() {
     database.execute_batch("PRAGMA user_version = 2").unwrap();
     assert!(matches!(rig.start(), Err(OpenError::Store(StoreError::Newer(2)))));
 }
+
+#[test]
+fn a_wal_that_was_lengthened_gives_back_every_commit_after_a_crash() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let store = SqliteStore::create(&path("log.db")).unwrap();
+    let entries: Vec<_> = (0..50).map(|at| Stored { leaf: at.to_string(), body: None }).collect();
+    for (at, entry) in (0..).zip(entries.chunks(1)) {
+        store.append(at, entry, &at.to_string()).unwrap();
+    }
+    std::fs::copy(path("log.db"), path("crashed.db")).unwrap();
+    assert!(std::fs::copy(path("log.db-wal"), path("crashed.db-wal")).unwrap() > 4_000_000);
+    let crashed = SqliteStore::open(&path("crashed.db")).unwrap();
+    assert_eq!(crashed.head().unwrap(), Some(("49".into(), 50)));
+    assert_eq!(crashed.read(0..99).unwrap(), entries);
+}
