@@ -11,10 +11,10 @@ import re
 import signal
 import subprocess
 import tempfile
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import partial
-from itertools import cycle
+from itertools import cycle, groupby
+from operator import itemgetter
 from pathlib import Path
 
 from figures import Run, Words
@@ -36,12 +36,13 @@ FOOT = "  }\n} INSERT BEFORE .text;\n"
 def events(project: Path) -> Iterator[dict[str, object]]:
     file = {"file_path": f"{project}/src/lib.rs"}
     calls = [
+        ("Bash", {"command": "git status --short", "description": "Show the status"}),
         ("Bash", {"command": 'cd src && cargo test -q "$NAME" 2>&1 | tail -n 20'}),
         ("Read", file),
         ("Edit", {**file, "old_string": "a", "new_string": "b"}),
     ]
-    for tool, given in calls:
-        call = {"session_id": "3f1c2a9e", "cwd": str(project), "tool_use_id": tool}
+    for number, (tool, given) in enumerate(calls):
+        call = {"session_id": "3f1c2a9e", "cwd": str(project), "tool_use_id": str(number)}
         before: dict[str, object] = {**call, "tool_name": tool, "tool_input": given}
         yield {**before, "hook_event_name": "PreToolUse"}
         yield {**before, "hook_event_name": "PostToolUse", "tool_response": {"stdout": "ok"}}
@@ -79,12 +80,11 @@ def called(user: User, words: Words, event: object, functions: Collection[int]) 
 
 
 def pattern(file: str, section: str) -> tuple[str, str]:
-    """With wildcards for the hashes, which differ from one build to the next."""
+    """With wildcards for the hashes, which differ between builds, and the offsets that they move."""
     if member := re.search(r"([^/]+\.a)\((.+)\)$", file):
         return f"*{member[1]}:{member[2]}", section
-    crate = re.search(r"(\w+)\.[0-9a-f]+-cgu\.", file)
-    section = re.sub(r"17h[0-9a-f]{16}E.*|\.llvm\..*", "*", section)
-    return f"*.{crate[1]}.*" if crate else "*", re.sub(r"Cs\w{8,11}?_(?=\d)", "Cs*_", section)
+    section = re.sub(r"Cs[^\W_]{8,11}_", "Cs*_", section)
+    return "*", re.sub(r"B[^\W_]{0,2}_", "B*_", section)
 
 
 def functions_in(link_map: str) -> dict[int, tuple[str, str]]:
@@ -100,18 +100,19 @@ def functions_in(link_map: str) -> dict[int, tuple[str, str]]:
 
 
 def script(built: Path, link_map: str) -> str:
-    functions, hot = functions_in(link_map), defaultdict(set)
+    """What the first event calls comes first, so that the others' code is not in its way."""
+    # Start-up files have no name of their own to tell their code from all the rest.
+    functions, placed, lines = functions_in(link_map), {("*", ".text")}, []
     with connected(Run(built)) as user:
         user.hook(user.hook_words)
         as_registered = [*user.hook_words, "--home", user.home, "--wait", "90s"]
         for words, event in zip(cycle([as_registered, user.hook_words]), events(user.project)):
-            for start in called(user, words, event, functions):
-                file, section = pattern(*functions[start])
-                hot[file].add(section)
-    # Start-up files have no name of their own to tell their code from all the rest.
-    hot["*"].discard(".text")
-    lists = {file: "\n      ".join(sorted(names)) for file, names in sorted(hot.items()) if names}
-    return HEAD + "".join(f"    {file}({names})\n" for file, names in lists.items()) + FOOT
+            hot = {pattern(*functions[start]) for start in called(user, words, event, functions)}
+            for file, places in groupby(sorted(hot - placed), key=itemgetter(0)):
+                sections = "\n      ".join(section for _, section in places)
+                lines.append(f"    {file}({sections})\n")
+            placed |= hot
+    return HEAD + "".join(lines) + FOOT
 
 
 def main() -> None:
