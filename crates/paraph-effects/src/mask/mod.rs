@@ -111,6 +111,7 @@ impl Masker {
     fn word(&self, word: &str, before: &str, program: &str) -> String {
         let flag = scan::password_flag(program.rsplit('/').next().unwrap_or(program));
         let is_login = flag == Some("-u") && matches!(before, "-u" | "--user");
+        let is_secret_name = |name| is_secret_name(name) || scan::stores_secret(program, name);
         let takes_secret = (!before.contains('=')
             && (before.starts_with("--") && is_secret_name(before)
                 || scan::precedes_secret(before)))

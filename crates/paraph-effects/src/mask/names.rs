@@ -78,7 +78,7 @@ pub(crate) fn is_secret_name(name: &str) -> bool {
         || (last == "key" && (KINDS_OF_KEY.contains(&before) || is_variable && !before.is_empty()))
         // `DB_PASSWORD_PROD`, but not `DB_PASSWORD_FILE`.
         || (matches!(before, "password" | "secret" | "token")
-            && matches!(last, "prod" | "production" | "staging" | "dev" | "test" | "value" | "old" | "new"));
+            && matches!(last, "prod" | "production" | "staging" | "dev" | "test" | "value" | "string" | "old" | "new"));
     is_secret && !HARMLESS.contains(&before)
 }
 

@@ -124,8 +124,14 @@ pub(super) fn password_flag(program: &str) -> Option<&'static str> {
         }
         "redis-cli" => Some("-a"),
         "curl" => Some("-u"),
+        "secret" => Some("-b"),
         _ => None,
     }
+}
+
+/// `gh secret set`, `az keyvault secret set` and `kubectl create secret` take it by a plain name.
+pub(super) fn stores_secret(program: &str, flag: &str) -> bool {
+    program == "secret" && matches!(flag, "--body" | "--value" | "--from-literal")
 }
 
 /// `aws configure set` and `npm config set` take a name and then its value.
@@ -264,7 +270,7 @@ impl<'a> Scanner<'a> {
         };
         let is_query_key = matches!(word, "key" | "sig" | "X-Amz-Signature")
             && self.get(0..at - word.len()).ends_with(['?', '&']);
-        if !(is_query_key || is_secret_name(word)) {
+        if !(is_query_key || is_secret_name(word) || stores_secret(program, word)) {
             return None;
         }
         let value = self.quoted_setting(at - word.len(), start).or_else(|| self.value(start))?;
