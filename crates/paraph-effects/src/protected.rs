@@ -86,15 +86,11 @@ impl Context {
     /// The hosts' hook settings and the paraph program, as `write` patterns: what a hub keeps
     /// read-only.
     pub fn protected_patterns(&self) -> Vec<String> {
-        let in_projects = HOST_FOLDERS
-            .iter()
-            .flat_map(|(folder, _, names)| names.iter().map(move |name| format!("{folder}/{name}")))
-            .chain(PROJECT_SETTINGS.iter().map(|name| (*name).to_owned()));
         let mut own = Settings::of(self).0;
         own.extend(self.program.as_deref().and_then(|program| AbsPath::try_from(program).ok()));
         own.dedup();
         let own = own.iter().map(|path| format!("write:{}/**", escape_glob(path.as_str())));
-        in_projects.map(|name| format!("write:**/{name}/**")).chain(own).collect()
+        project_settings().map(|name| format!("write:**/{name}/**")).chain(own).collect()
     }
 }
 
@@ -131,13 +127,19 @@ pub(crate) fn file<'a>(
 fn is_project_setting(path: &AbsPath, tree: bool) -> bool {
     // The default file systems of macOS ignore case.
     let path = format!("{}/", path.as_str().to_ascii_lowercase());
-    let in_host_folder = HOST_FOLDERS.iter().any(|(folder, _, names)| {
-        names.iter().any(|name| {
-            path.contains(&format!("/{folder}/{name}/"))
-                || (tree && path.ends_with(&format!("/{folder}/")))
+    path.contains("/.")
+        && project_settings().any(|name| {
+            let is_above =
+                |(at, _)| name.get(..=at).is_some_and(|it| path.ends_with(&format!("/{it}")));
+            path.contains(&format!("/{name}/")) || (tree && name.match_indices('/').any(is_above))
         })
-    });
-    in_host_folder || PROJECT_SETTINGS.iter().any(|name| path.contains(&format!("/{name}/")))
+}
+
+fn project_settings() -> impl Iterator<Item = String> {
+    HOST_FOLDERS
+        .iter()
+        .flat_map(|(folder, _, names)| names.iter().map(move |name| format!("{folder}/{name}")))
+        .chain(PROJECT_SETTINGS.iter().map(|name| (*name).to_owned()))
 }
 
 /// Code in another language is not read, but the home's path in it is plain to see.

@@ -28,6 +28,7 @@ fn so_do_other_spellings_of_them() {
 #[test]
 fn no_policy_can_allow_a_reach_for_paraph_itself() {
     let fixture = Fixture::new(ALLOW_ALL);
+    fixture.write("app/.github/copilot/notes.md", "");
     let denied = [
         "cat ~/.local/share/paraph/keys/owner",
         "cd ~/.local/share && sqlite3 paraph/log.db",
@@ -39,6 +40,8 @@ fn no_policy_can_allow_a_reach_for_paraph_itself() {
         "python3 -c \"open('$HOME/.local/share/paraph/keys/owner')\"",
         "echo {} > ~/.claude/settings.json",
         "echo {} > .claude/settings.local.json",
+        "rm -rf .github",
+        "mv .github/copilot old",
         "cp src/main.rs ../other/.cursor/hooks.json",
         "cp -r src .gemini",
         "rm ~/.copilot/hooks/paraph.json",
@@ -58,6 +61,7 @@ fn no_policy_can_allow_a_reach_for_paraph_itself() {
     let allowed = [
         "cat ~/.claude/settings.json",
         "echo x > .claude/commands/review.md",
+        "mkdir -p .github && rm -rf .github/workflows",
         "ls ~/.local/share",
         "cat ~/.local/share/paraph-notes",
         "paraph status",
