@@ -248,7 +248,12 @@ pub(super) fn action(call: &Call, context: &Context) -> Result<Action, Error> {
             }
             shell(&call.input, context)?
         }
-        (None, Some(kind)) => effects(kind, &call.input, context)?,
+        (None, Some(kind)) => match effects(kind, &call.input, context)? {
+            effects if effects.iter().all(|it| is_on_a_plan(it, context)) => {
+                vec![Effect::Call("host/plan".into())]
+            }
+            effects => effects,
+        },
         (None, None) if HARMLESS.contains(&call.tool.as_str()) => {
             vec![Effect::Call(format!("host/{}", call.tool))]
         }
@@ -258,6 +263,15 @@ pub(super) fn action(call: &Call, context: &Context) -> Result<Action, Error> {
         call.is_remote.then(|| Effect::Opaque("a call that runs on another machine".into())),
     );
     Ok(context.action(&call.tool, args, effects))
+}
+
+/// Claude Code's plan mode keeps its notes outside the project. A rule for that folder would also
+/// open it to every command under `paraph run`.
+fn is_on_a_plan(effect: &Effect, context: &Context) -> bool {
+    let name = effect.as_file().zip(context.user_home.as_ref()).and_then(|((_, file), home)| {
+        file.path.as_str().strip_prefix(home.as_str())?.strip_prefix("/.claude/plans/")
+    });
+    name.is_some_and(|name| name.ends_with(".md") && !name.contains('/'))
 }
 
 fn shell(input: &Json, context: &Context) -> Result<Vec<Effect>, Error> {

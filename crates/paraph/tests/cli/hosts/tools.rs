@@ -26,6 +26,14 @@ fn each_hosts_tools_become_the_right_effects() {
             json!({"notebook_path": "n.ipynb", "new_source": "FILE TEXT"}),
             "create:./n.ipynb, read:./n.ipynb",
         ),
+        ("claude-code", "Write", json!({"file_path": "~/.claude/plans/a.md"}), "call:host/plan"),
+        ("claude-code", "Edit", json!({"file_path": "~/.claude/plans/a.md"}), "call:host/plan"),
+        (
+            "claude-code",
+            "Write",
+            json!({"file_path": "~/.claude/plans/../CLAUDE.md"}),
+            "create:~/.claude/CLAUDE.md",
+        ),
         ("claude-code", "Glob", json!({"pattern": "~/.ssh/*"}), "read:~/.ssh"),
         ("claude-code", "Glob", json!({"pattern": "**/*.rs", "path": "src"}), "read:./src"),
         (
