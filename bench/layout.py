@@ -80,7 +80,7 @@ def called(user: User, words: Words, event: object, functions: Collection[int]) 
 
 
 def pattern(file: str, section: str) -> tuple[str, str]:
-    """With wildcards for the hashes, which differ between builds, and the offsets that they move."""
+    """With wildcards for the hashes, which differ between builds, and for what they shift."""
     if member := re.search(r"([^/]+\.a)\((.+)\)$", file):
         return f"*{member[1]}:{member[2]}", section
     section = re.sub(r"Cs[^\W_]{8,11}_", "Cs*_", section)

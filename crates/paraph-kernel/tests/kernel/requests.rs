@@ -253,7 +253,7 @@ fn loose_input_is_refused_and_leaves_the_log_sound() {
         (Op::Act, act(r#"{"tool": "t", "effects": [{"exec": []}]}"#), "no target"),
         (Op::Act, act(r#"{"tool": "t", "effects": [{"call": "a"}], "approved": true}"#), "unknown field"),
         (Op::Delegate, r#"{"to": "editor", "policy": {"source": "", "places": {"links": {"/a": "/b", "/a": "/c"}}}}"#.into(), "appears twice"),
-        (Op::Delegate, r#"{"to": "editor", "budget": ["usd=-1"]}"#.into(), "a limit such as"),
+        (Op::Delegate, r#"{"to": "editor", "budget": ["usd=-1"]}"#.into(), "not an amount"),
         (Op::Genesis, format!(r#"{{"log_key": "{}"}}"#, rig.key.secret.public()), "cannot add an entry"),
         (Op::Act, "\u{1b}[2J".into(), "bad act request"),
     ] {
