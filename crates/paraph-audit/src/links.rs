@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use paraph_core::{
-    Body, Delegate, Entry, EntryId, Event, Grade, Header, Kind, Leaf, Name, Op, Origin, PublicKey,
-    Story, limits,
+    AddPasskey, Body, Delegate, Entry, EntryId, Event, Grade, Header, Kind, Leaf, Name, Origin,
+    PublicKey, Story,
 };
 
 use crate::Flaw;
@@ -14,7 +14,7 @@ use crate::Flaw;
 struct Known<'a> {
     origin: &'a Origin,
     identities: BTreeMap<&'a Name, (Kind, PublicKey)>,
-    passkeys: Vec<(&'a Name, PublicKey)>,
+    passkeys: Vec<(&'a Name, &'a AddPasskey)>,
     /// Each scope's owner and parent.
     scopes: BTreeMap<&'a Name, (&'a Name, Option<&'a Name>)>,
     delegations: BTreeMap<EntryId, (&'a Leaf, &'a Header, &'a Delegate)>,
@@ -81,14 +81,13 @@ impl<'a> Known<'a> {
             .get(signer)
             .filter(|(_, key)| match header.passkey {
                 Some(_) => {
-                    header.op.takes_passkey() && self.passkeys.contains(&(signer, header.key))
+                    self.passkeys.iter().any(|(holder, it)| *holder == signer && it.fits(header))
                 }
                 None => *key == header.key,
             })
             .ok_or_else(|| Flaw::OtherKey(signer.clone()))?
             .0;
-        let skew = leaf.time.since(header.time).max(header.time.since(leaf.time));
-        require(header.op == Op::Delegate || skew <= limits::REQUEST_WINDOW, || Flaw::OutOfTurn)?;
+        require(header.is_timely(leaf.time), || Flaw::OutOfTurn)?;
         let no_right = || Flaw::NoRight(signer.clone());
         if let Some(waiver) = leaf.waivers().iter().find(|waiver| !self.waivers.contains(waiver)) {
             return Err(Flaw::Link(*waiver));
@@ -126,7 +125,7 @@ impl<'a> Known<'a> {
             }
             (Event::Done, Body::AddPasskey(add)) => {
                 require(kind == Kind::Human, no_right)?;
-                self.passkeys.push((signer, add.key()));
+                self.passkeys.push((signer, add));
             }
             (Event::Done, Body::AddScope(add)) => {
                 require(

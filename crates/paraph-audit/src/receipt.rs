@@ -141,7 +141,6 @@ impl Receipt {
             let entry = Stored { leaf: leaf.clone(), body: body.clone() }
                 .read()
                 .map_err(|cause| ReceiptError::Unsound { place, cause })?;
-
             check_inclusion(
                 leaf_hash(leaf.as_bytes()),
                 entry.id().0,

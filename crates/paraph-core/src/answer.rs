@@ -141,3 +141,16 @@ impl From<Denial> for Fault {
         Self::Denied(denial.to_string())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_log_key_vouches_only_for_an_allow_of_one_request() {
+        let request = Digest::of("");
+        let allowance = |result| Answer::earlier(result, EntryId(7)).allowance(request);
+        assert_eq!(allowance(AnswerKind::Allow), Some(format!("paraph/1 allow\n{request}\n7\n")));
+        assert_eq!(allowance(AnswerKind::Granted), None);
+    }
+}

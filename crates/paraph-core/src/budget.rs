@@ -266,6 +266,10 @@ mod tests {
     fn limits_renew_by_the_calendar() {
         for (limit, spent_at, asked_at, left) in [
             ("usd=5", "2027-01-01T00:00Z", "2099-01-01T00:00Z", "0"),
+            ("usd=5/minute", "2027-01-01T00:00Z", "2027-01-01T00:00:59Z", "0"),
+            ("usd=5/hour", "2027-01-01T00:00Z", "2027-01-01T00:59Z", "0"),
+            ("usd=5/hour", "2027-01-01T00:59Z", "2027-01-01T01:00Z", "5"),
+            ("usd=5/month", "2027-01-31T00:00Z", "2027-02-01T00:00Z", "5"),
             ("usd=5/day", "2027-01-01T00:00Z", "2027-01-01T23:59:59Z", "0"),
             ("usd=5/day", "2027-01-01T23:59:59Z", "2027-01-02T00:00Z", "5"),
             ("usd=5/week", "2027-01-04T00:00Z", "2027-01-10T23:59Z", "0"),
@@ -280,6 +284,27 @@ mod tests {
                 left,
                 "{limit} {asked_at}"
             );
+        }
+    }
+
+    #[test]
+    fn a_changed_limit_keeps_what_was_used_under_one_of_its_kind() {
+        let limit = |text: &str| text.parse::<Limit>().unwrap();
+        let (usd, eur, now) = (limit("usd=3"), limit("eur=9"), Time(0));
+        for (old, new, left) in [
+            ("usd=5", "usd=9", 6),
+            ("usd=5/day", "usd=9/day", 6),
+            ("usd=5+1/hour", "usd=9+2/day", 6),
+            ("usd=5/day", "usd=9", 9),
+        ] {
+            let mut ledger = Ledger::new(&[eur.clone(), limit(old)]);
+            ledger.spend(&[(usd.unit.clone(), usd.amount)].into(), now);
+            ledger.set(&[limit(new), limit("eur=8")], &[]);
+            assert_eq!(ledger.available(&usd.unit, now), Some(Amount::whole(left)), "{old} {new}");
+            assert_eq!(ledger.balance(&usd.unit, None, now).limits, [limit(new)]);
+            ledger.set(&[], std::slice::from_ref(&usd.unit));
+            assert!(ledger.limits().eq([&limit("eur=8")]));
+            assert_eq!(ledger.totals_used(), [(eur.unit.clone(), Amount::ZERO)].into());
         }
     }
 }

@@ -132,6 +132,8 @@ pub enum Denial {
     NeedsPasskey { hold: EntryId, grade: crate::Grade },
     #[error("this identity has added {} passkeys, which is the limit", limits::PASSKEYS)]
     TooManyPasskeys,
+    #[error("a budget has at most {} limits; lift some first", limits::UNITS)]
+    TooManyLimits,
     #[error("the idempotency key was used for another action, in entry {entry}; use a new key")]
     KeyReused { entry: EntryId },
     #[error(

@@ -216,3 +216,27 @@ impl fmt::Display for NetEffect {
 }
 
 serde_as_text!(NetEffect);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_approver_is_shown_each_word_path_and_host_as_it_is() {
+        let (path, written) = ("/a".parse().unwrap(), "/b".parse().ok());
+        for (effect, shown) in [
+            (Effect::exec(["rm", "a b", "", "it's"]), r"exec:rm 'a b' '' 'it'\''s'"),
+            (
+                Effect::Delete(FileEffect { path, written, tree: true }),
+                "delete:/a (and all in it) (written as /b)",
+            ),
+            (Effect::Net("A.org.:8/b/../c".parse().unwrap()), "net:a.org:8/c"),
+            (Effect::Net("[0::1]".parse().unwrap()), "net:[::1]"),
+        ] {
+            assert_eq!(effect.to_string(), shown);
+        }
+        for host in ["a..org", "a@b.org", &"a".repeat(254)] {
+            assert!(host.parse::<NetEffect>().is_err(), "{host}");
+        }
+    }
+}

@@ -1,8 +1,19 @@
 //! Entries as they are read back, and the story that an action's entries tell.
 
-use crate::{
-    Action, Body, Digest, EntryId, Event, Leaf, LeafError, Malformed, Outcome, Stored, words,
-};
+use serde::{Deserialize, Serialize};
+
+use crate::members::objects;
+use crate::{Action, Body, Digest, EntryId, Event, Leaf, LeafError, Malformed, Outcome, words};
+
+objects! {
+    /// An entry as it is stored: the exact text that was hashed.
+    #[derive(PartialEq, Eq)]
+    pub struct Stored {
+        pub leaf: String,
+        ?
+        pub body: Option<String>,
+    }
+}
 
 /// A leaf with its body, checked against each other.
 #[derive(Clone, Debug)]
@@ -140,5 +151,24 @@ impl Outcome {
             (None, None) => Stage::Unknown,
             _ => Stage::Failed,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn success_is_only_what_was_reported() {
+        let stage = |exit, error: Option<&str>| {
+            Outcome { exit, error: error.map(Into::into), ..Outcome::default() }.stage()
+        };
+        let stages = [
+            stage(None, None),
+            stage(Some(0), None),
+            stage(Some(0), Some("no")),
+            stage(Some(1), None),
+        ];
+        assert_eq!(stages, [Stage::Unknown, Stage::Succeeded, Stage::Failed, Stage::Failed]);
     }
 }

@@ -169,4 +169,15 @@ mod tests {
         assert!(matches!(nested(limits::JSON_DEPTH + 1), Err(JsonError::TooDeep)));
         assert!(matches!(nested(10_000), Err(JsonError::TooDeep)));
     }
+
+    #[test]
+    fn each_kind_of_value_is_read_as_itself() {
+        let all = vec![
+            Json::Bool(true),
+            Json::Bool(false),
+            Json::Null,
+            Json::object([("a", "b".into())]),
+        ];
+        assert_eq!(r#"[true, false, null, {"a": "b"}]"#.parse::<Json>().unwrap(), Json::Array(all));
+    }
 }

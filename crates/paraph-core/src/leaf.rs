@@ -219,3 +219,21 @@ impl Leaf {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_leaf_is_refused_by_name_whatever_is_in_it() {
+        let parse =
+            |v, event| Leaf::parse(&format!(r#"{{"v":{v},"entry":0,"time":0,"event":"{event}"}}"#));
+        assert!(matches!(parse(2, "done"), Err(LeafError::Newer(2))));
+        assert!(matches!(parse(2, "new"), Err(LeafError::Newer(2))));
+        assert!(matches!(parse(1, "new"), Err(LeafError::Unreadable(_))));
+        assert_eq!(
+            parse(1, "done").unwrap().to_text(),
+            r#"{"v":1,"entry":0,"time":0,"event":"done"}"#
+        );
+    }
+}

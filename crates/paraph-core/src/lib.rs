@@ -46,7 +46,7 @@ pub use decide::{Input, Refusal, Ruling, decide, rehearse};
 pub use denial::Denial;
 pub use digest::{Content, Digest, Hasher, Salt};
 pub use effect::{Access, Effect, FileEffect, NetEffect, Word};
-pub use entry::{Entry, EntryError, Stage, Story};
+pub use entry::{Entry, EntryError, Stage, Stored, Story};
 pub use id::{EntryId, Name};
 pub use identity::{Kind, Status};
 pub use json::{Json, JsonError, MASK_PREFIX};

@@ -124,3 +124,91 @@ fn check_action(action: &Action) -> Result<(), String> {
 fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(otherwise()) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_body_at_a_limit_is_read_and_one_past_it_is_not() {
+        let (digest, key) = (crate::Digest::of(""), crate::PublicKey([0; 32]));
+        let hold = format!(r#""hold":1,"action":"{digest}""#);
+        let passkey = r#""site":"https://a.org","credential":"","public":"","grade":"passkey""#;
+        let check = r#"{"check":{"action":{"tool":"","effects":[{"call":"a"}*]}}}"#;
+        for (op, body, filler, most) in [
+            (Op::Freeze, r#"{"name":"a"}*"#.into(), " ", limits::BODY_BYTES - 12),
+            (Op::Freeze, r#"{"name":"*"}"#.into(), "a", 64),
+            (
+                Op::SetScope,
+                r#"{"name":"a","budget":["a=1"*]}"#.into(),
+                r#","a=1""#,
+                limits::UNITS - 1,
+            ),
+            (
+                Op::Delegate,
+                format!(r#"{{"to":"a","key":"{key}","budget":["a=1"*]}}"#),
+                r#","a=1""#,
+                limits::UNITS - 1,
+            ),
+            (Op::CreateMission, r#"{"goal":"*"}"#.into(), "a", limits::GOAL_BYTES),
+            (
+                Op::CreateMission,
+                r#"{"goal":"a","workspace":"/*"}"#.into(),
+                "a",
+                limits::PATH_BYTES - 1,
+            ),
+            (Op::Approve, format!(r#"{{{hold},"note":"*"}}"#), "a", limits::NOTE_BYTES),
+            (
+                Op::Approve,
+                format!(r#"{{{hold},"waive":{{"pattern":"call:*","ttl":1}}}}"#),
+                "a",
+                limits::PATTERN_BYTES - 5,
+            ),
+            (Op::Reject, format!(r#"{{{hold},"note":"*"}}"#), "a", limits::NOTE_BYTES),
+            (Op::AddPasskey, format!(r#"{{{passkey},"label":"*"}}"#), "a", limits::NOTE_BYTES),
+            (
+                Op::Report,
+                r#"{"entry":1,"outcome":{"error":"*"}}"#.into(),
+                "a",
+                limits::OUTCOME_BYTES,
+            ),
+            (Op::Query, check.into(), r#",{"call":"a"}"#, limits::EFFECTS - 1),
+        ] {
+            let parse =
+                |count| Body::parse(op, body.replace('*', &filler.repeat(count)).as_bytes());
+            assert!(parse(most).is_ok() && parse(most + 1).is_err(), "{body}");
+        }
+    }
+
+    #[test]
+    fn what_serde_cannot_check_is_checked() {
+        let key = format!(r#""key":"{}","#, crate::PublicKey([0; 32]));
+        let invite = |key: &str, depth, uses| {
+            format!(r#"{{"to":"a",{key}"depth":{depth},"replicas":{{"uses":{uses},"until":1}}}}"#)
+        };
+        let check =
+            |effect| format!(r#"{{"check":{{"action":{{"tool":"","effects":[{effect}]}}}}}}"#);
+        let erase = |runs| format!(r#"{{"entries":[{runs}]}}"#);
+        for (op, good, bad) in [
+            (Op::Erase, erase("[1,2],[3,3]"), ["", "[2,1]", "[1,2],[2,3]"].map(erase)),
+            (
+                Op::Delegate,
+                invite(&key, 1, 1),
+                [invite("", 1, 1), invite(&key, 0, 1), invite(&key, 1, 0)],
+            ),
+            (
+                Op::Query,
+                check(r#"{"exec":[""]}"#),
+                ["", r#"{"exec":[]}"#, r#"{"call":""}"#].map(check),
+            ),
+            (
+                Op::Freeze,
+                r#"{"name":"a-1"}"#.into(),
+                ["-a", "a/b", "aB"].map(|it| format!(r#"{{"name":"{it}"}}"#)),
+            ),
+        ] {
+            Body::parse(op, good.as_bytes()).unwrap();
+            bad.iter().for_each(|bad| assert!(Body::parse(op, bad.as_bytes()).is_err(), "{bad}"));
+        }
+    }
+}

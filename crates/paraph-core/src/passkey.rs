@@ -12,7 +12,9 @@ use p256::ecdsa::signature::Verifier;
 use serde::{Deserialize, Serialize};
 
 use crate::members::objects;
-use crate::{Digest, EntryId, Invalid, Name, Op, PublicKey, Signature, serde_as_text, words};
+use crate::{
+    Digest, EntryId, Header, Invalid, Name, Op, PublicKey, Signature, serde_as_text, words,
+};
 
 /// Bytes in a credential's id, its key, or either signed part of an assertion.
 const BYTES: usize = 2048;
@@ -26,7 +28,7 @@ const BACKUP_ELIGIBLE: u8 = 0x08;
 const BACKED_UP: u8 = 0x10;
 
 objects! {
-    /// Gives the signer, a human, one more key. It can only sign what [`Op::takes_passkey`].
+    /// Gives the signer, a human, one more key. It answers holds and stops things, and no more.
     pub struct AddPasskey {
         /// What its holder calls it.
         pub label: String,
@@ -36,7 +38,7 @@ objects! {
         pub credential: Bytes,
         /// A SubjectPublicKeyInfo, of P-256 or Ed25519.
         pub public: Bytes,
-        /// What the authenticator claimed when it was made. Rules go by each assertion's own claim.
+        /// What the authenticator claimed when it was made. An assertion may claim less, not more.
         pub grade: Grade,
     }
 
@@ -88,6 +90,7 @@ struct ClientData {
     origin: Site,
     #[serde(default)]
     cross_origin: bool,
+    top_origin: Option<String>,
 }
 
 enum Verifying {
@@ -101,6 +104,12 @@ impl AddPasskey {
         fingerprint(&self.site, &self.public)
     }
 
+    /// Whether the header names it, for an operation that it may sign. A key that could once be
+    /// copied is never device-bound, whatever its holder now claims.
+    pub fn fits(&self, header: &Header) -> bool {
+        header.op.takes_passkey() && header.grade() <= Some(self.grade) && self.key() == header.key
+    }
+
     /// Whether its key is of a kind that can be checked, and that only its holder can sign for.
     pub fn is_strong(&self) -> bool {
         Verifying::read(&self.public).is_some()
@@ -111,7 +120,9 @@ impl Assertion {
     /// Whether the passkey that goes by `key` signed `message` on its own site, with its user verified.
     #[must_use]
     pub fn verifies(&self, key: &PublicKey, message: &[u8], signature: &Signature) -> bool {
-        let Ok(client) = serde_json::from_slice::<ClientData>(&self.client_data.0) else {
+        // serde would also fill a struct from an array.
+        let object = Some(self.client_data.0.trim_ascii()).filter(|json| json.starts_with(b"{"));
+        let Some(Ok(client)) = object.map(serde_json::from_slice::<ClientData>) else {
             return false;
         };
         let data = &self.authenticator_data.0;
@@ -119,6 +130,7 @@ impl Assertion {
         client.r#type == "webauthn.get"
             && client.challenge.0 == Digest::of(message).0
             && !client.cross_origin
+            && client.top_origin.is_none()
             && fingerprint(&client.origin, &self.public) == *key
             && client.origin.grade_of(data).is_some()
             && Verifying::read(&self.public).is_some_and(|key| key.verifies(&signed, signature))
@@ -142,7 +154,7 @@ impl Assertion {
 
 impl Grade {
     fn of(flags: u8) -> Self {
-        if flags & (BACKUP_ELIGIBLE | BACKED_UP) == 0 { Self::DeviceBound } else { Self::Passkey }
+        if flags & BACKUP_ELIGIBLE == 0 { Self::DeviceBound } else { Self::Passkey }
     }
 
     /// As in "signed with …".
@@ -173,13 +185,15 @@ impl Site {
     pub fn grade_of(&self, authenticator_data: &[u8]) -> Option<Grade> {
         let (host, rest) = authenticator_data.split_first_chunk()?;
         let ([flags, ..], wanted) = (rest.first_chunk::<5>()?, USER_PRESENT | USER_VERIFIED);
-        (*host == Digest::of(self.host()).0 && flags & wanted == wanted).then(|| Grade::of(*flags))
+        let is_possible = flags & BACKUP_ELIGIBLE != 0 || flags & BACKED_UP == 0;
+        (*host == Digest::of(self.host()).0 && flags & wanted == wanted && is_possible)
+            .then(|| Grade::of(*flags))
     }
 }
 
 impl Op {
-    /// A passkey answers holds and stops things. It cannot add a key, a delegation or a policy.
-    pub fn takes_passkey(self) -> bool {
+    /// A passkey cannot add a key, a delegation or a policy.
+    fn takes_passkey(self) -> bool {
         matches!(self, Self::Approve | Self::Reject | Self::Revoke | Self::Freeze | Self::Unfreeze)
     }
 }
@@ -248,3 +262,20 @@ impl FromStr for Bytes {
 }
 
 serde_as_text!(Site, Bytes);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_site_is_an_origin_where_passkeys_work() {
+        for text in ["https://a.org", "https://a-1.org:8443", "http://localhost:7342"] {
+            assert_eq!(text.parse::<Site>().unwrap().as_str(), text);
+        }
+        let others =
+            ["http://a.org", "ftp://localhost", "https://", "https://A.org", "https://a.org/"];
+        for text in others.into_iter().chain(["https://192.0.2.1", "https://a.org:080"]) {
+            assert!(text.parse::<Site>().is_err(), "{text}");
+        }
+    }
+}

@@ -54,7 +54,8 @@ mod tests {
 
     #[test]
     fn escapes_what_could_mislead_and_keeps_the_rest() {
-        let shown = Printable("rm\r\x1b[2Kls\n\u{202e}é\u{200b} 文件 🎉\u{9b}").to_string();
-        assert_eq!(shown, r"rm\r\u{1b}[2Kls\n\u{202e}é\u{200b} 文件 🎉\u{9b}");
+        let shown =
+            Printable("rm\r\x1b[2Kls\n\u{202e}é\u{200b} 文件 🎉\u{9b}\u{3164}\u{fe00}").to_string();
+        assert_eq!(shown, r"rm\r\u{1b}[2Kls\n\u{202e}é\u{200b} 文件 🎉\u{9b}\u{3164}\u{fe00}");
     }
 }

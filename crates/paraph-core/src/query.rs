@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::members::objects;
 use crate::{
     AbsPath, Action, Balance, Decision, Denial, Digest, Duration, EntryId, Kind, Limit,
-    MissionStage, Name, Op, PolicyText, PublicKey, Status, Time, Under,
+    MissionStage, Name, Op, PolicyText, PublicKey, Status, Stored, Time, Under,
 };
 
 /// Each is answered with only what the caller may see.
@@ -119,14 +119,6 @@ objects! {
         pub limit: usize,
         /// If nothing matches yet, how long the kernel may wait for something that does.
         pub wait: Duration,
-    }
-
-    /// An entry as it is stored: the exact text that was hashed.
-    #[derive(PartialEq, Eq)]
-    pub struct Stored {
-        pub leaf: String,
-        ?
-        pub body: Option<String>,
     }
 }
 

@@ -120,3 +120,18 @@ impl SignedRun {
         format!("paraph/1 run\n{entry}\n{nonce}\n{view}\n")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_signed_for_a_hub_names_its_run_and_its_turn() {
+        let (entry, nonce) = (EntryId(7), Salt([0; 16]));
+        assert_eq!(SignedInput::message(entry, 2, "AA=="), "paraph/1 input\n7\n2\nAA==\n");
+        assert_eq!(
+            SignedRun::message(entry, nonce, "{}"),
+            format!("paraph/1 run\n7\n{nonce}\n{{}}\n")
+        );
+    }
+}

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Assertion, Body, Digest, Grade, Invalid, Malformed, Name, Op, PublicKey, Salt, SecretKey,
-    Signature, Time, serde_as_text, verify_all,
+    Signature, Time, limits, serde_as_text, verify_all,
 };
 
 /// The name of a log. It is derived from the owner's first key and the log key, so it pins both.
@@ -94,6 +94,11 @@ impl Header {
     /// `None` if a key in a file signed it.
     pub fn grade(&self) -> Option<Grade> {
         self.passkey.as_deref().map(Assertion::grade)
+    }
+
+    /// A delegation may be signed long before it is presented; its id keeps it to one entry instead.
+    pub fn is_timely(&self, now: Time) -> bool {
+        self.op == Op::Delegate || now.0.abs_diff(self.time.0) <= limits::REQUEST_WINDOW.0
     }
 
     fn message_by(&self, origin: &Origin, key: &dyn fmt::Display) -> String {
@@ -274,6 +279,8 @@ mod tests {
         );
         assert_eq!(request.header.message(&agent.origin), vector("signed"));
         assert_eq!(request.header.authorization(), vector("authorization"));
+        let sent = Request::from_http(Op::Act, vector("authorization"), request.body.clone());
+        assert_eq!(sent.as_ref(), Some(&request));
         let enrolment = agent.origin.enrolment(&agent.identity, &agent.key.public());
         assert_eq!(agent.key.sign(enrolment.as_bytes()).to_string(), vector("proof"));
         assert!(Body::parse(Op::Act, &request.body).is_ok());

@@ -23,11 +23,13 @@ impl Checkpoint {
     }
 
     pub fn open(note: &str, key: &VerifierKey) -> Result<Self, NoteError> {
-        let mut lines = key.open(note)?.split('\n');
+        let mut lines = key.open(note)?.split_terminator('\n');
         let mut parse = || {
             lines.next().filter(|origin| *origin == key.name())?;
             let size = parse_decimal(lines.next()?)?;
-            Some(Self { size, root: Hash::parse_hash(lines.next()?).ok()?, note: note.to_owned() })
+            let root = Hash::parse_hash(lines.next()?).ok()?;
+            // Any more are extensions, which mean nothing here.
+            lines.all(|line| !line.is_empty()).then(|| Self { size, root, note: note.to_owned() })
         };
         parse().ok_or(NoteError::Malformed)
     }
@@ -54,4 +56,18 @@ impl Checkpoint {
 /// With no sign and no leading zero.
 pub(crate) fn parse_decimal(digits: &str) -> Option<u64> {
     digits.parse().ok().filter(|number: &u64| number.to_string() == digits)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_may_have_extensions_but_no_empty_line() {
+        let (log, root) = (NoteSigner::new("log", [1; 32]), Tree::default().root());
+        let opens = |text: String| Checkpoint::open(&log.sign(&text), log.verifier()).is_ok();
+        assert!(opens(format!("log\n0\n{root}\nmore\n")));
+        assert!(!opens(format!("log\n0\n{root}\n\nmore\n")));
+        assert!(!opens(format!("other\n0\n{root}\n")));
+    }
 }

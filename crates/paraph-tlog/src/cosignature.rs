@@ -18,7 +18,7 @@ impl WitnessKey {
     ) -> Result<(&'a str, u64), NoteError> {
         self.find(lines, |bytes| {
             let (time, signature) = bytes.split_first_chunk()?;
-            let time = u64::from_be_bytes(*time);
+            let time = u64::try_from(i64::from_be_bytes(*time)).ok()?;
             self.verify(&message(checkpoint, time), signature).map(|()| time)
         })
     }
@@ -67,6 +67,8 @@ mod tests {
             key.cosigned(&with_line(&Checkpoint::sign(&tree, &log))),
             Err(NoteError::BadSignature)
         );
+        let too_late = witness.cosign(&first, 1 << 63);
+        assert_eq!(key.cosignature(&first, &too_late), Err(NoteError::BadSignature));
         assert_eq!(key.cosigned(&first), Err(NoteError::OtherKey));
         assert_eq!(log.verifier().to_string().parse::<WitnessKey>(), Err(NoteError::BadWitnessKey));
     }

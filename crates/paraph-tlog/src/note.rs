@@ -49,7 +49,8 @@ pub enum NoteError {
 
 /// A note's text, and its signature lines.
 pub fn split_note(note: &str) -> Result<(&str, &str), NoteError> {
-    let end = note.rfind("\n\n").filter(|_| note.ends_with('\n')).ok_or(NoteError::Malformed)?;
+    let is_plain = note.ends_with('\n') && note.bytes().all(|byte| byte >= b' ' || byte == b'\n');
+    let end = note.rfind("\n\n").filter(|_| is_plain).ok_or(NoteError::Malformed)?;
     note.get(..=end).zip(note.get(end + 2..)).ok_or(NoteError::Malformed)
 }
 
@@ -83,9 +84,10 @@ impl<const TYPE: u8> NoteKey<TYPE> {
             let fields = line
                 .strip_prefix("— ")
                 .and_then(|line| line.split_once(' '))
-                .filter(|_| count < MOST_SIGNATURES);
+                .filter(|(name, _)| count < MOST_SIGNATURES && is_name(name));
             let (name, encoded) = fields.ok_or(NoteError::Malformed)?;
-            let bytes = BASE64_STANDARD.decode(encoded).map_err(|_| NoteError::Malformed)?;
+            let bytes = BASE64_STANDARD.decode(encoded).ok().filter(|it| it.len() > self.id.len());
+            let bytes = bytes.ok_or(NoteError::Malformed)?;
             if let Some(signature) = bytes.strip_prefix(&self.id).filter(|_| name == self.name) {
                 result = Ok((line, check(signature).ok_or(NoteError::BadSignature)?));
             }
@@ -149,10 +151,8 @@ impl<const TYPE: u8> FromStr for NoteKey<TYPE> {
             let (name, rest) = text.split_once('+')?;
             let bytes = BASE64_STANDARD.decode(rest.split_once('+')?.1).ok()?;
             let key = Self::new(name, bytes.strip_prefix(&[TYPE])?.try_into().ok()?);
-            let is_plain =
-                !name.is_empty() && !name.contains(|c: char| c.is_whitespace() || c.is_control());
             // Writing it again checks the key id.
-            (is_plain && key.to_string() == text).then_some(key)
+            (is_name(name) && key.to_string() == text).then_some(key)
         };
         parse(text.trim()).ok_or(if TYPE == ED25519 {
             NoteError::BadKey
@@ -160,6 +160,10 @@ impl<const TYPE: u8> FromStr for NoteKey<TYPE> {
             NoteError::BadWitnessKey
         })
     }
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && !text.contains(|c: char| c.is_whitespace() || c.is_control() || c == '+')
 }
 
 #[cfg(test)]
@@ -181,5 +185,16 @@ mod tests {
             key.to_string().replace("log", "gol").parse::<VerifierKey>(),
             Err(NoteError::BadKey)
         );
+    }
+
+    #[test]
+    fn what_the_specification_forbids_is_refused_even_in_a_strangers_line() {
+        let signer = NoteSigner::new("log", [1; 32]);
+        let with = |line: &str| format!("{}{line}\n", signer.sign("text\n"));
+        assert!(signer.verifier().open(&with("— other AAAAAAA=")).is_ok());
+        let lines = ["— \x1b[2J AAAAAAA=", "—  AAAAAAA=", "— a+b AAAAAAA=", "— other AAAAAA=="];
+        for note in lines.map(with).into_iter().chain([signer.sign("a\tb\n")]) {
+            assert_eq!(signer.verifier().open(&note), Err(NoteError::Malformed), "{note}");
+        }
     }
 }

@@ -149,7 +149,7 @@ impl<'a> Case<'a> {
         let mut rules = chain.rules();
         let mut verdict = rules.judge(action);
         if matches!(verdict, Verdict::Hold { .. }) && !self.state.waivers.is_empty() {
-            self.state.add_waivers(&mut rules, &chain, self.now);
+            rules.waivers = self.state.waivers_over(&chain, self.now);
             verdict = rules.judge(action);
         }
         match verdict {

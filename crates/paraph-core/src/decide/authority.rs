@@ -1,6 +1,7 @@
 //! Scopes, policies, delegations and their revocation.
 
 use super::{Caller, Case, require, require_kind};
+use crate::budget::Ledger;
 use crate::state::Basis;
 use crate::{
     AddScope, ApplyPolicy, Delegate, Denial, EntryId, Header, Kind, Name, Revoke, SetScope, Status,
@@ -27,7 +28,10 @@ impl Case<'_> {
     pub(super) fn set_scope(&mut self, caller: Caller, set: &SetScope) -> Result<(), Denial> {
         let scope = self.state.scope(&set.name)?;
         self.leaf.scope = Some(set.name.clone());
-        self.require_governor(caller, scope.parent.as_ref().unwrap_or(&set.name))
+        self.require_governor(caller, scope.parent.as_ref().unwrap_or(&set.name))?;
+        let mut ledger = Ledger::new(&scope.ledger.limits().cloned().collect::<Vec<_>>());
+        ledger.set(&set.budget, &set.unlimited);
+        require(ledger.limits().count() <= limits::UNITS, || Denial::TooManyLimits)
     }
 
     pub(super) fn apply_policy(

@@ -3,8 +3,7 @@
 use super::action::energy_for;
 use super::{Caller, Case, Stop, require};
 use crate::{
-    Cost, CreateMission, Denial, Event, MissionStage, MoveMission, Name, Period, Record, Under,
-    limits,
+    Cost, CreateMission, Denial, Event, MissionStage, MoveMission, Name, Record, Under, limits,
 };
 
 impl Case<'_> {
@@ -71,10 +70,8 @@ impl Case<'_> {
     ) -> Result<Event, Denial> {
         // Free, so bounded as denials are.
         if record.rests_on_nothing() {
-            let (minute, count) = caller.identity.signals;
-            let is_flood =
-                minute == Period::Minute.number(self.now) && count >= limits::SIGNALS_A_MINUTE;
-            require(!is_flood, || Denial::TooManySignals)?;
+            let recorded = caller.identity.signals.count(self.now);
+            require(recorded < limits::SIGNALS_A_MINUTE, || Denial::TooManySignals)?;
             require(size <= limits::SIGNAL_BYTES, || Denial::SignalTooLarge)?;
             return Ok(Event::Record { cost: Cost::default() });
         }

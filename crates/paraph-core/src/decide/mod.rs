@@ -7,10 +7,10 @@ mod hold;
 mod identity;
 mod mission;
 
-use crate::state::{Basis, Denials, Identity, is_timely};
+use crate::state::{Basis, Identity};
 use crate::{
     Action, Authenticated, Body, Denial, EntryId, Event, FORMAT, Header, Kind, Leaf, Malformed,
-    Name, Op, Origin, Period, State, Status, Time, Under, limits,
+    Name, Op, Origin, State, Status, Time, Under, limits,
 };
 
 pub enum Input<'a> {
@@ -127,7 +127,7 @@ impl<'a> Case<'a> {
         let (state, header) = (self.state, request.header());
         let earlier = match header.op {
             Op::Delegate => state.presented.get(&header.id(&state.origin)).copied(),
-            _ => state.nonces.get(header).filter(|_| is_timely(header, self.now)),
+            _ => state.nonces.get(header).filter(|_| header.is_timely(self.now)),
         };
         if let Some(entry) = earlier {
             return Ruling::Duplicate(entry);
@@ -174,7 +174,7 @@ impl<'a> Case<'a> {
         match request.body() {
             Ok(Body::Genesis(genesis))
                 if self.leaf.entry == EntryId(0)
-                    && is_timely(header, self.now)
+                    && header.is_timely(self.now)
                     && Origin::new(&header.key, &genesis.log_key) == self.state.origin
                     && [header.key, genesis.log_key]
                         .iter()
@@ -244,9 +244,8 @@ impl<'a> Case<'a> {
 
     fn is_flooding(&self, identity: &Identity) -> bool {
         let scope = self.state.scopes.get(self.leaf.scope.as_ref().unwrap_or(&Name::DEFAULT));
-        let Denials { minute, count, .. } = identity.denials;
-        minute == Period::Minute.number(self.now)
-            && count >= scope.map_or(limits::DENIALS_A_MINUTE, |scope| scope.denials_a_minute)
+        identity.denials.count(self.now)
+            >= scope.map_or(limits::DENIALS_A_MINUTE, |scope| scope.denials_a_minute)
     }
 }
 

@@ -217,11 +217,6 @@ impl Policy {
 }
 
 impl Rule {
-    /// Whether it depends on the action's arguments.
-    pub fn is_conditional(&self) -> bool {
-        !self.when.is_empty()
-    }
-
     fn allows(&self, pattern: &Pattern, subject: &Subject, args: &Json) -> Match {
         Match::from(
             pattern.matches(subject, Reading::All) == Match::Yes

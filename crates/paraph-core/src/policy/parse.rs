@@ -45,15 +45,16 @@ pub(super) fn policy(text: PolicyText) -> Parsed<Policy> {
     }
     let top = DeTable::parse(&text.source)
         .map_err(|error| reader.error(error.span().unwrap_or_default(), error.message()))?;
-    let top = reader
-        .known_keys(top.get_ref(), &["version", "default", "workspaces", "rule", "charge"])?;
-    if let Some(version) = top.get("version")
+    // First, since a newer version may have other keys.
+    if let Some(version) = top.get_ref().get("version")
         && reader.number(version)? != Decimal::ONE
     {
         return Err(
             reader.error(version.span(), "this paraph reads policy version 1; upgrade paraph")
         );
     }
+    let top = reader
+        .known_keys(top.get_ref(), &["version", "default", "workspaces", "rule", "charge"])?;
     let default = top.get("default").map_or(Ok(Decision::Deny), |value| reader.default(value))?;
     let workspaces = top.get("workspaces").map(|value| reader.workspaces(value)).transpose()?;
     let rules = reader.sections(top.get("rule"), "rule", Reader::rule)?;

@@ -83,9 +83,8 @@ pub struct Need {
 }
 
 /// One approver's exception to the rules that held an action.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "WaiverText", into = "WaiverText")]
-#[derive(Clone)]
 pub struct Waiver {
     pub text: WaiverText,
     patterns: Vec<Pattern>,

@@ -273,6 +273,12 @@ fn a_mistake_is_refused_with_its_place_and_a_way_out() {
         ),
         ("[[rule]]\ndeny = ['read:src/**']", "did you mean `./src/**`?"),
         ("[[rule]]\ndeny = ['read:./vault/']", "write `./vault/**`"),
+        ("[[rule]]\ndeny = ['read:./a//b']", "a spare `/`"),
+        ("[[rule]]\ndeny = ['read:./**.pem']", "a whole segment"),
+        ("[[rule]]\ndeny = ['read:']", "a path starts with"),
+        ("[[rule]]\ndeny = ['call:']", "names no tool"),
+        ("[[rule]]\nhold = []\npasskey = 'yes'", "true, false or"),
+        ("deny = []", "it belongs in a `[[rule]]`"),
         ("[[rule]]\ndeny = ['read:./../x']", "without `.` and `..`"),
         ("[[rule]]\ndeny = ['net:https://a.org']", "with no scheme"),
         ("[[rule]]\ndeny = ['exec:git\u{a0}push']", "typographic"),
@@ -287,7 +293,7 @@ fn a_mistake_is_refused_with_its_place_and_a_way_out() {
         ("[[rule]]\nallow = []\nwhen = { n = 1 }", "expected a test"),
         ("[rule]\nallow = []", "start each one with `[[rule]]`"),
         ("default = 'allow'", "to allow, write a rule"),
-        ("version = 2", "upgrade paraph"),
+        ("version = 2\n[[limit]]", "upgrade paraph"),
         ("\u{feff}défaut = ", "line 1, column"),
     ] {
         let error = parse(source).unwrap_err().to_string();
@@ -302,4 +308,78 @@ fn a_mistake_is_refused_with_its_place_and_a_way_out() {
 fn a_file_saved_on_windows_reads_like_a_clean_one() {
     let saved = format!("\u{feff}{}", STARTER_POLICY.replace('\n', "\r\n"));
     assert_decisions(&saved, &[("exec:git push", Hold), ("exec:ls", Allow)]);
+}
+
+#[test]
+fn each_form_of_pattern_and_exception_matches_what_it_says() {
+    assert_decisions(
+        r#"[[rule]]
+        allow = ["exec:g*", "exec:cat -", "net:a.org", "net:b.org:443", "read:/"]
+        except = ["exec:git gc"]
+        [[rule]]
+        deny = ["exec:git -[DM]", "exec:git stash drop", "exec:shred", "net:a.org:443"]"#,
+        &[
+            ("exec:git branch -d", Allow),
+            ("exec:git branch -D", Deny),
+            ("exec:git gc", Deny),
+            ("exec:git drop", Allow),
+            ("exec:ls", Deny),
+            ("exec:cat -", Allow),
+            ("exec:cat a", Deny),
+            ("exec:$program", Deny),
+            ("net:a.org", Deny),
+            ("net:b.org", Deny),
+            ("read:/", Deny),
+        ],
+    );
+}
+
+#[test]
+fn a_workspace_that_is_not_admitted_gains_nothing_from_an_exception() {
+    let source = "workspaces = ['/u/other']\n[[rule]]\nallow = ['read:/**']\n\
+                  [[rule]]\ndeny = ['read:**/.env']\nexcept = ['read:./a/.env', 'read:**/b/.env']";
+    assert_decisions(source, &[("read:/u/app/a/.env", Deny), ("read:/u/app/b/.env", Allow)]);
+}
+
+#[test]
+fn equals_compares_values_of_one_type() {
+    let rules = rules(&["[[rule]]\nallow = ['call:a']\nwhen = { b.equals = true, n.equals = 2 }"]);
+    for (args, expected) in
+        [("true, \"n\": 2.0", Allow), ("false, \"n\": 2", Deny), ("true, \"n\": \"2\"", Deny)]
+    {
+        let action =
+            Action { args: format!("{{\"b\": {args}}}").parse().unwrap(), ..action("call:a") };
+        assert_eq!(rules.judge(&action).decision(), expected, "{args}");
+    }
+}
+
+#[test]
+fn a_denial_names_a_rule_before_a_default() {
+    let rules = rules(&["[[rule]]\ndeny = ['call:b']"]);
+    let effects = ["call:a", "call:b"].map(|it| action(it).effects.remove(0)).into();
+    let Verdict::Deny(denial) = rules.judge(&Action::new("test", effects)) else { panic!() };
+    assert_eq!(denial.effect(), Some(1));
+    assert_eq!(denial.to_string(), "denied by rule 1 of scope default (`call:b`)");
+}
+
+#[test]
+fn a_policy_at_a_limit_is_read_and_one_past_it_is_not() {
+    use crate::limits::*;
+    let units = |count| {
+        (0..count).map(|n| format!("[[charge]]\non = []\nunit = '{n}'\namount = 1\n")).collect()
+    };
+    let rule = |rest: String| format!("[[rule]]\ndeny = {rest}");
+    let cases: [(&dyn Fn(usize) -> String, usize); 6] = [
+        (&|count| "#".repeat(count), POLICY_BYTES),
+        (&units, UNITS),
+        (&|count| rule(format!("[]\nwhy = '{}'", "a".repeat(count))), NOTE_BYTES),
+        (&|count| rule(format!("[]\nwhen.a.glob = '{}'", "a".repeat(count))), PATTERN_BYTES),
+        (&|count| rule(format!("['exec:a{}']", " a".repeat(count))), 32),
+        (&|count| rule(format!("['call:a{{{}}}']", ",".repeat(count))), 255),
+    ];
+    for (source, most) in cases {
+        assert!(parse(&source(most)).is_ok() && parse(&source(most + 1)).is_err(), "{most}");
+    }
+    let hundred = format!("'call:a{{{}}}',", ",".repeat(99));
+    assert!(parse(&rule(format!("[{}]", hundred.repeat(PATTERNS / 100 + 1)))).is_err());
 }

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use roaring::RoaringTreemap;
 
 use super::{
-    Approval, Basis, Delegation, Denials, Identity, Mission, Pending, Running, Scope, ScopedWaiver,
-    State,
+    Approval, Basis, Delegation, Identity, Mission, Pending, Running, Scope, ScopedWaiver, State,
 };
 use crate::budget::Ledger;
 use crate::{
     Body, Cost, Delegate, EntryId, Event, Header, Kind, Leaf, Limit, MissionStage, Name, Op,
-    Period, PublicKey, RecordKind, Revoke, Status, Time, Waive, WaiverText, limits,
+    PublicKey, RecordKind, Revoke, Status, Time, Waive, WaiverText, limits,
 };
 
 /// An entry that `decide` could not have made from this state. The state is then of no further use.
@@ -75,10 +74,9 @@ impl State {
         };
         match (&leaf.event, body) {
             (Event::Deny(_), _) => {
-                let (denials, minute) =
-                    (&mut self.identities.get_mut(signer)?.denials, Period::Minute.number(now));
-                let before = if denials.minute == minute { denials.count } else { 0 };
-                *denials = Denials { minute, count: before.saturating_add(1), last: entry };
+                let identity = self.identities.get_mut(signer)?;
+                identity.denials.add(now);
+                identity.last_denial = entry;
             }
             (Event::Allow(allowed), _) if allowed.executor.is_none() => {
                 self.start(entry, signer, signer.clone(), basis()?, &allowed.cost, false)?
@@ -116,9 +114,7 @@ impl State {
                 self.book(&basis()?, |ledger| ledger.spend(cost, now))
             }
             (Event::Record { .. }, _) if leaf.scope.is_none() => {
-                let (signals, minute) =
-                    (&mut self.identities.get_mut(signer)?.signals, Period::Minute.number(now));
-                *signals = (minute, if signals.0 == minute { signals.1 + 1 } else { 1 });
+                self.identities.get_mut(signer)?.signals.add(now)
             }
             (Event::Record { cost }, Some(Body::Record(record))) => {
                 self.book(&basis()?, |ledger| ledger.spend(cost, now));
@@ -242,8 +238,9 @@ impl State {
             joinable: Default::default(),
             idempotency: Default::default(),
             runs: Default::default(),
-            denials: Denials::default(),
-            signals: (0, 0),
+            denials: Default::default(),
+            last_denial: EntryId(0),
+            signals: Default::default(),
         });
         (identity.kind, identity.status, identity.key, identity.reader) =
             (kind, Status::Active, key, reader);

@@ -1,10 +1,11 @@
 //! Chains: the scopes and delegations above a request, and whether they hold now.
 
 use std::iter::successors;
+use std::sync::Arc;
 
-use super::{Basis, Delegation, Mission, Pending, Scope, State};
+use super::{Basis, Delegation, Mission, Pending, Scope, ScopedWaiver, State};
 use crate::budget::Ledger;
-use crate::{Bound, Cost, Denial, EntryId, Link, MissionStage, Name, Rules, Time, Under};
+use crate::{Bound, Cost, Denial, EntryId, Link, MissionStage, Name, Rules, Time, Under, Waiver};
 
 /// A chain whose every link was in force when it was checked. Both lists run upwards.
 pub(crate) struct Chain<'a> {
@@ -187,20 +188,21 @@ impl State {
         }
     }
 
-    /// Adds the waivers in force, which most decisions never need.
-    pub(crate) fn add_waivers(&self, rules: &mut Rules, chain: &Chain, now: Time) {
-        let in_force = self.waivers.values().filter(|scoped| {
+    pub(crate) fn waivers_over(&self, chain: &Chain, now: Time) -> Vec<Arc<Waiver>> {
+        let of_scope = self.waivers_in_force(now).filter(|scoped| scoped.scope == chain.scope.name);
+        of_scope.map(|scoped| scoped.waiver.clone()).collect()
+    }
+
+    pub(super) fn waivers_in_force(&self, now: Time) -> impl Iterator<Item = &ScopedWaiver> {
+        self.waivers.values().filter(move |scoped| {
             let text = &scoped.waiver.text;
-            scoped.scope == chain.scope.name
-                && text.until > now
-                && self.stands(&text.by, text.entry)
-        });
-        rules.waivers = in_force.map(|scoped| scoped.waiver.clone()).collect();
+            text.until > now && self.stands(&text.by, text.entry)
+        })
     }
 }
 
 impl Chain<'_> {
-    /// The policies, with no waivers.
+    /// The policies, with no waivers: most decisions never need those.
     pub(crate) fn rules(&self) -> Rules {
         let of_scopes = self.scopes.iter().rev().filter_map(|scope| {
             let (entry, policy) = scope.policy.clone()?;

@@ -16,13 +16,13 @@ use roaring::RoaringTreemap;
 pub use self::apply::{Inapplicable, apply};
 pub(crate) use self::chain::Chain;
 pub use self::recent::Nonces;
-pub(crate) use self::recent::{Keys, Running, Runs};
+pub(crate) use self::recent::{Keys, PerMinute, Running, Runs};
 pub use self::standing::Footing;
 pub use self::view::Reader;
 use crate::budget::Ledger;
 use crate::{
     AbsPath, Cost, Denial, Digest, EntryId, Grade, Header, Kind, MissionStage, Name, Need, Op,
-    Origin, PasskeyView, Policy, PublicKey, Replicas, Status, Time, Waiver, limits,
+    Origin, PasskeyView, Policy, PublicKey, Replicas, Status, Time, Waiver,
 };
 
 #[derive(Debug)]
@@ -75,17 +75,9 @@ pub(crate) struct Identity {
     pub(crate) joinable: HashMap<(Basis, Digest), EntryId>,
     pub(crate) idempotency: Keys,
     pub(crate) runs: Runs,
-    pub(crate) denials: Denials,
-    /// The minute in which it last recorded a signal, and how many it recorded then.
-    pub(crate) signals: (u64, u32),
-}
-
-/// An identity's denials in the minute of its last one.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Denials {
-    pub(crate) minute: u64,
-    pub(crate) count: u32,
-    pub(crate) last: EntryId,
+    pub(crate) denials: PerMinute,
+    pub(crate) last_denial: EntryId,
+    pub(crate) signals: PerMinute,
 }
 
 #[derive(Debug)]
@@ -222,13 +214,12 @@ impl State {
     pub fn recognises(&self, header: &Header, now: Time) -> bool {
         let has_key = |identity: &Identity| {
             if header.passkey.is_some() {
-                return header.op.takes_passkey()
-                    && self.passkeys_of(&header.identity).any(|known| known.key == header.key);
+                return self.passkeys_of(&header.identity).any(|known| known.passkey.fits(header));
             }
             identity.key == header.key
                 || (header.op == Op::Query && identity.reader == Some(header.key))
         };
-        is_timely(header, now) && self.identities.get(&header.identity).is_some_and(has_key)
+        header.is_timely(now) && self.identities.get(&header.identity).is_some_and(has_key)
     }
 
     /// Frees what no decision from `now` on can depend on.
@@ -283,10 +274,4 @@ impl State {
             .collect();
         needs.iter().all(|need| need.is_met(&approvals))
     }
-}
-
-/// A delegation may be signed long before it is presented; its id keeps it to one entry instead.
-pub(crate) fn is_timely(header: &Header, now: Time) -> bool {
-    header.op == Op::Delegate
-        || now.since(header.time).max(header.time.since(now)) <= limits::REQUEST_WINDOW
 }

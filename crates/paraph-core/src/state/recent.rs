@@ -1,4 +1,4 @@
-//! What the state remembers only for a while: nonces, idempotency keys and unreported grants.
+//! What the state remembers only for a while: nonces, idempotency keys, unreported grants and rates.
 //!
 //! A lookup checks the age itself, so when memory is actually freed changes no decision.
 
@@ -11,7 +11,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use super::Basis;
-use crate::{Digest, EntryId, Event, Header, Leaf, Name, Once, Salt, Time, limits};
+use crate::{Digest, EntryId, Event, Header, Leaf, Name, Once, Period, Salt, Time, limits};
 
 /// The nonces of requests that are still inside the time window, by the second that they claim.
 #[derive(Debug, Default)]
@@ -183,6 +183,23 @@ impl Runs {
             Some((newest, ..)) if *newest < entry => Err(self.0.len()),
             _ => self.0.binary_search_by_key(&entry, |(entry, ..)| *entry),
         }
+    }
+}
+
+/// How often something has happened in one minute of the clock.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct PerMinute {
+    minute: u64,
+    count: u32,
+}
+
+impl PerMinute {
+    pub(crate) fn count(self, now: Time) -> u32 {
+        if self.minute == Period::Minute.number(now) { self.count } else { 0 }
+    }
+
+    pub(crate) fn add(&mut self, now: Time) {
+        (self.count, self.minute) = (self.count(now).saturating_add(1), Period::Minute.number(now));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Basis, Delegation, Pending, Running, State};
+use super::{Basis, Chain, Delegation, Pending, Running, State};
 use crate::{
     BudgetView, DelegationView, Denial, EntryId, IdentityView, Kind, Leaf, MissionView, Name,
     PendingView, PolicyView, PublicKey, Rules, RunView, ScopeView, Status, Time, Under, WaiverText,
@@ -33,7 +33,6 @@ impl State {
             state: self,
             now,
             name: name.clone(),
-
             is_owner: self.owner() == Some(name),
             scopes,
         })
@@ -46,7 +45,7 @@ impl State {
 
     /// The identity's newest denial that has an entry.
     pub fn last_denial(&self, name: &Name) -> EntryId {
-        self.identities.get(name).map(|identity| identity.denials.last).unwrap_or_default()
+        self.identities.get(name).map(|identity| identity.last_denial).unwrap_or_default()
     }
 
     /// The keys that an identity signs with now.
@@ -94,9 +93,7 @@ impl Delegation {
 impl Reader<'_> {
     pub fn rules(&self, under: &Under) -> Result<Rules, Denial> {
         let chain = self.state.chain(&self.state.basis(&self.name, under)?, self.now)?;
-        let mut rules = chain.rules();
-        self.state.add_waivers(&mut rules, &chain, self.now);
-        Ok(rules)
+        Ok(self.rules_over(&chain))
     }
 
     /// Fails once anything that the run rests on has ended, so that its hub can stop it.
@@ -108,9 +105,7 @@ impl Reader<'_> {
             delegation: self.state.delegations_from(basis.delegation).next().map(|link| link.id),
             mission: basis.mission,
         };
-        let chain = self.state.working_chain(basis, self.now)?;
-        let mut rules = chain.rules();
-        self.state.add_waivers(&mut rules, &chain, self.now);
+        let rules = self.rules_over(&self.state.working_chain(basis, self.now)?);
         Ok(RunView { requester: requester.clone(), under, rules })
     }
 
@@ -277,14 +272,10 @@ impl Reader<'_> {
     }
 
     pub fn waivers(&self) -> Vec<WaiverText> {
-        let visible = self.state.waivers.values().filter(|scoped| {
+        let visible = self.state.waivers_in_force(self.now).filter(|scoped| {
             self.scopes.contains(&scoped.scope) || scoped.waiver.text.by == self.name
         });
-        let texts = visible.map(|scoped| &scoped.waiver.text);
-        texts
-            .filter(|text| text.until > self.now && self.state.stands(&text.by, text.entry))
-            .cloned()
-            .collect()
+        visible.map(|scoped| scoped.waiver.text.clone()).collect()
     }
 
     pub fn pending(&self) -> impl Iterator<Item = PendingView> {
@@ -310,6 +301,10 @@ impl Reader<'_> {
     pub fn has_pending(&self, mission: EntryId) -> bool {
         let is_its = |it: &Pending| it.basis.mission == Some(mission) && self.sees_pending(it);
         self.state.resting.contains_key(&mission) && self.state.pending.values().rev().any(is_its)
+    }
+
+    fn rules_over(&self, chain: &Chain) -> Rules {
+        Rules { waivers: self.state.waivers_over(chain, self.now), ..chain.rules() }
     }
 
     fn running(&self, entry: EntryId) -> Result<&Running, Denial> {

@@ -1,6 +1,6 @@
 //! What someone who has stolen the log key can write, and why it does not pass.
 
-use AnswerKind::{Allow, Deny, Done, Hold};
+use AnswerKind::{Allow, Deny, Done, Granted, Hold};
 use paraph_audit::{AuditError, Finding, Flaw, Proven, Receipt, ReceiptError, audit, leaf_hashes};
 use paraph_core::*;
 use paraph_tlog::{Checkpoint, Tree, leaf_hash};
@@ -9,17 +9,17 @@ use crate::passkeys::Authenticator;
 use crate::rig::*;
 
 /// A log whose hashes and checkpoint are all sound, whatever its entries say.
-struct Forged<'a> {
+pub struct Forged<'a> {
     rig: &'a Rig,
     entries: Vec<Stored>,
 }
 
 impl<'a> Forged<'a> {
-    fn copy(rig: &'a Rig) -> Self {
+    pub fn copy(rig: &'a Rig) -> Self {
         Self { rig, entries: rig.entries() }
     }
 
-    fn edit(mut self, entry: EntryId, edit: impl FnOnce(&mut Leaf)) -> Self {
+    pub fn edit(mut self, entry: EntryId, edit: impl FnOnce(&mut Leaf)) -> Self {
         let stored = &mut self.entries[entry.0 as usize];
         let mut leaf = Leaf::parse(&stored.leaf).unwrap();
         edit(&mut leaf);
@@ -28,7 +28,7 @@ impl<'a> Forged<'a> {
     }
 
     /// Adds an entry for a request that the kernel never saw, filed under `about`.
-    fn add(mut self, request: Request, about: EntryId, event: Event) -> Self {
+    pub fn add(mut self, request: Request, about: EntryId, event: Event) -> Self {
         let (entry, time) = (EntryId(self.entries.len() as u64), self.rig.now());
         let leaf = Leaf {
             entry,
@@ -65,8 +65,8 @@ impl<'a> Forged<'a> {
         }
     }
 
-    #[track_caller]
-    fn receipt(&self, of: EntryId) -> Flaw {
+    /// A receipt that holds the whole log.
+    pub fn signed(&self, of: EntryId) -> Receipt {
         let (tree, checkpoint) = self.sign();
         let prove = |(entry, Stored { leaf, body }): (u64, Stored)| {
             let proof = tree
@@ -77,14 +77,18 @@ impl<'a> Forged<'a> {
                 Proven { leaf, body, proof: proof.iter().map(|hash| Digest(hash.0)).collect() },
             )
         };
-        let receipt = Receipt::sign(
+        Receipt::sign(
             of,
             &checkpoint,
             (0..).zip(self.entries.clone()).map(prove).collect(),
             None,
             &self.rig.key.secret,
-        );
-        match receipt.verify(self.rig.kernel().key()) {
+        )
+    }
+
+    #[track_caller]
+    pub fn receipt(&self, of: EntryId) -> Flaw {
+        match self.signed(of).verify(self.rig.kernel().key()) {
             Err(ReceiptError::Entry { flaw, .. }) => flaw,
             other => panic!("{other:?}"),
         }
@@ -171,6 +175,8 @@ fn a_passkeys_approval_cannot_be_made_up() {
     let unverified = Authenticator::enrol(&rig, &rig.owner, true, 0x01);
     let hold = rig.hold(command("deploy"));
     let approve = Body::Approve(rig.approval(hold));
+    let mut promoted = passkey.clone();
+    promoted.flags = 0x05;
     let mut relabelled = passkey.sign(&rig, &approve);
     relabelled.header.passkey.as_mut().unwrap().authenticator_data.0[32] = 0x05;
     for (request, flaw) in [
@@ -178,6 +184,7 @@ fn a_passkeys_approval_cannot_be_made_up() {
         (passkey.sign(&rig, &approve), Flaw::OutOfTurn),
         (unverified.sign(&rig, &approve), Flaw::Signature),
         (relabelled, Flaw::Signature),
+        (promoted.sign(&rig, &approve), Flaw::OtherKey(Name::OWNER)),
     ] {
         let forged = Forged::copy(&rig).add(request, hold, Event::Approve { released: true });
         assert_eq!((forged.audit().0, forged.receipt(hold)), (hold.next(), flaw));
@@ -236,4 +243,43 @@ fn dropping_a_body_does_not_hide_an_allow_that_had_no_authority() {
         forged.entries[entry.0 as usize].body = None;
         assert!(matches!(forged.audit(), (at, Finding::Unfounded) if at == entry));
     }
+}
+
+#[test]
+fn an_entry_with_no_body_still_needs_its_signature_its_turn_and_its_grant() {
+    let rig = Rig::new();
+    let (hold, allowed) =
+        (rig.hold(on_hub("git push")), rig.act(&rig.agent, command("ls")).is(Allow));
+    let grant = rig.act(&rig.agent, on_hub("ls")).is(Granted);
+    let spent = || Event::Redeem { waivers: vec![] };
+    let ls = |signer: &Signer, at| signer.sign(&Body::Act(Act::new(command("ls"))), at, None);
+    let finding = |request: Request, about, event, edit: &dyn Fn(&mut Leaf)| {
+        let mut forged = Forged::copy(&rig).add(request, about, event);
+        let last = EntryId(forged.entries.len() as u64 - 1);
+        forged.entries[last.0 as usize].body = None;
+        let (at, finding) = forged.edit(last, edit).audit();
+        assert_eq!(at, last);
+        finding
+    };
+    let (now, Leaf { event, request, .. }) = (rig.now(), rig.entry(allowed).leaf);
+    let renamed = |leaf: &mut Leaf| leaf.request.as_mut().unwrap().identity = Name::OWNER;
+    assert!(matches!(
+        finding(ls(&rig.agent, now), allowed, event.clone(), &renamed),
+        Finding::Signature
+    ));
+    let (again, due) =
+        (Request { header: request.unwrap(), body: vec![] }, now + limits::GRANT_LIFE);
+    let mut findings = vec![
+        finding(again, allowed, event.clone(), &|_| {}),
+        finding(ls(&rig.signer("agent"), now), allowed, event.clone(), &|_| {}),
+        finding(ls(&rig.agent, due), allowed, event.clone(), &|leaf| leaf.time = due),
+        finding(ls(&rig.hub, now), hold, spent(), &|_| {}),
+        finding(ls(&rig.agent, now), grant, spent(), &|_| {}),
+        finding(ls(&rig.hub, now), grant, spent(), &|leaf| leaf.delegation = None),
+    ];
+    rig.reject(&rig.owner, hold).is(Done);
+    rig.redeem(&rig.hub, grant, on_hub("ls")).is(Allow);
+    rig.done(&rig.owner, Body::Freeze(Named { name: Name::AGENT }));
+    findings.push(finding(ls(&rig.agent, now), allowed, event, &|_| {}));
+    assert!(findings.iter().all(|it| matches!(it, Finding::Unfounded)), "{findings:?}");
 }

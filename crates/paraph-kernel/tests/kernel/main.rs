@@ -1,6 +1,7 @@
 //! The kernel with real stores and signatures, and a clock that the test sets.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod authority;
 mod erasure;
 mod forgery;
 mod guarantees;
@@ -9,9 +10,11 @@ mod nodes;
 mod passkeys;
 mod postgres;
 mod queries;
+mod receipts;
 mod requests;
 mod rig;
 mod simulation;
 mod stores;
 mod trouble;
+mod views;
 mod walk;

@@ -30,7 +30,7 @@ pub struct Authenticator {
     holder: Name,
     seed: [u8; 32],
     es256: bool,
-    flags: u8,
+    pub flags: u8,
     host: &'static str,
     /// The members of the client data, after the challenge.
     client: String,
@@ -69,7 +69,7 @@ impl Authenticator {
             site: SITE.parse().unwrap(),
             credential: Bytes(Digest::of(self.seed).0.into()),
             public: Bytes([info.parse::<Bytes>().unwrap().0, key].concat()),
-            grade: Grade::Passkey,
+            grade: if self.flags == BOUND { Grade::DeviceBound } else { Grade::Passkey },
         }
     }
 
@@ -101,7 +101,7 @@ impl Authenticator {
         rig.submit(self.sign(rig, &body))
     }
 
-    fn approve(&self, rig: &Rig, hold: EntryId) -> Result<Answer, Fault> {
+    pub fn approve(&self, rig: &Rig, hold: EntryId) -> Result<Answer, Fault> {
         self.send(rig, Body::Approve(rig.approval(hold)))
     }
 }
@@ -167,12 +167,15 @@ fn every_part_of_the_ceremony_is_checked() {
     for bad in [
         Authenticator { flags: 0x01, ..good.clone() },
         Authenticator { flags: 0x04, ..good.clone() },
+        // Backed up, though it cannot be.
+        Authenticator { flags: 0x15, ..good.clone() },
         Authenticator { host: "example.org", ..good.clone() },
         Authenticator { holder: name("editor"), ..good.clone() },
         Authenticator { seed: [7; 32], ..good.clone() },
         with("webauthn.get", "webauthn.create"),
         with("7342", "3000"),
         with("false", "true"),
+        with("false", r#"false,"topOrigin":"https://example.org""#),
         with("false", r#"false,"challenge":"AA""#),
     ] {
         assert_unheard(bad.approve(&rig, hold));
@@ -187,6 +190,9 @@ fn a_quorum_counts_people_whose_passkeys_are_device_bound() {
     let hold = rig.hold(command("deploy"));
     let synced = Authenticator::enrol(&rig, &rig.editor, false, SYNCED);
     assert_denied!(synced.approve(&rig, hold).unwrap(), Denial::NeedsPasskey { .. });
+    assert_unheard(Authenticator { flags: BOUND, ..synced }.approve(&rig, hold));
+    let copied = Authenticator { flags: SYNCED, ..bound(&rig.editor) };
+    assert_denied!(copied.approve(&rig, hold).unwrap(), Denial::NeedsPasskey { .. });
     bound(&rig.editor).approve(&rig, hold).unwrap().is(Done);
     assert_denied!(bound(&rig.editor).approve(&rig, hold).unwrap(), Denial::AlreadyApproved { .. });
     assert_eq!(rig.stage(hold), Stage::Held);

@@ -96,6 +96,11 @@ pub fn limits(texts: &[&str]) -> Vec<Limit> {
     texts.iter().map(|text| text.parse().unwrap()).collect()
 }
 
+pub fn set_budget(scope: &str, texts: &[&str]) -> Body {
+    let (name, budget) = (name(scope), limits(texts));
+    Body::SetScope(SetScope { name, budget, unlimited: vec![], denials_a_minute: None })
+}
+
 pub fn seconds(count: u64) -> Duration {
     Duration::seconds(count)
 }
@@ -337,6 +342,11 @@ impl Rig {
             &self.owner,
             Body::ApplyPolicy(ApplyPolicy { scope: Name::DEFAULT, policy: policy(source) }),
         );
+    }
+
+    pub fn add_scope(&self, scope: &str, parent: &str, owner: &Signer) -> Answer {
+        let (name, parent, owner) = (name(scope), name(parent), owner.identity.clone());
+        self.send(&self.owner, Body::AddScope(AddScope { name, parent, owner, budget: vec![] }))
     }
 
     pub fn signer(&self, identity: &str) -> Signer {
