@@ -1,6 +1,8 @@
 //! One run of a host's hook: decides a tool call before it runs, or records its outcome after.
 
 mod conversation;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod payload;
 mod reply;
 mod tools;

@@ -2,6 +2,8 @@
 
 mod child;
 mod events;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod message;
 mod relay;
 mod session;
