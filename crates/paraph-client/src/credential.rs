@@ -9,8 +9,8 @@ use paraph_core::{
 use paraph_tlog::VerifierKey;
 use serde::{Deserialize, Serialize};
 
-use crate::offer::Version;
 use crate::seal::Sealed;
+use crate::version::Version;
 use crate::{Error, Offer, Passphrase, write_private};
 
 #[derive(Clone)]

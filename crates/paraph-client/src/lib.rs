@@ -18,6 +18,7 @@ mod node;
 mod offer;
 mod seal;
 mod tls;
+mod version;
 
 pub use actions::{Redeemed, ending};
 pub use client::{Client, Reply, Transport};
@@ -29,3 +30,4 @@ pub use home::{Home, open_plain, read_bounded, write_private};
 pub use http::Http;
 pub use offer::Offer;
 pub use seal::Passphrase;
+pub use version::Version;

@@ -3,6 +3,8 @@
 use paraph_core::{Digest, Header, Op, Origin, Request};
 use serde::{Deserialize, Serialize};
 
+use crate::Version;
+
 /// Anyone may present it. It is of use only to the identity that it names.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -11,11 +13,6 @@ pub struct Offer {
     request: Header,
     body: String,
 }
-
-/// The number 1, and an error that says so for any other.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(try_from = "u32", into = "u32")]
-pub(crate) struct Version;
 
 impl Offer {
     pub(crate) fn new(request: Request) -> Self {
@@ -36,21 +33,5 @@ impl Offer {
             header: Header { op: Op::Delegate, ..self.request.clone() },
             body: self.body.clone().into_bytes(),
         }
-    }
-}
-
-impl TryFrom<u32> for Version {
-    type Error = String;
-
-    fn try_from(version: u32) -> Result<Self, String> {
-        (version == 1).then_some(Self).ok_or_else(|| {
-            format!("it is of version {version}, and this paraph reads version 1; upgrade paraph")
-        })
-    }
-}
-
-impl From<Version> for u32 {
-    fn from(_: Version) -> u32 {
-        1
     }
 }

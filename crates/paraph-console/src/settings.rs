@@ -3,17 +3,16 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use paraph_client::Version;
 use paraph_core::{Printable, Site};
 use serde::{Deserialize, Serialize};
 
 use crate::Webhook;
 
-const VERSION: u32 = 1;
-
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    version: u32,
+    version: Version,
     /// Kept from one start to the next, because a passkey is tied to it.
     pub port: Option<u16>,
     /// Where a proxy with TLS serves that port.
@@ -41,12 +40,8 @@ impl Settings {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
             text => text.map_err(|error| failed(error.to_string()))?,
         };
-        let read: Self = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .map_err(|error| failed(error.to_string()))?;
-        match read.version {
-            VERSION => Ok(read),
-            other => Err(failed(format!("it is of version {other}, not {VERSION}"))),
-        }
+        serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|error| failed(error.to_string()))
     }
 
     pub fn local(&self) -> Option<Site> {
@@ -66,6 +61,6 @@ impl Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { version: VERSION, port: None, public_url: None, webhooks: vec![] }
+        Self { version: Version, port: None, public_url: None, webhooks: vec![] }
     }
 }

@@ -115,7 +115,7 @@ fn connect(path: &Path, role: Role, schema: &str) -> Result<Connection> {
         ensure!(
             version <= VERSION,
             Code::DatabaseSchemaUnsupported,
-            "its format is version {version}, and this program reads {VERSION}"
+            "its format is version {version}, and this program reads {VERSION}; upgrade paraph"
         );
     }
     db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;

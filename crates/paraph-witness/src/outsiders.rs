@@ -4,14 +4,12 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use paraph_client::{Error, Home, write_private};
+use paraph_client::{Error, Home, Version, write_private};
 use paraph_core::Duration;
 use paraph_tlog::WitnessKey;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamps;
-
-const VERSION: u32 = 1;
 
 #[derive(Clone, Debug)]
 pub struct Outsiders(PathBuf);
@@ -19,7 +17,7 @@ pub struct Outsiders(PathBuf);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Listed {
-    version: u32,
+    version: Version,
     pub witnesses: Vec<Remote>,
     pub authority: Option<Authority>,
 }
@@ -60,15 +58,10 @@ impl Outsiders {
         let bad = |cause| Error::BadFile { path: path.clone(), what: "a list of witnesses", cause };
         match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                Ok(Listed { version: VERSION, witnesses: vec![], authority: None })
+                Ok(Listed { version: Version, witnesses: vec![], authority: None })
             }
-            read => match serde_json::from_slice::<Listed>(&read.map_err(Error::file(&path))?) {
-                Ok(listed) if listed.version == VERSION => Ok(listed),
-                Ok(listed) => {
-                    Err(bad(format!("it is of version {}; upgrade paraph", listed.version)))
-                }
-                Err(error) => Err(bad(error.to_string())),
-            },
+            read => serde_json::from_slice(&read.map_err(Error::file(&path))?)
+                .map_err(|error| bad(error.to_string())),
         }
     }
 

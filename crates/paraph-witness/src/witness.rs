@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use paraph_client::{Error, write_private};
+use paraph_client::{Error, Version, write_private};
 use paraph_core::{Digest, SecretKey, Time};
 use paraph_tlog::{
     Checkpoint, ConsistencyProof, Cosigner, NoteError, Tree, VerifierKey, WitnessKey,
@@ -14,7 +14,6 @@ use paraph_tlog::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-const VERSION: u32 = 1;
 /// Of one log. One is proof enough, and its key can make any number.
 const MOST_FORKS: usize = 100;
 
@@ -47,7 +46,7 @@ pub enum Refusal {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct KeyFile {
-    version: u32,
+    version: Version,
     name: String,
     secret: String,
 }
@@ -68,7 +67,7 @@ impl Witness {
                 .parse::<WitnessKey>()
                 .map_err(|_| bad(&"a name has no space or `+`"))?;
             let file = KeyFile {
-                version: VERSION,
+                version: Version,
                 name: name.to_owned(),
                 secret: SecretKey::random().reveal(),
             };
@@ -80,11 +79,7 @@ impl Witness {
         })?;
         let file: KeyFile =
             serde_json::from_reader(std::io::BufReader::new(&lock)).map_err(|error| bad(&error))?;
-        let secret: SecretKey = if file.version == VERSION {
-            file.secret.parse().map_err(|error| bad(&error))?
-        } else {
-            return Err(bad(&"it is of a newer version; upgrade paraph"));
-        };
+        let secret: SecretKey = file.secret.parse().map_err(|error| bad(&error))?;
         let logs = logs.into_iter().map(|log| (log, Mutex::default())).collect();
         Ok(Self {
             folder: folder.to_owned(),

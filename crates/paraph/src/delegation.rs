@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use paraph_client::{Client, Credential, Error as ClientError, Home};
+use paraph_client::{Client, Credential, Error as ClientError, Home, Version};
 use paraph_core::{
     Body, BudgetView, Delegate, Digest, Duration, EntryId, Kind, Limit, Name, Policy, Query,
     Revoke, SecretKey, Time, Under,
@@ -12,8 +12,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::link::{Link, Place};
 use crate::{Error, Identity, Paraph, read_policy};
-
-const VERSION: u32 = 1;
 
 /// How a delegation narrows its issuer's authority. The default narrows nothing, and cannot be
 /// passed on.
@@ -32,7 +30,7 @@ pub struct Terms {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Token {
-    version: u32,
+    version: Version,
     key: String,
     under: Under,
     home: Option<PathBuf>,
@@ -147,7 +145,7 @@ impl Identity {
             _ => return Err(Error::NeedsHome),
         };
         let (key, under) = (self.credential().reveal(), self.under.clone());
-        serde_json::to_string(&Token { version: VERSION, key, under, home, url })
+        serde_json::to_string(&Token { version: Version, key, under, home, url })
             .map_err(|error| Error::Token(error.to_string()))
     }
 
@@ -193,14 +191,9 @@ impl Token {
     fn parse(text: &str) -> Result<(Self, Credential), Error> {
         // A parser's own message may quote the text, and with it the key.
         let damaged = || Error::Token("it is damaged or cut short".to_owned());
-        let token: Self =
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|_| damaged())?;
-        if token.version != VERSION {
-            return Err(Error::Token(format!(
-                "it is of version {}; upgrade paraph",
-                token.version
-            )));
-        }
+        let text = text.trim_start_matches('\u{feff}');
+        Version::check(text).map_err(Error::Token)?;
+        let token: Self = serde_json::from_str(text).map_err(|_| damaged())?;
         let credential = Credential::parse(&token.key).map_err(|_| damaged())?;
         Ok((token, credential))
     }

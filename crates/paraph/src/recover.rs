@@ -8,10 +8,12 @@ use std::fs;
 use std::path::PathBuf;
 
 use paraph_audit::salvage;
-use paraph_client::{Client, Credential, Error as ClientError, Home, Passphrase, write_private};
+use paraph_client::{
+    Client, Credential, Error as ClientError, Home, Passphrase, Version, write_private,
+};
 use paraph_core::{
-    AddScope, ApplyPolicy, Body, Delegate, Digest, EntryId, Event, FORMAT, Kind, Limit, Name,
-    Policy, Previous, Reader, Renewal, Revoke, Rotate, SecretKey, SetScope, State, Status, Under,
+    AddScope, ApplyPolicy, Body, Delegate, Digest, EntryId, Event, Kind, Limit, Name, Policy,
+    Previous, Reader, Renewal, Revoke, Rotate, SecretKey, SetScope, State, Status, Under,
 };
 use paraph_kernel::{Store, StoreError};
 use paraph_tlog::VerifierKey;
@@ -46,7 +48,7 @@ pub struct Suspended {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct SuspendedFile {
-    version: u32,
+    version: Version,
     delegations: Vec<Suspended>,
 }
 
@@ -122,8 +124,7 @@ pub fn suspended(home: &Home) -> Result<Vec<Suspended>, ClientError> {
     };
     match fs::read(&path).ok().map(|bytes| serde_json::from_slice::<SuspendedFile>(&bytes)) {
         None => Ok(vec![]),
-        Some(Ok(SuspendedFile { version: FORMAT, delegations })) => Ok(delegations),
-        Some(Ok(file)) => Err(bad(format!("it is of version {}; upgrade paraph", file.version))),
+        Some(Ok(SuspendedFile { delegations, .. })) => Ok(delegations),
         Some(Err(error)) => Err(bad(error.to_string())),
     }
 }
@@ -141,7 +142,7 @@ pub fn resume(home: &Home, owner: &Client, delegation: &Suspended) -> Result<Dig
 fn keep_suspended(home: &Home, delegations: Vec<Suspended>) -> Result<(), ClientError> {
     write_private(
         &suspended_path(home),
-        &serde_json::to_vec_pretty(&SuspendedFile { version: FORMAT, delegations })
+        &serde_json::to_vec_pretty(&SuspendedFile { version: Version, delegations })
             .unwrap_or_default(),
         true,
     )

@@ -4,8 +4,8 @@ use std::fmt;
 use std::fs;
 use std::path::PathBuf;
 
-use paraph_client::{Error as ClientError, Home};
-use paraph_core::{FORMAT, Origin};
+use paraph_client::{Error as ClientError, Home, Version};
+use paraph_core::Origin;
 #[cfg(feature = "postgres")]
 use paraph_kernel::{Database, PostgresStore};
 use paraph_kernel::{SqliteStore, Store, StoreError};
@@ -27,7 +27,7 @@ pub enum Storage {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct StoreFile {
-    version: u32,
+    version: Version,
     url: String,
 }
 
@@ -51,11 +51,10 @@ impl Storage {
         };
         let bad =
             |cause| ClientError::BadFile { path: path.clone(), what: "a store's address", cause };
-        match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
-            Ok(StoreFile { version: FORMAT, url }) => Ok(Self::postgres(&url, None)?),
-            Ok(file) => {
-                Err(bad(format!("it is of version {}; upgrade paraph", file.version)).into())
-            }
+        let text = text.trim_start_matches('\u{feff}');
+        Version::check(text).map_err(bad)?;
+        match serde_json::from_str(text) {
+            Ok(StoreFile { url, .. }) => Ok(Self::postgres(&url, None)?),
             // The parser's own words could quote the password.
             Err(error) => Err(bad(format!(
                 "line {} is wrong; `paraph store set URL` writes it anew",
@@ -81,7 +80,7 @@ impl Storage {
             Self::Postgres(database) => Some(database.reveal()),
         };
         url.map_or(Ok(()), |url| {
-            let file = StoreFile { version: FORMAT, url: url.to_owned() };
+            let file = StoreFile { version: Version, url: url.to_owned() };
             let bytes = serde_json::to_vec_pretty(&file).unwrap_or_default();
             paraph_client::write_private(&Self::file(home), &bytes, true)
         })

@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 
 use paraph_audit::{AuditError, AuditReport, audit};
-use paraph_client::{Error as ClientError, Home, write_private};
-use paraph_core::{FORMAT, Invalid, Origin};
+use paraph_client::{Error as ClientError, Home, Version, write_private};
+use paraph_core::{Invalid, Origin};
 use paraph_kernel::{Kernel, LogKey, OpenError, Parts, Store};
 use paraph_tlog::{Checkpoint, VerifierKey};
 use paraph_witness::Outsiders;
@@ -18,7 +18,7 @@ use crate::{Error, Storage, has_log};
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct LogKeyFile {
-    version: u32,
+    version: Version,
     origin: String,
     secret: String,
 }
@@ -120,8 +120,11 @@ pub(crate) fn origin_of(key: &VerifierKey) -> Result<Origin, AuditError> {
 }
 
 pub(crate) fn write_log_key(home: &Home, key: &LogKey) -> Result<(), ClientError> {
-    let file =
-        LogKeyFile { version: FORMAT, origin: key.origin.to_string(), secret: key.secret.reveal() };
+    let file = LogKeyFile {
+        version: Version,
+        origin: key.origin.to_string(),
+        secret: key.secret.reveal(),
+    };
     write_private(&home.log_key(), &serde_json::to_vec_pretty(&file).unwrap_or_default(), false)
 }
 
@@ -134,9 +137,6 @@ fn read_log_key(home: &Home) -> Result<LogKey, Error> {
     let file: LogKeyFile =
         serde_json::from_slice(&fs::read(&path).map_err(ClientError::file(&path))?)
             .map_err(|error| bad(error.to_string()))?;
-    if file.version != FORMAT {
-        return Err(bad(format!("it is of version {}; upgrade paraph", file.version)).into());
-    }
     let parse =
         || Ok::<_, Invalid>(LogKey { origin: file.origin.parse()?, secret: file.secret.parse()? });
     Ok(parse().map_err(|invalid| bad(invalid.to_string()))?)

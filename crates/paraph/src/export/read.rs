@@ -44,7 +44,7 @@ impl Export {
             .map_err(AuditError::Checkpoint)?;
         if ![WITH_BODIES, WITHOUT_BODIES].map(str::as_bytes).contains(&read(FORMAT)?.as_slice()) {
             return Err(ExportError::file(folder.join(FORMAT))(
-                "this is not export format 1; a newer paraph may read it",
+                "this is not export format 1; if it is a newer one, upgrade paraph",
             )
             .into());
         }

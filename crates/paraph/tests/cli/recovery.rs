@@ -11,12 +11,12 @@ use crate::world::{Ran, World, eventually};
 
 pub struct Witness {
     process: Child,
-    url: String,
+    pub url: String,
     pub key: String,
 }
 
 impl Witness {
-    fn start(world: &World, name: &str, log: &str, address: &str) -> Self {
+    pub fn start(world: &World, name: &str, log: &str, address: &str) -> Self {
         let folder = world.scratch().join(name);
         let mut process = world.spawn(&format!(
             "witness serve --json --dir {} --name {name} --listen {address} --log {log}",
