@@ -10,7 +10,7 @@ pub const SHELL_NAMES: usize = 256;
 pub const EXPANDED_BYTES: usize = 256 << 20;
 /// Entries of folders that are looked at for one action.
 pub const FOLDER_ENTRIES: usize = 1_000_000;
-/// Effects recorded for one action. Of the rest, only those that are held or denied are kept.
+/// Effects recorded for one action. Of the rest, only those that rules hold, deny or charge.
 pub const LISTED_EFFECTS: usize = 500;
 /// Words recorded for one command, not counting its flags.
 pub const LISTED_WORDS: usize = 200;

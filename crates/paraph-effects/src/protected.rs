@@ -167,18 +167,18 @@ pub(crate) fn command(args: &[Word]) -> Option<Effect> {
         match word {
             "--" if command.is_some_and(|command| command != "signal") => break,
             _ if word == "--as" || word.starts_with("--as=") => {
-                return Some(Effect::Protected("`paraph --as` acts as another identity".into()));
+                return Some(Effect::Protected("paraph --as acts as another identity".into()));
             }
             _ if command == Some("signal") && !word.starts_with('-') => {
                 if !AGENT_SIGNAL_COMMANDS.contains(&word) {
-                    let why = format!("`paraph signal {word}` is the owner's command");
+                    let why = format!("paraph signal {word} is the owner's command");
                     return Some(Effect::Protected(why));
                 }
                 command = Some(word);
             }
             _ if word.starts_with('-') || command.is_some() => {}
             _ if AGENT_COMMANDS.contains(&word) => command = Some(word),
-            _ => return Some(Effect::Protected(format!("`paraph {word}` is the owner's command"))),
+            _ => return Some(Effect::Protected(format!("paraph {word} is the owner's command"))),
         }
     }
     None

@@ -33,7 +33,8 @@ Examples:
   paraph run -- claude                                A whole agent
 
 Exit status: the command's own; 124 at its time limit, 125 if paraph failed, 126 if it is denied or
-still held, 127 if there is no such program. With --json, the result is the last line of stderr."
+still held, 127 if there is no such program, 137 if it is killed for memory or by a revocation.
+With --json, the result is the last line of stderr."
 )]
 pub struct RunArgs {
     /// The program and its arguments
