@@ -8,6 +8,7 @@ import socket
 from pathlib import Path
 
 import pytest
+from caps import cap, large
 from protocol_client import (
     Identity,
     Kernel,
@@ -25,7 +26,7 @@ PAGE = Path(__file__).parent.parent / "docs/protocol.md"
 
 @pytest.fixture
 def kernel(world):
-    world.run("status")
+    cap(world.json("status")["pid"])
     kernel = Kernel(str(world.home / "kernel.sock"))
     yield kernel
     kernel.close()
@@ -144,3 +145,28 @@ def test_the_limits_of_a_request(world, kernel, effects, size, refusal):
         assert status == 400 and refusal in reply["message"]
     else:
         assert (status, reply["result"]) == (200, "allow")
+
+
+@large
+def test_the_limits_on_idempotency_keys_and_unreported_grants(world, kernel):
+    agent = from_home(world, "agent")
+
+    def keyed(number):
+        return kernel.ask(agent, "act", act("ls") | {"key": str(number)})
+
+    def report(answer):
+        return kernel.ask(agent, "report", {"entry": answer["entry"], "outcome": {"exit": 0}})
+
+    first, second, *_ = [keyed(number) for number in range(10_001)]
+    assert (report(first)["result"], report(second)["result"]) == ("deny", "done")
+    assert (keyed(1)["result"], keyed(0)["result"]) == ("repeat", "allow")
+    world.run("audit")
+
+
+@large
+def test_the_limits_on_open_holds(world, kernel):
+    agent = from_home(world, "agent")
+    *held, last = [kernel.ask(agent, "act", act("git", "push", str(n))) for n in range(10_001)]
+    assert {answer["result"] for answer in held} == {"hold"}
+    assert last["result"] == "deny" and "10000 holds open" in last["reason"]
+    world.run("audit")

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import ithuriel
 import pytest
+from caps import cap, large
 from signal_rig import DELIVERY, MEDIA_TYPE, PLAN, RECIPIENT, SENDER, both_ways, request, standalone
 
 CLAIMS = "/.well-known/ithuriel/enroll/v1/claims"
@@ -258,3 +259,15 @@ def test_a_burst_is_answered_and_what_was_accepted_is_kept(rig):
         statuses = list(pool.map(send, bodies))
     assert {202} <= set(statuses) <= {202, 503}
     assert len(rig.run("paraph", "inbox", inbox="in", limit=999)) == statuses.count(202)
+
+
+@large
+def test_the_limits_on_an_inbox(rig):
+    rig.trust("paraph")
+    origin = rig.serve("paraph", "serve", inbox="in", **rig.receiving())
+    cap(rig.processes[0].pid)
+    *taken, (_, refusal) = [
+        request(origin, DELIVERY, signed(rig), content_type=MEDIA_TYPE) for _ in range(10_001)
+    ]
+    assert {reply["status"] for _, reply in taken} == {"accepted"}
+    assert refusal["error"] == "inbox-record-limit-exceeded"

@@ -1,8 +1,13 @@
 """Webhooks, received on loopback and checked with the Standard Webhooks library."""
 
+import itertools
 import json
+import queue
 import socket
+import threading
 
+import pytest
+from caps import cap, large
 from peers import Receiver, tls_context
 from standardwebhooks import Webhook
 
@@ -62,3 +67,20 @@ def test_tls_is_checked_and_no_redirect_is_followed(world, tmp_path):
     assert "307" in world.json("webhook", "test", 1, status=1)["error"]
     world.run("webhook", "test", 1)
     assert receiver.received.qsize() == 2
+
+
+@large
+def test_the_limits_on_what_waits_for_one_that_is_stuck(world):
+    answering = threading.Event()
+    stuck, quick = Receiver(answering.wait() and 200 for _ in itertools.count()), Receiver()
+    for receiver in stuck, quick:
+        world.run("webhook", "add", receiver.url)
+    cap(world.json("status")["pid"])
+    for numbers in [0], range(1, 60), range(60, 110):
+        entries = [hold(world, number) for number in numbers]
+        assert [json.loads(quick.next()[0])["data"]["entry"] for _ in entries] == entries
+    answering.set()
+    # One was being sent.
+    assert len({stuck.next()[0] for _ in range(101)}) == 101
+    with pytest.raises(queue.Empty):
+        stuck.received.get(timeout=0.5)
