@@ -71,15 +71,16 @@ impl AbsPath {
 
     /// Follows `path` from here by its text alone: links are not looked at.
     pub fn join(&self, path: &str) -> Result<Self, Invalid> {
-        let mut segments = if path.starts_with('/') { vec![] } else { self.segments().collect() };
+        let mut joined = String::with_capacity(self.0.len() + 1 + path.len());
+        joined += if path.starts_with('/') { "" } else { self.0.trim_end_matches('/') };
         for segment in path.split('/') {
             match segment {
                 "" | "." => {}
-                ".." => drop(segments.pop()),
-                name => segments.push(name),
+                ".." => joined.truncate(joined.rfind('/').unwrap_or_default()),
+                name => joined.extend(["/", name]),
             }
         }
-        format!("/{}", segments.join("/")).parse()
+        if joined.is_empty() { Ok(Self::root()) } else { joined.parse() }
     }
 
     pub fn as_str(&self) -> &str {

@@ -24,8 +24,11 @@ pub enum Token {
 
 impl Glob {
     pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
+        if !text.contains(['*', '?', '[', '\\']) {
+            return Ok(Self::Literal(text.to_owned()));
+        }
         let mut chars = text.chars().peekable();
-        let mut tokens = vec![];
+        let mut tokens = Vec::with_capacity(text.len());
         while let Some(c) = chars.next() {
             tokens.push(match c {
                 '*' => Token::Star,

@@ -15,7 +15,8 @@ pub(super) struct Index {
     /// Where many start alike, as with `**/` or `git`, the rest are filed under a text that one of
     /// a subject's words must begin or end with.
     marked: BTreeMap<Cut, BTreeMap<Box<str>, Vec<Item>>>,
-    children: BTreeMap<Box<str>, Index>,
+    /// Boxed, as most have one child, and a map sets aside room for eleven.
+    children: BTreeMap<Box<str>, Box<Index>>,
 }
 
 /// So many bytes of a word.
