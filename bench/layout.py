@@ -1,4 +1,4 @@
-"""Writes crates/paraph/hook.ld, which has the linker put the code that a hook runs side by side.
+"""Writes crates/paraph/hook.ld, which has the linker put a hook's code side by side, then `run`'s.
 
 Usage: python3 bench/layout.py    On x86-64 Linux. Run it again when hooks have become slower: a
 function that is new or renamed is only left where it was.
@@ -22,11 +22,11 @@ from user import User, connected
 
 ROOT = Path(__file__).resolve().parent.parent
 TRACE_ME, PEEK_USER, POKE_USER, CONTINUE, SET_OPTIONS = 0, 3, 6, 7, 0x4200
-TRACE_THREADS, ALL_THREADS, INSTRUCTION_POINTER, BREAKPOINT = 8, 0x40000000, 128, b"\xcc"
+TRACE_CHILDREN, ALL_THREADS, INSTRUCTION_POINTER, BREAKPOINT = 30, 0x40000000, 128, b"\xcc"
 ptrace = ctypes.CDLL(None).ptrace
 ptrace.argtypes, ptrace.restype = [ctypes.c_long] * 4, ctypes.c_long
 
-HEAD = """/* Written by bench/layout.py: what a hook runs, side by side for fewer page faults. */
+HEAD = """/* Written by bench/layout.py: what a hook and `run` call, for fewer page faults. */
 SECTIONS {
   .text.hook : {
 """
@@ -48,35 +48,39 @@ def events(project: Path) -> Iterator[dict[str, object]]:
         yield {**before, "hook_event_name": "PostToolUse", "tool_response": {"stdout": "ok"}}
 
 
+def write(thread: int, address: int, byte: bytes) -> None:
+    with open(f"/proc/{thread}/mem", "r+b") as memory:
+        os.pwrite(memory.fileno(), byte, address)
+
+
 def called(user: User, words: Words, event: object, functions: Collection[int]) -> set[int]:
-    """Those of the functions that one hook calls, found by a breakpoint in each."""
+    """Those of the functions that one command calls, found by a breakpoint in each."""
     with tempfile.TemporaryFile("w+") as stdin:
         json.dump(event, stdin)
         stdin.seek(0)
         env = {f"VARIABLE_{number}": "" for number in range(50)} | user.env
         trace_me = partial(ptrace, TRACE_ME, 0, 0, 0)
-        hook = subprocess.Popen(words, env=env, stdin=stdin, preexec_fn=trace_me)
-    os.waitpid(hook.pid, 0)
-    ptrace(SET_OPTIONS, hook.pid, 0, TRACE_THREADS)
-    maps = Path(f"/proc/{hook.pid}/maps").read_text().splitlines()
+        first = subprocess.Popen(words, env=env, cwd=user.project, stdin=stdin, preexec_fn=trace_me)
+    os.waitpid(first.pid, 0)
+    ptrace(SET_OPTIONS, first.pid, 0, TRACE_CHILDREN)
+    maps = Path(f"/proc/{first.pid}/maps").read_text().splitlines()
     base = int(next(line for line in maps if str(user.program) in line).split("-")[0], 16)
-    seen, thread = set[int](), hook.pid
-    with open(f"/proc/{hook.pid}/mem", "r+b") as file:
-        memory = file.fileno()
-        first_bytes = {start: os.pread(memory, 1, base + start) for start in functions}
-        for start in functions:
-            os.pwrite(memory, BREAKPOINT, base + start)
-        while True:
-            ptrace(CONTINUE, thread, 0, 0)
-            thread, status = os.waitpid(-1, ALL_THREADS)
-            if thread == hook.pid and not os.WIFSTOPPED(status):
-                assert status == 0, event
-                return seen
-            start = ptrace(PEEK_USER, thread, INSTRUCTION_POINTER, 0) - 1 - base
-            if status >> 8 == signal.SIGTRAP and start in first_bytes:
-                seen.add(start)
-                os.pwrite(memory, first_bytes[start], base + start)
-                ptrace(POKE_USER, thread, INSTRUCTION_POINTER, base + start)
+    with open(f"/proc/{first.pid}/mem", "rb") as memory:
+        first_bytes = {start: os.pread(memory.fileno(), 1, base + start) for start in functions}
+    for start in functions:
+        write(first.pid, base + start, BREAKPOINT)
+    seen, thread = set[int](), first.pid
+    while True:
+        ptrace(CONTINUE, thread, 0, 0)
+        thread, status = os.waitpid(-1, ALL_THREADS)
+        if thread == first.pid and not os.WIFSTOPPED(status):
+            assert status == 0, words
+            return seen
+        start = ptrace(PEEK_USER, thread, INSTRUCTION_POINTER, 0) - 1 - base
+        if status >> 8 == signal.SIGTRAP and start in first_bytes:
+            seen.add(start)
+            write(thread, base + start, first_bytes[start])
+            ptrace(POKE_USER, thread, INSTRUCTION_POINTER, base + start)
 
 
 def pattern(file: str, section: str) -> tuple[str, str]:
@@ -106,7 +110,9 @@ def script(built: Path, link_map: str) -> str:
     with connected(Run(built)) as user:
         user.hook(user.hook_words)
         as_registered = [*user.hook_words, "--home", user.home, "--wait", "90s"]
-        for words, event in zip(cycle([as_registered, user.hook_words]), events(user.project)):
+        hooks = zip(cycle([as_registered, user.hook_words]), events(user.project))
+        (user.project / ".env").touch()
+        for words, event in [*hooks, ([user.program, "run", "--", "/bin/true"], None)]:
             hot = {pattern(*functions[start]) for start in called(user, words, event, functions)}
             for file, places in groupby(sorted(hot - placed), key=itemgetter(0)):
                 sections = "\n      ".join(section for _, section in places)
