@@ -383,3 +383,9 @@ fn a_policy_at_a_limit_is_read_and_one_past_it_is_not() {
     let hundred = format!("'call:a{{{}}}',", ",".repeat(99));
     assert!(parse(&rule(format!("[{}]", hundred.repeat(PATTERNS / 100 + 1)))).is_err());
 }
+
+#[test]
+fn an_unknown_program_is_allowed_only_where_every_program_is() {
+    assert_decisions("[[rule]]\nallow = ['exec:*']", &[("exec:$program", Allow)]);
+    assert_decisions("[[rule]]\nallow = ['exec:g*']", &[("exec:$program", Deny)]);
+}

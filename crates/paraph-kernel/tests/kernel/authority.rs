@@ -216,3 +216,19 @@ fn only_the_owner_that_the_origin_names_starts_a_log_once_and_time_never_runs_ba
         assert_eq!(apply(&mut state, &misplaced, None), Err(Inapplicable));
     }
 }
+
+#[test]
+fn a_delegation_is_revoked_unseen_by_its_issuer_its_holder_or_from_above() {
+    let rig = Rig::new();
+    let holder = rig.add("holder", Kind::Agent);
+    for (revoker, counts) in
+        [(&rig.agent, true), (&holder, true), (&rig.owner, true), (&rig.editor, false)]
+    {
+        let terms = Delegate { parent: Some(rig.delegation), ..Delegate::to(name("holder")) };
+        let offer = rig.sign(&rig.agent, &Body::Delegate(terms));
+        rig.done(revoker, Body::Revoke(Revoke::Id(offer.header.id(&rig.key.origin))));
+        let answer = rig.submit(offer).unwrap();
+        let is_revoked = matches!(answer.event, Some(Event::Deny(Denial::AlreadyRevoked { .. })));
+        assert_eq!(is_revoked, counts, "{}", revoker.identity);
+    }
+}

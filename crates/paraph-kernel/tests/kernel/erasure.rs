@@ -126,3 +126,12 @@ fn a_body_that_is_missing_with_no_erasure_fails_everywhere() {
     assert!(matches!(rig.audit(), Err(AuditError::Incomplete { first, .. }) if first == entry));
     assert!(matches!(rig.start(), Err(OpenError::Unsound { cause: EntryError::BodyMissing, .. })));
 }
+
+#[test]
+fn an_erasure_cannot_name_itself_and_only_an_action_may_lack_its_body() {
+    let rig = Rig::new();
+    let next = EntryId(rig.kernel().size());
+    assert_denied!(rig.send(&rig.owner, erasure(next, next)), Denial::NotYetLogged { .. });
+    let bare = Stored { body: None, ..rig.entries().remove(1) };
+    assert!(matches!(bare.leaf(), Err(EntryError::BodyMissing)));
+}

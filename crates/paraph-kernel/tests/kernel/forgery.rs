@@ -144,6 +144,7 @@ fn an_approval_or_an_outcome_cannot_be_made_up() {
     let (hold, other) = (rig.hold(on_hub("git push")), rig.hold(on_hub("git push other")));
     let released = Event::Approve { released: true };
     let approval = |signer: &Signer, of| rig.sign(signer, &Body::Approve(rig.approval(of)));
+    let of_another_action = Body::Approve(Approve { hold, ..rig.approval(other) });
     let redeem = rig.sign(
         &rig.hub,
         &Body::Redeem(Redeem {
@@ -158,7 +159,8 @@ fn an_approval_or_an_outcome_cannot_be_made_up() {
     for (request, event, flaw) in [
         (approval(&rig.signer("owner"), hold), released.clone(), Flaw::OtherKey(Name::OWNER)),
         (approval(&rig.editor, hold), released.clone(), Flaw::NoRight(name("editor"))),
-        (approval(&rig.owner, other), released, Flaw::Link(hold)),
+        (approval(&rig.owner, other), released.clone(), Flaw::Link(hold)),
+        (rig.sign(&rig.owner, &of_another_action), released, Flaw::Link(hold)),
         (redeem, Event::Redeem { waivers: vec![] }, Flaw::OutOfTurn),
         (report, Event::Done, Flaw::OutOfTurn),
     ] {

@@ -142,7 +142,9 @@ fn open_holds_and_their_leaves_are_bounded() {
             .all(|answer| answer.unwrap().result == Hold)
     );
     assert_denied!(rig.act(&rig.agent, command("git push more")), Denial::TooManyHolds);
-    rig.act(&rig.agent, command("ls")).is(Allow);
+    let last = EntryId(rig.act(&rig.agent, command("ls")).is(Allow).0 - 2);
+    rig.reject(&rig.owner, last).is(Done);
+    rig.act(&rig.agent, command("git push more")).is(Hold);
 
     rig.apply_policy(
         &format!("[[rule]]\nhold = ['exec:*']\nwhy = '{}'\n", "w".repeat(1000)).repeat(100),

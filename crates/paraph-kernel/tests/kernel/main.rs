@@ -4,6 +4,7 @@
 mod authority;
 mod erasure;
 mod forgery;
+mod grants;
 mod guarantees;
 mod holds;
 mod nodes;

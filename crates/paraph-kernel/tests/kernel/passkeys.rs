@@ -272,3 +272,21 @@ fn only_a_human_has_one_and_it_adds_no_authority() {
     let freeze = passkey.send(&rig, Body::Freeze(Named { name: Name::AGENT })).unwrap().is(Done);
     rig.receipt(freeze).verify(rig.kernel().key()).unwrap();
 }
+
+#[test]
+fn each_human_has_so_many_and_sees_only_their_own() {
+    let rig = rig();
+    let used = Authenticator::enrol(&rig, &rig.owner, false, SYNCED);
+    for _ in 0..limits::PASSKEYS {
+        Authenticator::enrol(&rig, &rig.editor, false, SYNCED);
+    }
+    let more = Body::AddPasskey(Authenticator { seed: [1; 32], ..used.clone() }.enrolment());
+    assert_denied!(rig.send(&rig.editor, more.clone()), Denial::TooManyPasskeys);
+    rig.done(&rig.treasurer, more);
+    used.approve(&rig, rig.hold(command("push"))).unwrap().is(Done);
+
+    let seen = |by| rig.query::<Vec<PasskeyView>>(by, Query::Passkeys {}).unwrap();
+    assert_eq!(seen(&rig.treasurer).len(), 1);
+    let in_use = seen(&rig.owner).into_iter().filter(|it| it.last_used.is_some());
+    assert_eq!(in_use.map(|it| it.entry).collect::<Vec<_>>(), [used.entry]);
+}
