@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use paraph_client::Redeemed;
-use paraph_core::{Effect, Outcome, Printable, Rules};
+use paraph_core::{Effect, Json, Outcome, Printable, Rules, limits};
 use serde_json::{Value, json};
 
 use crate::Error;
@@ -23,6 +23,8 @@ use crate::toolchain::Fetch;
 
 /// How many paths or hosts of one kind an outcome lists.
 const LISTED: usize = 100;
+/// An outcome has six such lists, and the kernel refuses one that is too long.
+const LISTED_BYTES: usize = limits::OUTCOME_BYTES / 7;
 
 pub(crate) struct Execution {
     pub hub: Hub,
@@ -55,7 +57,10 @@ impl Execution {
         let ended = sandbox.and_then(|sandbox| self.perform(&grant, sandbox, caller, line));
         before_report();
         let (outcome, run, sweeper) = ended.inspect_err(|error| {
-            let outcome = Outcome { error: Some(error.to_string()), ..Outcome::default() };
+            let outcome = Outcome {
+                error: Some(client.error_text(&error.to_string())),
+                ..Outcome::default()
+            };
             let _ = client.report(entry, outcome);
         })?;
         let status = outcome.exit.unwrap_or_default() as u8;
@@ -152,7 +157,7 @@ impl Execution {
                 Some(reason) => Err(Ending::Killed(reason.clone()).to_string()),
                 None => io::Write::write_all(&mut &*output, bytes).map_err(|it| it.to_string()),
             });
-        let error = fetched.err().map(|reason| self.masked(&reason));
+        let error = fetched.err().map(|reason| self.hub.client.error_text(&reason));
         error.iter().for_each(|reason| caller.tell(Printable(reason)));
         Outcome {
             exit: Some(error.is_some().into()),
@@ -164,7 +169,7 @@ impl Execution {
     }
 
     /// Adds what every toolchain records, and leaves out the lists that are empty.
-    fn enforced(&self, mut enforced: Value, run: &Run) -> paraph_core::Json {
+    fn enforced(&self, mut enforced: Value, run: &Run) -> Json {
         if let Some(members) = enforced.as_object_mut() {
             let hosts = |hosts: Vec<_>| {
                 listed(
@@ -185,7 +190,7 @@ impl Execution {
     }
 
     fn masked(&self, text: &str) -> String {
-        paraph_effects::Masker::new(*self.hub.client.credential().mask_key()).text(text)
+        self.hub.client.masker().text(text)
     }
 
     fn explain(&self, ran: &Ran, run: &Run, view: &View, permit: &Permit) -> Vec<String> {
@@ -223,10 +228,16 @@ fn is_the_hubs_doing(ending: &Ending) -> bool {
 }
 
 fn listed(items: impl Iterator<Item = impl ToString>) -> Value {
-    let mut items: Vec<_> = items.map(|item| item.to_string()).collect();
-    if items.len() > LISTED {
-        let more = items.split_off(LISTED).len();
-        items.push(format!("and {more} more"));
+    let (mut kept, mut room, mut more) = (vec![], LISTED_BYTES, 0);
+    for item in items.map(|item| item.to_string()) {
+        match room.checked_sub(Json::String(item.clone()).to_string().len() + 1) {
+            Some(left) if kept.len() < LISTED => {
+                kept.push(item);
+                room = left;
+            }
+            _ => more += 1,
+        }
     }
-    items.into()
+    kept.extend((more > 0).then(|| format!("and {more} more")));
+    kept.into()
 }

@@ -10,7 +10,7 @@ use paraph_core::{
     Act, Answer, AnswerKind, Decision, Denial, Effect, EntryId, Event, Name, Printable, Stage,
     Under,
 };
-use paraph_effects::{Context, Masker};
+use paraph_effects::Context;
 
 use crate::Error;
 use crate::execution::{Execution, Prepared};
@@ -139,11 +139,7 @@ impl Hub {
 
 impl Requester {
     pub(crate) fn act(&self, action: paraph_core::Action) -> Act {
-        Act { under: self.under.clone(), ..Act::new(self.masker().action(action)) }
-    }
-
-    pub(crate) fn masker(&self) -> Masker {
-        Masker::new(*self.client.credential().mask_key())
+        Act { under: self.under.clone(), ..Act::new(self.client.masker().action(action)) }
     }
 
     /// Asks until the action is allowed or granted, and says whether it had to wait for that.

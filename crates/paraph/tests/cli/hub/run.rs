@@ -166,3 +166,13 @@ fn a_hub_that_dies_takes_its_command_along_and_the_outcome_is_unknown() {
         world.run(&format!("show {}", newest_run(&world))).ok().says("unknown");
     }
 }
+
+#[test]
+fn long_refused_paths_do_not_cost_a_command_its_outcome() {
+    let world = World::new();
+    let deep = vec!["d".repeat(250); 14].join("/");
+    let refused = "for n in $(seq 30); do true > .env.$n || :; done";
+    script(&world, "", &format!("mkdir -p {deep}; cd {deep}; {refused}")).ok();
+    let listed = &outcome(&world, newest_run(&world))["enforced"]["refused_files"];
+    assert_eq!(listed[2], "and 28 more");
+}
