@@ -31,6 +31,8 @@ pub enum Error {
     HubLost { hub: Name, entry: EntryId },
     #[error("the output that arrived is not what the hub signed for entry {entry}")]
     OutputAltered { entry: EntryId },
+    #[error("entry {entry} has run, but its output could not be written: {cause}")]
+    OutputLost { entry: EntryId, cause: io::Error },
     #[error("the command {ending}, but that could not be recorded for entry {entry}: {cause}")]
     Unreported { entry: EntryId, ending: String, cause: Box<paraph_client::Error> },
     /// From the hub outside this sandbox. It is safe to print.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use paraph_client::Redeemed;
 use paraph_core::{Effect, Json, Outcome, Printable, Rules, limits};
+use rustix::io::Errno;
 use serde_json::{Value, json};
 
 use crate::Error;
@@ -18,6 +19,7 @@ use crate::net::Publish;
 use crate::run::{Run, Sweeper};
 use crate::sandbox::{Sandbox, Starting};
 use crate::session::{Caller, Line, Ran};
+use crate::streams;
 use crate::survey::Survey;
 use crate::toolchain::Fetch;
 
@@ -56,7 +58,7 @@ impl Execution {
         let (client, entry) = (Arc::clone(&self.hub.client), grant.entry());
         let ended = sandbox.and_then(|sandbox| self.perform(&grant, sandbox, caller, line));
         before_report();
-        let (outcome, run, sweeper) = ended.inspect_err(|error| {
+        let (outcome, lost, run, sweeper) = ended.inspect_err(|error| {
             let outcome = Outcome {
                 error: Some(client.error_text(&error.to_string())),
                 ..Outcome::default()
@@ -66,9 +68,10 @@ impl Execution {
         let status = outcome.exit.unwrap_or_default() as u8;
         let reported = sweeper.sweep((run, self), || client.report(entry, outcome));
         let ending = Ending::Exited(status).to_string();
-        match reported {
-            Ok(_) => Ok(Finished { entry, status }),
-            Err(cause) => Err(Error::Unreported { entry, ending, cause: cause.into() }),
+        match (reported, lost) {
+            (Ok(_), None) => Ok(Finished { entry, status }),
+            (Ok(_), Some(errno)) => Err(Error::OutputLost { entry, cause: errno.into() }),
+            (Err(cause), _) => Err(Error::Unreported { entry, ending, cause: cause.into() }),
         }
     }
 
@@ -79,7 +82,7 @@ impl Execution {
         sandbox: Prepared,
         caller: &Caller,
         line: &Line,
-    ) -> Result<(Outcome, Arc<Run>, Sweeper), Error> {
+    ) -> Result<(Outcome, Option<Errno>, Arc<Run>, Sweeper), Error> {
         let rules = match self.rules.take() {
             Some(rules) => rules,
             None => self.hub.client.standing(grant.entry())?.rules,
@@ -88,7 +91,7 @@ impl Execution {
         if let Work::Fetch(fetch) = &self.plan.work {
             let run = Run::new(self, grant, rules.clone(), None, caller)?;
             let (_serving, sweeper) = run.serve(vec![], &[], self.setting.clone())?;
-            return Ok((self.fetch(fetch, &run, caller), run, sweeper));
+            return Ok((self.fetch(fetch, &run, caller), None, run, sweeper));
         }
         let (setting, mut made) = (&self.setting, vec![]);
         let Stage { sandbox, view, scratch: _scratch, mut launch } = match sandbox {
@@ -147,7 +150,7 @@ impl Execution {
             stderr: ran.errors.map(|errors| errors.content),
             enforced: self.enforced(enforced, &run),
         };
-        Ok((outcome, run, sweeper))
+        Ok((outcome, ran.output.lost, run, sweeper))
     }
 
     fn fetch(&self, fetch: &Fetch, run: &Run, caller: &Caller) -> Outcome {
@@ -155,7 +158,7 @@ impl Execution {
         let (content, fetched) =
             fetch.run(&self.plan.context, &run.egress, &mut |bytes| match run.killed.get() {
                 Some(reason) => Err(Ending::Killed(reason.clone()).to_string()),
-                None => io::Write::write_all(&mut &*output, bytes).map_err(|it| it.to_string()),
+                None => streams::write(output, bytes, None).map_err(|it| it.to_string()),
             });
         let error = fetched.err().map(|reason| self.hub.client.error_text(&reason));
         error.iter().for_each(|reason| caller.tell(Printable(reason)));

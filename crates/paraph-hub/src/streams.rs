@@ -26,6 +26,8 @@ const A_MOMENT: Duration = Duration::from_millis(100);
 pub(crate) struct Written {
     pub content: Content,
     pub tail: Vec<u8>,
+    /// Why the rest did not arrive, unless its reader left.
+    pub lost: Option<Errno>,
 }
 
 /// The copying of one stream. It takes a thread, so it starts only once there is something to copy.
@@ -61,7 +63,7 @@ impl AsFd for Pump<'_> {
 
 impl Default for Written {
     fn default() -> Self {
-        Self { content: Content::of(&[]), tail: vec![] }
+        Self { content: Content::of(&[]), tail: vec![], lost: None }
     }
 }
 
@@ -72,11 +74,16 @@ pub(crate) fn drain(from: impl AsFd, to: impl AsFd) -> Written {
         hasher.update(bytes);
         tail.extend_from_slice(bytes.get(bytes.len().saturating_sub(TAIL)..).unwrap_or_default());
         tail.drain(..tail.len().saturating_sub(TAIL));
-        if write(&to, bytes, None).is_none() {
-            break;
+        if let Err(errno) = write(&to, bytes, None) {
+            return Written { content: hasher.finish(), tail, lost: loss(errno) };
         }
     }
-    Written { content: hasher.finish(), tail }
+    Written { content: hasher.finish(), tail, lost: None }
+}
+
+/// `None` for a write that failed only because a pipe, a socket or a terminal was closed.
+pub(crate) fn loss(errno: Errno) -> Option<Errno> {
+    (!matches!(errno, Errno::PIPE | Errno::CONNRESET | Errno::IO)).then_some(errno)
 }
 
 /// Copies into the pipe `to` until `from` or the command ends.
@@ -113,7 +120,7 @@ fn feed_sparingly(mut from: &File, to: BorrowedFd, over: Over, hasher: &mut Hash
     while fed < SPARING_BYTES {
         let offered = if let Ok(place) = from.stream_position() {
             let count = from.read_at(buffer.get_mut(..slot)?, place).ok()?;
-            write(to, buffer.get(..count)?, Some(over)).map(|()| count)?
+            write(to, buffer.get(..count)?, Some(over)).ok().map(|()| count)?
         } else {
             wait_for(from.as_fd(), PollFlags::IN, Some(over))?;
             tee(from, to, slot, SpliceFlags::NONBLOCK).ok()?
@@ -139,7 +146,9 @@ fn feed_sparingly(mut from: &File, to: BorrowedFd, over: Over, hasher: &mut Hash
 
 /// Copies until either side or the command ends, and shows `copied` each piece.
 pub(crate) fn copy(from: impl AsFd, to: impl AsFd, over: Over, mut copied: impl FnMut(&[u8])) {
-    each_piece(from.as_fd(), over, |bytes| write(&to, bytes, Some(over)).map(|()| copied(bytes)));
+    each_piece(from.as_fd(), over, |bytes| {
+        write(&to, bytes, Some(over)).ok().map(|()| copied(bytes))
+    });
 }
 
 /// Reads until `from` or the command ends, or `take` gives `None`.
@@ -166,14 +175,16 @@ fn read<'a>(from: impl AsFd, buffer: &'a mut [u8], over: Option<Over>) -> Option
 }
 
 /// Whoever shares a stream with us may have made it non-blocking.
-fn write(to: impl AsFd, mut bytes: &[u8], over: Option<Over>) -> Option<()> {
+pub(crate) fn write(to: impl AsFd, mut bytes: &[u8], over: Option<Over>) -> Result<(), Errno> {
     while !bytes.is_empty() {
         match rustix::io::write(&to, bytes) {
-            Err(Errno::AGAIN | Errno::INTR) => wait_for(to.as_fd(), PollFlags::OUT, over)?,
-            written => bytes = bytes.get(written.ok()?..)?,
+            Err(Errno::AGAIN | Errno::INTR) => {
+                wait_for(to.as_fd(), PollFlags::OUT, over).ok_or(Errno::CANCELED)?
+            }
+            written => bytes = bytes.get(written?..).unwrap_or_default(),
         }
     }
-    Some(())
+    Ok(())
 }
 
 pub(crate) fn is_readable(file: impl AsFd, within: Duration) -> bool {

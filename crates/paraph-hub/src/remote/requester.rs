@@ -1,6 +1,6 @@
 //! The requester's side: asks for a job on a remote hub, and checks what comes back.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::thread;
@@ -19,7 +19,7 @@ use crate::hub::{Finished, Requester, denied, held};
 use crate::job::Job;
 use crate::session::Caller;
 use crate::signals::Signals;
-use crate::streams::{Over, is_readable};
+use crate::streams::{self, Over, is_readable};
 
 const GLANCE: Duration = Duration::from_millis(250);
 /// A hub tells the kernel of each run four times a second.
@@ -96,7 +96,7 @@ impl Requester {
         entry: EntryId,
         caller: &Caller,
     ) -> Result<(Outcome, Option<Content>), Error> {
-        let (mut signals, mut hasher) = (None::<Signals>, Some(Hasher::default()));
+        let (mut signals, mut hasher, mut lost) = (None::<Signals>, Some(Hasher::default()), None);
         let [_, output, errors] = &caller.streams;
         let (mut signal, mut pause, mut outcome) = (None, Duration::from_millis(2), None);
         loop {
@@ -112,15 +112,19 @@ impl Requester {
             for piece in pieces {
                 let bytes = BASE64_STANDARD.decode(piece.base64).map_err(io::Error::other)?;
                 if piece.stderr {
-                    let _ = (&*errors).write_all(&bytes);
-                } else if (&*output).write_all(&bytes).is_ok() {
-                    hasher.iter_mut().for_each(|hasher| hasher.update(&bytes));
-                } else {
+                    let _ = streams::write(errors, &bytes, None);
+                } else if let Err(errno) = streams::write(output, &bytes, None) {
                     (hasher, signal) = (None, Some(libc::SIGPIPE));
+                    lost = lost.or(streams::loss(errno));
+                } else {
+                    hasher.iter_mut().for_each(|hasher| hasher.update(&bytes));
                 }
             }
             if let Some(outcome) = outcome {
-                return Ok((outcome, hasher.map(Hasher::finish)));
+                return match lost {
+                    Some(errno) => Err(Error::OutputLost { entry, cause: io::Error::from(errno) }),
+                    None => Ok((outcome, hasher.map(Hasher::finish))),
+                };
             }
             if running && silence > LOST_AFTER {
                 return Err(Error::HubLost { hub: hub.clone(), entry });

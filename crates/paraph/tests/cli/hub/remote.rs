@@ -227,3 +227,11 @@ fn freezing_the_hub_kills_its_run_and_a_crash_leaves_the_outcome_unknown() {
     eventually(|| (!is_running(&time)).then_some(()));
     assert_ne!(Ran::wait(run).status, 0);
 }
+
+#[test]
+fn remote_output_that_finds_no_room_is_a_failure() {
+    let Pair { here, .. } = &Pair::new();
+    let full = fs::File::options().write(true).open("/dev/full").unwrap();
+    let mut run = here.command("run --hub builder -- echo hi");
+    Ran::of(run.stdout(full)).exits(125).says("No space left");
+}

@@ -176,3 +176,10 @@ fn long_refused_paths_do_not_cost_a_command_its_outcome() {
     let listed = &outcome(&world, newest_run(&world))["enforced"]["refused_files"];
     assert_eq!(listed[2], "and 28 more");
 }
+
+#[test]
+fn output_that_finds_no_room_is_a_failure() {
+    let world = World::new();
+    let full = fs::File::options().write(true).open("/dev/full").unwrap();
+    Ran::of(world.command("run -- echo hi").stdout(full)).exits(125).says("No space left");
+}
