@@ -6,6 +6,7 @@ use std::path::Path;
 
 use paraph_core::{AbsPath, Access, Effect, Printable, Verdict, escape_glob};
 use paraph_effects::Context;
+use serde_json::json;
 
 use crate::confinement::{Mount, View};
 use crate::grant::Permit;
@@ -80,6 +81,14 @@ pub(crate) fn hints(
     hints
 }
 
+/// One word of a command that a person may paste, whatever a confined command has named its file.
+pub(crate) fn quoted(effect: &Effect) -> String {
+    // fish reads a backslash even between single quotes.
+    let escape = |c| if matches!(c, '\'' | '\\') { format!(r"'\{c}'") } else { String::from(c) };
+    let text: String = effect.to_string().chars().map(escape).collect();
+    format!("'{}'", Printable(text))
+}
+
 /// In a read-only working folder, every word of a message would pass for a file.
 fn is_meant(line: &str, path: &AbsPath, mount: &Path) -> bool {
     mount == Path::new(path.as_str())
@@ -92,7 +101,7 @@ fn about(access: Access, path: &AbsPath, permit: &Permit, context: &Context) -> 
         return None;
     }
     let effect = Effect::file(access, path.clone().into());
-    let ask = format!("To ask for it, run again with --with '{effect}'");
+    let ask = format!("run again with --with {}", quoted(&effect));
     let hint = match permit.verdict(&effect) {
         _ if context.home.contains(path) => {
             format!("{path} is in paraph's home, which no command sees")
@@ -103,15 +112,13 @@ fn about(access: Access, path: &AbsPath, permit: &Permit, context: &Context) -> 
             let fix = match rule.number {
                 Some(_) => "add it to that rule's `except`".to_owned(),
                 None => {
-                    format!("add a rule with allow = [\"{}\"]", escape_glob(&effect.to_string()))
+                    format!("add a rule with allow = {}", json!([escape_glob(&effect.to_string())]))
                 }
             };
-            format!("{effect} is held by {rule}. {ask}; to allow it for good, {fix}")
+            format!("{effect} is held by {rule}. To ask for it, {ask}; to allow it for good, {fix}")
         }
         Verdict::Allow { .. } if path.segments().next() == Some("tmp") => {
-            format!(
-                "a confined command has a /tmp of its own. To share a path that exists, run again with --with '{effect}'"
-            )
+            format!("a confined command has a /tmp of its own. To share a path that exists, {ask}")
         }
         Verdict::Allow { .. } => return None,
     };

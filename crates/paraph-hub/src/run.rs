@@ -18,6 +18,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use crate::Error;
 use crate::confinement::Limits;
 use crate::execution::Execution;
+use crate::explain::quoted;
 use crate::grant::Permit;
 use crate::hub::{Hub, Requester};
 use crate::inside::serve_agent;
@@ -153,7 +154,7 @@ impl Run {
                 Verdict::Allow { .. } => Ok(false),
                 Verdict::Deny(denial) => Err(denial.to_string()),
                 Verdict::Hold { .. } => {
-                    Err(format!("it is held; ask for it with --with '{effect}'"))
+                    Err(format!("it is held; ask for it with --with {}", quoted(effect)))
                 }
             };
         }

@@ -183,3 +183,12 @@ fn output_that_finds_no_room_is_a_failure() {
     let full = fs::File::options().write(true).open("/dev/full").unwrap();
     Ran::of(world.command("run -- echo hi").stdout(full)).exits(125).says("No space left");
 }
+
+#[test]
+fn a_hint_keeps_a_files_name_one_word() {
+    let (world, name) = (World::new(), r".env.it's;echo\';#");
+    world.write("name", name);
+    let said = script(&world, "", r#"exec 2> /dev/null; touch "$(cat name)""#).exits(1).stderr;
+    let word = said.split_once("--with ").unwrap().1.split_once("; to allow").unwrap().0;
+    assert_eq!(shlex::split(word).unwrap(), [format!("create:{}", world.app.join(name).display())]);
+}
