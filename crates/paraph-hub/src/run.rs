@@ -150,7 +150,9 @@ impl Run {
 
     fn ask_to_connect(&self, effect: &Effect) -> Result<bool, String> {
         if self.requester.is_none() {
-            return match Permit::new(&self.rules, &self.action).verdict(effect) {
+            // The watch notices only the loss of hosts that the run has asked for already.
+            let now = self.hub.client.standing(self.entry).map_err(|error| error.to_string())?;
+            return match Permit::new(&now.rules, &self.action).verdict(effect) {
                 Verdict::Allow { .. } => Ok(false),
                 Verdict::Deny(denial) => Err(denial.to_string()),
                 Verdict::Hold { .. } => {

@@ -235,3 +235,18 @@ fn remote_output_that_finds_no_room_is_a_failure() {
     let mut run = here.command("run --hub builder -- echo hi");
     Ran::of(run.stdout(full)).exits(125).says("No space left");
 }
+
+#[test]
+fn a_new_policy_closes_a_host_that_a_remote_command_has_yet_to_reach() {
+    let (Pair { here, there, .. }, server) = (&Pair::new(), Server::saying("hello"));
+    let host = format!("127.0.0.1:{}", server.port);
+    let wait = "echo up; until test -e go; do sleep 0.1; done";
+    there.write("script.sh", format!("{wait}; curl -sSf --noproxy '' {host}"));
+    let mut run = here.spawn("run --hub builder -- sh script.sh");
+    assert_eq!(first_line(&mut run), "up");
+    let rule = format!("[[rule]]\ndeny = ['net:{host}']\nwhy = 'No longer'");
+    here.run_with("policy apply -", paraph::STARTER_POLICY.to_owned() + &rule).ok();
+    there.write("go", "");
+    Ran::wait(run).exits(22).says("No longer");
+    assert_eq!(server.visits(), 0);
+}
