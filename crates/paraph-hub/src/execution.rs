@@ -182,7 +182,7 @@ impl Execution {
                 )
             };
             members.insert("toolchain".into(), json!(self.plan.toolchain.name));
-            members.insert("reached".into(), hosts(run.egress.allowed()));
+            members.insert("reached".into(), hosts(run.egress.reached()));
             members.insert("refused".into(), hosts(run.egress.refusals().into_keys().collect()));
             members.extend(json!(self.plan.job.limits).as_object().cloned().unwrap_or_default());
             members.retain(|name, it| {

@@ -1,6 +1,6 @@
 //! Decides which hosts a run may reach, once each, and remembers the answers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::{Arc, OnceLock};
 
@@ -24,6 +24,7 @@ pub(crate) struct Egress {
     action: Arc<Action>,
     ask: Ask,
     answers: Mutex<BTreeMap<NetEffect, Arc<OnceLock<Admission>>>>,
+    reached: Mutex<BTreeSet<NetEffect>>,
     refusals: Mutex<BTreeMap<NetEffect, String>>,
 }
 
@@ -35,31 +36,48 @@ pub(crate) struct Destination {
 
 impl Egress {
     pub fn new(rules: Arc<Rules>, action: Arc<Action>, ask: Ask) -> Self {
-        Self { rules, action, ask, answers: Mutex::default(), refusals: Mutex::default() }
+        let (answers, reached, refusals) = Default::default();
+        Self { rules, action, ask, answers, reached, refusals }
     }
 
     /// The addresses to try. The name is looked up only once it is allowed, as a look-up itself
     /// carries data out, and only here, so that it cannot lead elsewhere afterwards.
     pub fn admit(&self, to: &Destination) -> Result<Vec<SocketAddr>, String> {
-        let admitted = self.answer(&to.net).and_then(|is_approved| {
-            let found = to.resolve()?;
-            self.usable(to, is_approved, found)
-        });
-        let mut refusals = self.refusals.lock();
-        if let Some(reason) = admitted.as_ref().err().filter(|_| refusals.len() < MOST_HOSTS) {
-            refusals.insert(to.net.clone(), reason.clone());
-        }
-        admitted
+        self.admit_by(to, || to.resolve())
     }
 
+    /// Those that it may connect to without asking again.
     pub fn allowed(&self) -> Vec<NetEffect> {
-        let (answers, refusals) = (self.answers.lock().clone(), self.refusals.lock());
-        let allowed = answers.into_iter().filter(|(_, it)| matches!(it.get(), Some(Ok(_))));
-        allowed.map(|(net, _)| net).filter(|net| !refusals.contains_key(net)).collect()
+        let answers = self.answers.lock();
+        let allowed = answers.iter().filter(|(_, it)| matches!(it.get(), Some(Ok(_))));
+        allowed.map(|(net, _)| net.clone()).collect()
+    }
+
+    /// One may be among the refusals too, since a name can lead elsewhere at each look-up.
+    pub fn reached(&self) -> Vec<NetEffect> {
+        self.reached.lock().iter().cloned().collect()
     }
 
     pub fn refusals(&self) -> BTreeMap<NetEffect, String> {
         self.refusals.lock().clone()
+    }
+
+    fn admit_by(
+        &self,
+        to: &Destination,
+        resolve: impl FnOnce() -> Result<Vec<SocketAddr>, String>,
+    ) -> Result<Vec<SocketAddr>, String> {
+        let admitted =
+            self.answer(&to.net).and_then(|is_approved| self.usable(to, is_approved, resolve()?));
+        let mut refusals = self.refusals.lock();
+        match &admitted {
+            Ok(_) => drop(self.reached.lock().insert(to.net.clone())),
+            Err(why) if refusals.len() < MOST_HOSTS => {
+                drop(refusals.insert(to.net.clone(), why.clone()))
+            }
+            Err(_) => {}
+        }
+        admitted
     }
 
     /// Connections to one host share one question, and so one hold.
@@ -219,6 +237,17 @@ mod tests {
         assert!(!reaches(&[named], "example.org:22", "10.0.0.7", false));
         assert!(!reaches(&[any, named], "example.org", "10.0.0.7", false), "a child cannot widen");
         assert!(reaches(&["'net:localhost'"], "localhost", "::1", false));
+    }
+
+    #[test]
+    fn a_failed_look_up_does_not_hide_a_host_that_is_reached_later() {
+        let action = Action::new("run", vec![]).into();
+        let egress = Egress::new(rules_of(&[], None).into(), action, Box::new(|_| Ok(false)));
+        let to = Destination::parse("example.org", 443).unwrap();
+        egress.admit_by(&to, || Err("not found".into())).unwrap_err();
+        assert_eq!((egress.allowed(), egress.reached()), (vec![to.net.clone()], vec![]));
+        egress.admit_by(&to, || Ok(vec!["93.184.216.34:443".parse().unwrap()])).unwrap();
+        assert_eq!(egress.reached(), [to.net]);
     }
 
     #[test]
