@@ -84,6 +84,7 @@ fn relay(run: &Run, op: Op, body: &str) -> Result<String, Fault> {
                 || !filter.entries.is_empty() && filter.entries.iter().all(is_own)
         }
         Body::Query(Query::Receipt { entry }) => is_own(entry),
+        Body::Query(Query::Feed(feed)) => is_own(&feed.entry),
         Body::Query(Query::Collect(collect)) => is_own(&collect.entry),
         Body::Query(Query::Status {} | Query::Hubs {}) => true,
         _ => false,

@@ -250,3 +250,10 @@ fn a_new_policy_closes_a_host_that_a_remote_command_has_yet_to_reach() {
     Ran::wait(run).exits(22).says("No longer");
     assert_eq!(server.visits(), 0);
 }
+
+#[test]
+fn input_reaches_a_remote_command_from_inside_a_run() {
+    let Pair { here, .. } = &Pair::new();
+    let nested = "echo hello | paraph run --hub builder --timeout 20s -- cat";
+    assert_eq!(script(here, "", nested).ok().stdout, "hello\n");
+}
