@@ -77,7 +77,7 @@ impl Identity {
         &self,
         py: Python,
         hold: u64,
-        note: Option<&str>,
+        note: Option<String>,
         waive: Option<(String, String)>,
     ) -> PyResult<(Option<u64>, bool)> {
         let hold = self.run(py, |me| me.hold(EntryId(hold)))?;
@@ -85,14 +85,14 @@ impl Identity {
             paraph::waiver(&self.0, &pattern, ttl.parse().map_err(invalid)?, action)
                 .map_err(invalid)
         });
-        let (note, waive) = (self.masked(note), waive.transpose()?);
+        let waive = waive.transpose()?;
         let answer = self.run(py, |me| Ok(me.approve(&hold, note, waive)?))?;
         let is_released = matches!(answer.event, Some(Event::Approve { released: true }));
         Ok((answer.entry.map(|entry| entry.0), is_released))
     }
 
-    fn reject(&self, py: Python, hold: u64, note: Option<&str>) -> PyResult<u64> {
-        self.run(py, |me| Ok(me.reject(&me.hold(EntryId(hold))?, self.masked(note))?.0))
+    fn reject(&self, py: Python, hold: u64, note: Option<String>) -> PyResult<u64> {
+        self.run(py, |me| Ok(me.reject(&me.hold(EntryId(hold))?, note)?.0))
     }
 
     fn sub_agent(&self, py: Python, label: &str, to: Narrowing, save: bool) -> PyResult<Self> {
@@ -212,10 +212,6 @@ impl Identity {
         work: impl Send + FnOnce(&paraph::Identity) -> Result<T, Error>,
     ) -> PyResult<T> {
         detached(py, Some(&self.0), || work(&self.0))
-    }
-
-    fn masked(&self, note: Option<&str>) -> Option<String> {
-        note.map(|note| self.0.masker().text(note))
     }
 }
 

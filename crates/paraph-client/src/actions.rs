@@ -145,13 +145,14 @@ impl Client {
         let answer = self.write(&Body::Approve(Approve {
             hold: hold.id(),
             action: body_digest(hold),
-            note,
+            note: note.map(|note| self.masker().text(&note)),
             waive,
         }))?;
         accepted(answer.clone()).map(|_| answer)
     }
 
     pub fn reject(&self, hold: &Entry, note: Option<String>) -> Result<EntryId, Error> {
+        let note = note.map(|note| self.masker().text(&note));
         self.carry_out(&Body::Reject(Reject { hold: hold.id(), action: body_digest(hold), note }))
     }
 }

@@ -97,8 +97,7 @@ pub fn approve(args: ApproveArgs) -> Exit {
     let waived =
         waive.as_ref().map(|waive| format!("`{}` for {}", Printable(&waive.pattern), waive.ttl));
     args.confirm(&story, &format!("Approve this{}?", describe::clause(", and waive ", &waived)))?;
-    let answer =
-        client.approve(&story.first, args.note.map(|note| client.masker().text(&note)), waive)?;
+    let answer = client.approve(&story.first, args.note, waive)?;
     let (hold, released) =
         (story.first.id(), matches!(answer.event, Some(Event::Approve { released: true })));
     let waiver = answer.entry.filter(|_| waived.is_some());
@@ -123,10 +122,7 @@ pub fn waiver(client: &Client, typed: &str, ttl: Duration, action: &Action) -> R
 pub fn reject(RejectArgs { answer: args }: RejectArgs) -> Exit {
     let (client, story) = args.fetch()?;
     args.confirm(&story, "Reject this?")?;
-    let (hold, entry) = (
-        story.first.id(),
-        client.reject(&story.first, args.note.map(|note| client.masker().text(&note)))?,
-    );
+    let (hold, entry) = (story.first.id(), client.reject(&story.first, args.note)?);
     args.session
         .format
         .done(&json!({"entry": entry, "hold": hold}), format!("Hold {hold} is rejected."))

@@ -128,8 +128,7 @@ impl Watcher {
     }
 
     fn reject(&self, hold: &Entry, note: Option<String>) -> Result<String> {
-        let note = note.filter(|note| !note.is_empty());
-        self.client.reject(hold, note.map(|note| self.client.masker().text(&note)))?;
+        self.client.reject(hold, note.filter(|note| !note.is_empty()))?;
         Ok(format!("Hold {} is rejected.", hold.id()))
     }
 

@@ -222,3 +222,20 @@ mod passphrase {
         world.run("act exec:ls").ok();
     }
 }
+
+#[test]
+fn a_secret_in_an_approvers_note_is_masked_from_rust_too() {
+    let paraph = paraph::Paraph::in_memory().unwrap();
+    paraph.apply_policy("default = 'hold'").unwrap();
+    let [agent, owner] = ["agent", "owner"].map(|name| paraph.identity(name).unwrap());
+    let [one, other] = ["call:a/one", "call:a/other"].map(|call| {
+        assert!(agent.ask(&call.into(), paraph::Json::Null).is_err());
+        owner.holds().unwrap().pop().unwrap().1
+    });
+    let note = || Some("use DB_PASSWORD=sesame42x".to_owned());
+    let approval = owner.approve(&one, note(), None).unwrap().entry.unwrap();
+    for entry in [approval, owner.reject(&other, note()).unwrap()] {
+        let body = owner.entry(entry).unwrap().body.unwrap().to_bytes();
+        assert!(String::from_utf8(body).unwrap().contains("DB_PASSWORD=[masked:"));
+    }
+}
