@@ -7,7 +7,7 @@ use clap::Args;
 use paraph::{Client, Duration, Home, Kind, Name, Printable, Time, Under};
 use serde::Serialize;
 
-use super::output::{count, explain};
+use super::output::{count, explain, shell_word};
 use super::session::Session;
 use super::{Exit, FAILED};
 
@@ -77,8 +77,9 @@ fn files(home: &Home) -> Vec<Finding> {
     let mut findings: Vec<_> = open
         .map(|path| {
             Level::Fail.says(format!(
-                "other users can reach {0}; run: chmod go= {0}",
-                Printable(path.display())
+                "other users can reach {}; run: chmod go= {}",
+                Printable(path.display()),
+                shell_word(&path)
             ))
         })
         .collect();

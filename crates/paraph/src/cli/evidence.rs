@@ -126,14 +126,14 @@ pub fn export(args: ExportArgs) -> Exit {
         await_witnesses(&Session::default(), &key)?,
         args.withhold,
     )?;
-    let folder = Printable(args.folder.display());
+    let (folder, word) = (Printable(args.folder.display()), output::shell_word(&args.folder));
     let mut words = format!(
-        "{folder} now has {} entries, {} of them new. Anyone can check it with:\n  paraph audit {folder} --key {key}",
+        "{folder} now has {} entries, {} of them new. Anyone can check it with:\n  paraph audit {word} --key {key}",
         exported.entries, exported.added
     );
     if !args.withhold && args.folder.metadata()?.mode() & 0o077 == 0 {
         words += &format!(
-            "\nIt has every command, path and argument, so only you can read it. To open it:\n  chmod go+rx {folder}"
+            "\nIt has every command, path and argument, so only you can read it. To open it:\n  chmod go+rx {word}"
         );
     }
     args.format.done(

@@ -55,6 +55,7 @@ fn an_export_with_actions_is_private_until_it_is_opened() {
         Ran::of(world.program("sh").args(["-c", &script, env!("CARGO_BIN_EXE_paraph")])).ok()
     };
     export("site/log").says("chmod go+rx site/log");
+    export("'my log'").says("audit 'my log' --key").says("chmod go+rx 'my log'");
     export("bare --withhold");
     let modes =
         ["site", "site/log", "site/log/checkpoint", "bare"].map(|it| mode(world.app.join(it)));
