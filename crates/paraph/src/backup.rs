@@ -21,13 +21,17 @@ pub fn back_up(
     mut progress: impl FnMut(u64, u64),
 ) -> Result<AuditReport, Error> {
     let (key, copy) = (log_key(home)?, Home::at(folder)?);
+    let unfit = |why: &str| {
+        ClientError::file(folder)(io::Error::other(format!("{why}; back up to a new folder")))
+    };
     if fs::read_dir(folder).is_ok_and(|mut files| files.next().is_some()) {
-        return Err(ClientError::file(folder)(io::Error::other(
-            "it is not empty; back up to a new folder",
-        ))
-        .into());
+        return Err(unfit("it is not empty").into());
     }
-    copy.create()?;
+    // Its own way out is to move the home.
+    copy.create().map_err(|error| match error {
+        ClientError::BadHome { why, .. } => unfit(&why),
+        error => error,
+    })?;
     copy.hide_from_git()?;
     write_private(&copy.kept_checkpoint(), published(home, &key)?.note().as_bytes(), false)?;
     paraph_kernel::copy(

@@ -176,10 +176,12 @@ fn check_names(client: &Client, filter: &Filter) -> Result<()> {
         let is_known = all.iter().any(|known| known.name == *name);
         ensure!(is_known, "you have no scope named {name}; `paraph scope list` shows them");
     }
-    if let Some(mission) = mission {
-        let is_mission = matches!(client.entry(mission)?.body, Some(Body::CreateMission(_)));
-        ensure!(is_mission, "entry {mission} is not a mission; `paraph mission list` shows them");
-    }
+    mission.map_or(Ok(()), |mission| check_mission(client, mission))
+}
+
+pub fn check_mission(client: &Client, mission: EntryId) -> Result<()> {
+    let is_mission = matches!(client.entry(mission)?.body, Some(Body::CreateMission(_)));
+    ensure!(is_mission, "entry {mission} is not a mission; `paraph mission list` shows them");
     Ok(())
 }
 

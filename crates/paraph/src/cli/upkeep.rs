@@ -9,7 +9,7 @@ use paraph::{EntryId, Erasable, Erasure, Home, Name, Passphrase, Printable, Susp
 use serde_json::json;
 
 use super::session::{Format, Session, local_home};
-use super::{Exit, input, output, progress, times};
+use super::{Exit, history, input, output, progress, times};
 
 /// Remove actions' commands, paths and arguments from the log for good
 ///
@@ -73,6 +73,7 @@ pub struct RecoverArgs {
 
 pub fn erase(args: EraseArgs) -> Exit {
     let owner = args.session.client(&Name::OWNER)?;
+    args.mission.map_or(Ok(()), |mission| history::check_mission(&owner, mission))?;
     let which = args
         .entry
         .map(Erasable::Entry)

@@ -77,6 +77,8 @@ fn a_slip_changes_nothing_and_is_named() {
         ("log --identity tester", 1, "only tester+"),
         ("log --identity agent --scope defualt", 1, "no scope named defualt"),
         ("log --mission 3 --format csv", 1, "entry 3 is not a mission"),
+        ("erase --mission 3 --yes", 1, "entry 3 is not a mission"),
+        ("backup empty.toml", 1, "it is a file; back up to a new folder"),
         ("policy apply empty.toml", 1, "empty.toml is empty"),
         ("policy apply -", 1, "standard input is empty"),
         ("delegate --to agent --ttl 0s", 2, "it would end at once"),
