@@ -385,7 +385,7 @@ fn a_policy_at_a_limit_is_read_and_one_past_it_is_not() {
 }
 
 #[test]
-fn an_unknown_program_is_allowed_only_where_every_program_is() {
-    assert_decisions("[[rule]]\nallow = ['exec:*']", &[("exec:$program", Allow)]);
+fn an_unknown_program_can_be_approved_only_where_every_program_is_allowed() {
+    assert_decisions("[[rule]]\nallow = ['exec:*']", &[("exec:$program", Hold)]);
     assert_decisions("[[rule]]\nallow = ['exec:g*']", &[("exec:$program", Deny)]);
 }

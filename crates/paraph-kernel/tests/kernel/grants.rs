@@ -26,6 +26,8 @@ fn a_redemption_names_only_the_waivers_that_it_needed() {
     };
     let earlier = waive(rig.hold(command("git push")), "exec:git push");
     let own = waive(rig.hold(command("git push --force")), "exec:git push --force");
+    let rules: Rules = rig.query(&rig.agent, Query::Rules(Under::default())).unwrap();
+    assert_eq!(rules.waivers.len(), 2);
     rig.act(&rig.agent, command("git push --force")).is(Allow);
     assert_eq!(rig.entry(own.next()).leaf.waivers(), [earlier]);
     rig.clock.pass(seconds(60));

@@ -48,6 +48,12 @@ fn each_sees_its_own_scopes_and_what_names_it() {
     assert_eq!(counts(&rig.hub), [0, 1, 0, 0, 0, 1]);
     assert_eq!(counts(&stranger), [0, 1, 0, 0, 0, 0]);
 
+    // An owner sees a hold in its scope that names others.
+    let others = Rig::new();
+    others.apply_policy("[[rule]]\nhold = ['exec:*']\napprovers = ['editor']");
+    others.hold(command("ls"));
+    assert_eq!(look(&others, &others.owner, |it| it.open_holds()), 1);
+
     let prefix = id.short();
     for (holder, prefix) in [(Some(&sub.identity), None), (None, Some(prefix.as_str()))] {
         let found = look(&rig, &rig.owner, |it| it.delegations(holder, prefix));
