@@ -40,7 +40,8 @@ impl Watch {
         let (before, now) = (Permit::new(&self.rules, &run.action), Permit::new(now, &run.action));
         let hosts = run.egress.allowed().into_iter().map(Effect::Net);
         let mut effects = run.action.effects.iter().cloned().chain(hosts);
-        if let Some(effect) = effects.find(|it| is_stricter(now.verdict(it), before.verdict(it))) {
+        let stricter = effects.find(|it| is_stricter(now.verdict(it), before.verdict(it)));
+        if let Some(effect) = stricter.or(run.egress.follow(now.rules).map(Effect::Net)) {
             return Some(Printable(effect).to_string());
         }
         let sandbox = run.sandbox.as_ref()?;

@@ -20,7 +20,11 @@ type Admission = Result<bool, String>;
 type Ask = Box<dyn Fn(&Effect) -> Admission + Send + Sync>;
 
 pub(crate) struct Egress {
+    /// Those that the action was granted under.
     rules: Arc<Rules>,
+    newest: Mutex<Arc<Rules>>,
+    /// The private addresses that it has reached because a rule names them.
+    named: Mutex<BTreeSet<NetEffect>>,
     action: Arc<Action>,
     ask: Ask,
     answers: Mutex<BTreeMap<NetEffect, Arc<OnceLock<Admission>>>>,
@@ -36,8 +40,15 @@ pub(crate) struct Destination {
 
 impl Egress {
     pub fn new(rules: Arc<Rules>, action: Arc<Action>, ask: Ask) -> Self {
-        let (answers, reached, refusals) = Default::default();
-        Self { rules, action, ask, answers, reached, refusals }
+        let (named, answers, reached, refusals) = Default::default();
+        let newest = Mutex::new(Arc::clone(&rules));
+        Self { rules, newest, named, action, ask, answers, reached, refusals }
+    }
+
+    /// Takes on new rules. Gives a private address that it has reached, if they do not name it.
+    pub fn follow(&self, rules: &Rules) -> Option<NetEffect> {
+        *self.newest.lock() = Arc::new(rules.clone());
+        self.named.lock().iter().find(|net| !self.is_named_by(rules, net)).cloned()
     }
 
     /// The addresses to try. The name is looked up only once it is allowed, as a look-up itself
@@ -89,7 +100,7 @@ impl Egress {
         let answer = Arc::clone(answers.entry(net.clone()).or_default());
         drop(answers);
         let decide = || match self.is_in_action(net) {
-            true => Ok(self.permit().decision() == Decision::Hold),
+            true => Ok(Permit::new(&self.rules, &self.action).decision() == Decision::Hold),
             false => (self.ask)(&Effect::Net(net.clone())),
         };
         answer.get_or_init(decide).clone()
@@ -110,14 +121,16 @@ impl Egress {
         is_approved: bool,
         found: Vec<SocketAddr>,
     ) -> Result<Vec<SocketAddr>, String> {
-        let is_explicit = to.is_address() && (is_approved || self.is_granted_by_address(&to.net));
+        let is_explicit =
+            || to.is_address() && (is_approved || self.is_granted_by_address(&to.net));
         let by_address = |address: &SocketAddr| {
             let net =
                 format!("{address}{}", to.net.path().map_or("", |path| path.as_str())).parse();
             net.is_ok_and(|net| self.is_granted_by_address(&net))
         };
-        let (usable, refused): (Vec<_>, Vec<_>) =
-            found.into_iter().partition(|it| is_explicit || !is_private(it.ip()) || by_address(it));
+        let (usable, refused): (Vec<_>, Vec<_>) = found
+            .into_iter()
+            .partition(|it| !is_private(it.ip()) || is_explicit() || by_address(it));
         match refused.first() {
             Some(address) if usable.is_empty() => Err(format!(
                 "it leads to the private address {}, which only a rule that names it allows, as \
@@ -128,8 +141,15 @@ impl Egress {
         }
     }
 
-    /// Every link must allow it by a pattern that names it: `net:*` does not.
     fn is_granted_by_address(&self, net: &NetEffect) -> bool {
+        let rules = self.newest.lock();
+        let is_named = self.is_named_by(&rules, net);
+        self.named.lock().extend(is_named.then(|| net.clone()));
+        is_named
+    }
+
+    /// Every link must allow it by a pattern that names it: `net:*` does not.
+    fn is_named_by(&self, rules: &Rules, net: &NetEffect) -> bool {
         let effect = Effect::Net(net.clone());
         let stranger =
             net.to_string().replacen(net.host(), "any.invalid", 1).parse().map(Effect::Net);
@@ -138,20 +158,16 @@ impl Egress {
                 && stranger.as_ref().is_ok_and(|stranger| !pattern.covers(stranger, &self.action))
         };
         let is_waived = |link| {
-            let waivers = self.rules.waivers.iter();
+            let waivers = rules.waivers.iter();
             let mut here = waivers.filter(|it| it.text.rules.iter().any(|(of, _)| of == link));
             here.any(|waiver| waiver.patterns().iter().any(names))
         };
-        self.permit().verdict(&effect).decision() == Decision::Allow
-            && self.rules.bounds.iter().all(|bound| {
+        Permit::new(rules, &self.action).verdict(&effect).decision() == Decision::Allow
+            && rules.bounds.iter().all(|bound| {
                 let allows =
                     bound.policy.rules().iter().filter(|it| it.decision == Decision::Allow);
                 allows.flat_map(|rule| &rule.patterns).any(names) || is_waived(&bound.link)
             })
-    }
-
-    fn permit(&self) -> Permit<'_> {
-        Permit::new(&self.rules, &self.action)
     }
 }
 
@@ -237,6 +253,18 @@ mod tests {
         assert!(!reaches(&[named], "example.org:22", "10.0.0.7", false));
         assert!(!reaches(&[any, named], "example.org", "10.0.0.7", false), "a child cannot widen");
         assert!(reaches(&["'net:localhost'"], "localhost", "::1", false));
+    }
+
+    #[test]
+    fn a_private_address_is_lost_with_the_rule_that_names_it() {
+        let rules = |more| rules_of(&[&format!("[[rule]]\nallow = ['net:*', {more}]")], None);
+        let (named, action) = (rules("'net:10.0.0.7'"), Action::new("run", vec![]).into());
+        let egress = Egress::new(named.clone().into(), action, Box::new(|_| Ok(false)));
+        let to = Destination::parse("example.org", 443).unwrap();
+        let admit = || egress.admit_by(&to, || Ok(vec!["10.0.0.7:443".parse().unwrap()]));
+        assert!(admit().is_ok() && egress.follow(&named).is_none());
+        assert_eq!(egress.follow(&rules("")).unwrap().to_string(), "10.0.0.7:443");
+        assert!(admit().is_err());
     }
 
     #[test]
