@@ -111,7 +111,7 @@ impl Watcher {
             match answered {
                 Ok(Some(words)) => return Ok(ControlFlow::Continue(say!("{words}")?)),
                 Ok(None) => say!("Nothing was signed.\n{KEYS}")?,
-                Err(error) => say!("Nothing was signed: {}\n{KEYS}", explain(&error))?,
+                Err(error) => say!("That failed: {}\n{KEYS}", explain(&error))?,
             }
         }
     }
