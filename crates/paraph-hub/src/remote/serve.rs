@@ -12,9 +12,10 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use paraph_client::Redeemed;
 use paraph_core::{
-    Action, Deliver, Delivered, Effect, EntryId, Event, Heartbeat, MASK_PREFIX, Piece, Query,
-    Stage, Story, limits,
+    Action, Deliver, Delivered, Effect, EntryId, Event, Fault, Heartbeat, MASK_PREFIX, Piece,
+    Query, Stage, Story, limits,
 };
+use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::{HEARTBEAT, Offer, OfferedToolchain, input};
@@ -46,14 +47,15 @@ pub enum Served {
 impl Hub {
     /// Runs the grants that are addressed to this hub. It returns only if the kernel disowns it.
     pub fn serve(&self, tell: impl Fn(Served) + Sync) -> Result<(), Error> {
-        let (running, mut seen) = (AtomicUsize::new(0), BTreeSet::new());
-        let mut is_connected = None;
+        let (running, seen) = (AtomicUsize::new(0), Mutex::new(BTreeSet::new()));
+        let (mut is_connected, mut offer) = (None, self.offer()?);
         thread::scope(|scope| {
             loop {
-                let offer = self.offer()?;
+                // A grant for a manifest that has since been broken is refused, with the cause.
+                offer = self.offer().unwrap_or(offer);
                 let beat = Heartbeat {
                     offer: to_json(&offer),
-                    seen: seen.iter().copied().collect(),
+                    seen: seen.lock().iter().copied().collect(),
                     wait: if is_connected == Some(true) { HEARTBEAT } else { Default::default() },
                 };
                 let grants: Vec<EntryId> = match self.client.query(Query::Heartbeat(beat)) {
@@ -68,7 +70,7 @@ impl Hub {
                     }
                 };
                 if is_connected.replace(true) != Some(true) {
-                    tell(Served::Connected(offer));
+                    tell(Served::Connected(offer.clone()));
                 }
                 for entry in grants {
                     if running.load(Ordering::Relaxed) >= AT_ONCE {
@@ -76,14 +78,21 @@ impl Hub {
                         break;
                     }
                     running.fetch_add(1, Ordering::Relaxed);
-                    seen.insert(entry);
-                    let (running, tell) = (&running, &tell);
+                    seen.lock().insert(entry);
+                    let (running, seen, tell) = (&running, &seen, &tell);
                     scope.spawn(move || {
-                        tell(Served::Grant(entry, self.take(entry)));
+                        let taken = self.take(entry);
+                        // The kernel offers it again only if it is still unspent.
+                        if matches!(&taken, Err(Error::Kernel(error)) if may_pass(error)) {
+                            thread::sleep(RETRY);
+                            seen.lock().remove(&entry);
+                        }
+                        tell(Served::Grant(entry, taken));
                         running.fetch_sub(1, Ordering::Relaxed);
                     });
                 }
                 // At worst, a grant that was refused and has been forgotten is refused again.
+                let mut seen = seen.lock();
                 while seen.len() > 256 {
                     seen.pop_first();
                 }
@@ -95,7 +104,7 @@ impl Hub {
     pub fn take(&self, entry: EntryId) -> Result<Finished, Error> {
         let story = match self.client.receipt(entry) {
             Ok((_, verified)) => Ok(verified.story().clone()),
-            Err(error @ paraph_client::Error::Unreachable { .. }) => return Err(error.into()),
+            Err(error) if may_pass(&error) => return Err(error.into()),
             Err(error) => Err(error.to_string()),
         };
         let action = story.iter().find_map(|story| story.first.action().cloned());
@@ -256,4 +265,10 @@ impl Hub {
             }
         }
     }
+}
+
+/// Whether the kernel was away, which says nothing of a grant.
+fn may_pass(error: &paraph_client::Error) -> bool {
+    use paraph_client::Error::{Fault as Answered, Unreachable};
+    matches!(error, Unreachable { .. } | Answered(Fault::Unavailable(_)))
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
-use paraph::{EntryId, Home, HubView, Kind, Name, Printable, Query};
+use paraph::{ClientError, EntryId, Home, HubView, Kind, Name, Printable, Query};
 use paraph_effects::Context;
 use paraph_hub::{Hub, Offer, Served, Starting, Toolchain, is_present};
 use serde_json::{Value, json};
@@ -52,7 +52,12 @@ pub fn run(HubArgs { command, mut session }: HubArgs) -> Exit {
     match command {
         HubCommand::Serve { invite } => {
             if let Some(invite) = invite {
-                session.signer = Some(invites::join(&session, &home, &invite)?.0);
+                session.signer = match invites::join(&session, &home, &invite) {
+                    Err(error) if let Some(ClientError::KeyExists(_)) = error.downcast_ref() => {
+                        bail!("this home has that hub's key already; leave out --invite")
+                    }
+                    joined => Some(joined?.0),
+                };
             }
             let hub = hub(&session, &home)?;
             hub.serve(|news| announce(&session, &hub, &news))?;

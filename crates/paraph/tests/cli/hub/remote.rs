@@ -30,6 +30,8 @@ impl Pair {
         let mut hub =
             there.spawn(&format!("hub serve --url {} --invite {invite}", announced["url"]));
         assert!(first_line(&mut hub).starts_with("builder is serving in"));
+        let again = format!("hub serve --url {} --invite {invite}", announced["url"]);
+        there.run(&again).exits(1).says("leave out --invite");
         Self { here, there, url: announced["url"].as_str().unwrap().into(), kernel, hub }
     }
 
@@ -40,8 +42,20 @@ impl Pair {
 
     /// It stands before the kernel, and changes a text in its answers.
     fn altering_relay(&self, from: &'static str, to: &'static str) -> Server {
+        self.relay(from, to, |_| true)
+    }
+
+    fn relay(
+        &self,
+        from: &'static str,
+        to: &'static str,
+        passes: impl Fn(&[u8]) -> bool + Send + Sync + 'static,
+    ) -> Server {
         let kernel = self.url.trim_start_matches("http://").to_owned();
         Server::new(move |request| {
+            if !passes(&request.body) {
+                return vec![];
+            }
             let Ok(mut kernel) = TcpStream::connect(&kernel) else { return vec![] };
             let head = request.head.replace('\n', "\r\n") + "\r\nconnection: close\r\n\r\n";
             let _ = kernel.write_all(&[head.as_bytes(), &request.body].concat());
@@ -256,4 +270,22 @@ fn input_reaches_a_remote_command_from_inside_a_run() {
     let Pair { here, .. } = &Pair::new();
     let nested = "echo hello | paraph run --hub builder --timeout 20s -- cat";
     assert_eq!(script(here, "", nested).ok().stdout, "hello\n");
+}
+
+#[test]
+fn a_hub_outlasts_a_broken_manifest_and_a_kernel_that_is_away() {
+    let mut pair = Pair::new();
+    pair.stop_hub();
+    // A grant's first look is lost, however often the client sends it again.
+    let lost = std::sync::OnceLock::new();
+    let relay = pair.relay("", "", move |body| {
+        let patience = std::time::Duration::from_secs(4);
+        !body.starts_with(br#"{"receipt""#)
+            || lost.get_or_init(std::time::Instant::now).elapsed() > patience
+    });
+    pair.hub = pair.there.spawn(&format!("hub serve --url http://127.0.0.1:{}", relay.port));
+    assert!(first_line(&mut pair.hub).starts_with("builder is serving in"));
+    std::fs::create_dir(pair.there.home.join("toolchains")).unwrap();
+    std::fs::write(pair.there.home.join("toolchains/broken.toml"), "[").unwrap();
+    pair.here.run("run --hub builder -- echo done").ok().says("done");
 }
