@@ -25,6 +25,10 @@ signer_digest = {digest}
 default_policy = 1.2.3.4
 digests = sha256
 ess_cert_id_alg = sha256
+clock_precision_digits = {digits}
+accuracy = secs:1, millisecs:500, microsecs:100
+ordering = yes
+tsa_name = yes
 """
 
 
@@ -70,11 +74,11 @@ def make_root(folder, key="rsa:2048"):
 
 
 @pytest.fixture(
-    params=[("rsa:2048", "sha512"), ("ec -pkeyopt ec_paramgen_curve:P-256", "sha256")],
-    ids=["rsa", "ecdsa"],
+    params=[("rsa:2048", "sha512", 0), ("ec -pkeyopt ec_paramgen_curve:P-256", "sha256", 6)],
+    ids=["rsa", "ecdsa-microseconds"],
 )
 def authority(request, tmp_path):
-    (key, digest), folder = request.param, tmp_path / "authority"
+    (key, digest, digits), folder = request.param, tmp_path / "authority"
     root = make_root(folder, key)
     openssl(
         folder,
@@ -82,7 +86,7 @@ def authority(request, tmp_path):
         "-CAkey root.key -addext basicConstraints=critical,CA:FALSE "
         "-addext extendedKeyUsage=critical,timeStamping",
     )
-    (folder / "tsa.cnf").write_text(AUTHORITY.format(digest=digest))
+    (folder / "tsa.cnf").write_text(AUTHORITY.format(digest=digest, digits=digits))
     (folder / "serial").write_text("01\n")
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -126,9 +130,12 @@ def test_timestamps_are_gathered_carried_and_really_checked(world, authority, tm
 
     folder = world.app / "out/timestamps"
     openssl(folder, f"ts -verify -data {reply.stem}.checkpoint -in {reply.name} -CAfile {root}")
-    sound, year = reply.read_bytes(), b"\x18\x0f" + time.strftime("%Y", time.gmtime()).encode()
+    sound, day = (
+        reply.read_bytes(),
+        time.strftime("%Y%m%d", time.gmtime(reply.stat().st_mtime)).encode(),
+    )
     for forged, cause in [
-        (sound.replace(year, b"\x18\x0f2001", 1), "signature"),
+        (sound.replace(day, b"20010101", 1), "signature"),
         (sound[:-20] + bytes(20), "signature"),
         ((folder / "6.tsr").read_bytes(), "something else"),
         (sound[:-1], "not an RFC 3161 reply"),

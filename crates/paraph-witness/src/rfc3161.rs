@@ -7,7 +7,7 @@ use cms::cert::x509::spki::AlgorithmIdentifier;
 use cms::signed_data::{SignedData, SignerInfo};
 use der::asn1::{Int, OctetString};
 use der::oid::ObjectIdentifier as Oid;
-use der::{Decode, Encode};
+use der::{Any, Decode, Encode, Tag, Tagged};
 use paraph_core::{Digest, Printable, Salt, Time};
 use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, SignatureVerificationAlgorithm, UnixTime};
@@ -41,7 +41,9 @@ pub enum TimestampError {
     Refused,
     #[error("it is a timestamp of something else")]
     OtherData,
-    #[error("its signature does not hold")]
+    #[error(
+        "its signature does not hold, or is not RSA PKCS #1, Ed25519, or ECDSA on P-256 or P-384 with SHA-256 or SHA-384"
+    )]
     Signature,
     #[error(
         "its certificate does not lead to the given root, for timestamping, at that time: {0:?}"
@@ -63,7 +65,7 @@ impl Roots {
 
     /// The time by which, on the authority's word, `data` existed.
     pub fn verify(&self, reply: &[u8], data: &[u8]) -> Result<Time, TimestampError> {
-        Ok(Time::from(self.open(reply, data)?.gen_time.to_system_time()))
+        Ok(self.open(reply, data)?.1)
     }
 
     /// Asks an authority, and gives its reply once that holds.
@@ -74,8 +76,7 @@ impl Roots {
     ) -> Result<(Vec<u8>, Time), TimestampError> {
         // The leading byte keeps the number positive and in its shortest form.
         let nonce = Some(Int::new(&[&[1], Salt::random().0.as_slice()].concat())?);
-        let hash_algorithm =
-            AlgorithmIdentifier { oid: SHA_256, parameters: Some(der::Any::null()) };
+        let hash_algorithm = AlgorithmIdentifier { oid: SHA_256, parameters: Some(Any::null()) };
         let message_imprint = MessageImprint {
             hash_algorithm,
             hashed_message: OctetString::new(Digest::of(data).0)?,
@@ -100,14 +101,14 @@ impl Roots {
             }
             Err(cause) => return Err(TimestampError::Unreachable(cause)),
         };
-        let info = self.open(&reply, data)?;
+        let (info, time) = self.open(&reply, data)?;
         if info.nonce != nonce {
             return Err(TimestampError::OtherData);
         }
-        Ok((reply, info.gen_time.to_system_time().into()))
+        Ok((reply, time))
     }
 
-    fn open(&self, reply: &[u8], data: &[u8]) -> Result<TstInfo, TimestampError> {
+    fn open(&self, reply: &[u8], data: &[u8]) -> Result<(TstInfo, Time), TimestampError> {
         let signed: SignedData = TimeStampResp::from_der(reply)?
             .time_stamp_token
             .ok_or(TimestampError::Refused)?
@@ -120,7 +121,7 @@ impl Roots {
         ) else {
             return Err(TimestampError::Refused);
         };
-        let info = TstInfo::from_der(content.value())?;
+        let (info, time) = read_info(content.value())?;
         let imprint = &info.message_imprint;
         if imprint.hash_algorithm.oid != SHA_256
             || imprint.hashed_message.as_bytes() != Digest::of(data).0
@@ -172,8 +173,24 @@ impl Roots {
                 None,
             )
             .map_err(TimestampError::Certificate)?;
-        Ok(info)
+        Ok((info, time))
     }
+}
+
+/// A token's time may have a fraction of a second (RFC 3161, section 2.4.2), which `der` refuses.
+fn read_info(content: &[u8]) -> der::Result<(TstInfo, Time)> {
+    let (mut fields, mut fraction) = (Vec::<Any>::from_der(content)?, Duration::ZERO);
+    if let Some(field) = fields.iter_mut().find(|field| field.tag() == Tag::GeneralizedTime)
+        && let Some(text) = str::from_utf8(field.value()).ok().and_then(|it| it.strip_suffix('Z'))
+        && let Some((whole, digits)) = text.split_once('.')
+        && let Ok(nanoseconds) = format!("{digits:0<9.9}").parse()
+    {
+        fraction = Duration::from_nanos(nanoseconds);
+        *field = Any::new(Tag::GeneralizedTime, format!("{whole}Z").into_bytes())?;
+    }
+    let info = TstInfo::from_der(&fields.to_der()?)?;
+    let time = Time::from(info.gen_time.to_system_time() + fraction);
+    Ok((info, time))
 }
 
 type Algorithms = Vec<&'static dyn SignatureVerificationAlgorithm>;
