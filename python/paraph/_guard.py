@@ -1,20 +1,27 @@
 """Asking before a block or a function runs, and reporting after."""
 
 import asyncio
-import copy
 import functools
 import inspect
 import logging
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Generator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Generator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    aclosing,
+    suppress,
+)
 from datetime import timedelta
-from types import TracebackType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType, TracebackType
 from typing import Any, Self
 
 from . import _native
 from ._errors import Error, Held, Invalid, Unrecordable
+from ._values import copied
 
 _log = logging.getLogger("paraph")
 
@@ -58,10 +65,10 @@ class Action:
         call: _native.Call,
         args: _native.Arguments,
         wait: float,
-        retry: bool = False,
+        is_keyed: bool,
     ) -> None:
         self._identity, self._call, self._args, self._wait = identity, call, args, wait
-        self._retry = retry
+        self._is_keyed = is_keyed
 
     @property
     def entry(self) -> int:
@@ -84,10 +91,9 @@ class Action:
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if error is None or isinstance(error, GeneratorExit):
+        if error is None:
             self._report(self._grant.succeed, self.result)
-        # What was cancelled may go on in a thread, and a failure could be retried.
-        elif not (self._retry and isinstance(error, asyncio.CancelledError)):
+        elif not self._stays_unknown(error):
             self.fail(describe(error))
 
     async def __aenter__(self) -> Self:
@@ -111,6 +117,9 @@ class Action:
     async def __aexit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        # A coroutine that is being closed cannot wait, and may have no loop.
+        if self._stays_unknown(error):
+            return None
         if not self._needs_thread():
             return self.__exit__(kind, error, traceback)
         loop = asyncio.get_running_loop()
@@ -119,6 +128,12 @@ class Action:
     def fail(self, error: str) -> None:
         """Reports a failure that is not an exception."""
         self._report(self._grant.fail, error)
+
+    def _stays_unknown(self, error: BaseException | None) -> bool:
+        """What was closed or cancelled midway may go on in a thread, and must not be retried."""
+        return isinstance(error, GeneratorExit) or (
+            self._is_keyed and isinstance(error, asyncio.CancelledError)
+        )
 
     def _report(self, report: Callable[[Any], None], what: object) -> None:
         try:
@@ -160,7 +175,7 @@ def snapshot(named: Named) -> tuple[Named, _native.Arguments]:
     if recorded.are_fixed:
         return named, recorded
     try:
-        own = copy.deepcopy(named)
+        own = copied(named)
     except Exception as error:
         raise Unrecordable(f"the arguments cannot be copied: {describe(error)}") from error
     return own, _native.Arguments(own)
@@ -235,14 +250,15 @@ def wrap(
         action, run = ready(args, kwargs)
         action.__enter__()
         try:
-            action.result = run()
+            result = run()
         except BaseException as error:
             action.__exit__(None, error, None)
             raise
-        if inspect.iscoroutine(action.result):
-            return _finish(action, action.result)
+        if isinstance(result, CoroutineType | GeneratorType | AsyncGeneratorType):
+            return _put_off(action, result)
+        action.result = result
         action.__exit__(None, None, None)
-        return action.result
+        return result
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
         action, run = ready(args, kwargs)
@@ -251,26 +267,60 @@ def wrap(
         return action.result
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        action, run = ready(args, kwargs)
-        with action:
-            return (yield from run())
-
-    async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        action, run = ready(args, kwargs)
-        async with action, aclosing(run()) as items:
-            async for item in items:
-                yield item
+        return (yield from _relay(*ready(args, kwargs)))
 
     kinds: list[tuple[Callable[[Any], bool], Callable[..., Any]]] = [
         (inspect.iscoroutinefunction, coroutine),
         (inspect.isgeneratorfunction, generator),
-        (inspect.isasyncgenfunction, async_generator),
+        (inspect.isasyncgenfunction, _async_relay(ready)),
     ]
     return functools.wraps(function)(next((it for fits, it in kinds if fits(function)), plain))
 
 
+def _put_off(action: Action, work: Any) -> Any:
+    """For a plain function that gives a coroutine or a generator: its outcome is that one's."""
+    if isinstance(work, GeneratorType):
+        entered = ExitStack()
+        entered.push(action)
+        return _relay(entered, lambda: work)
+    if isinstance(work, AsyncGeneratorType):
+        stack = AsyncExitStack()
+        stack.push_async_exit(action)
+        return _async_relay(lambda *_: (stack, lambda: work))()
+    return _finish(action, work)
+
+
+def _relay(guard: AbstractContextManager[Any], run: Callable[[], Any]) -> Generator[Any, Any, Any]:
+    """A reader that has had enough is no failure."""
+    with guard, suppress(GeneratorExit):
+        return (yield from run())
+
+
+def _async_relay(
+    ready: Callable[..., tuple[AbstractAsyncContextManager[Any], Callable[[], Any]]],
+) -> Callable[..., AsyncGenerator[Any, Any]]:
+    """As `_relay`. `async for` would pass on neither what is sent in nor what is thrown in."""
+
+    async def relay(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        guard, run = ready(args, kwargs)
+        async with guard, aclosing(run()) as items:
+            step = items.asend(None)
+            while True:
+                try:
+                    item = await step
+                except StopAsyncIteration:
+                    return
+                try:
+                    step = items.asend((yield item))
+                except GeneratorExit:
+                    return
+                except BaseException as error:
+                    step = items.athrow(error)
+
+    return relay
+
+
 async def _finish(action: Action, running: Awaitable[Any]) -> Any:
-    """For a plain function that turns out to wrap a coroutine: its outcome is that one's."""
     try:
         action.result = await running
     except BaseException as error:

@@ -78,7 +78,7 @@ class Mission:
         return self
 
     def _finish(self, error: BaseException | None) -> None:
-        if self.stage != "started" or isinstance(error, Held):
+        if self.stage != "started" or _is_held(error):
             return
         try:
             if error is not None:
@@ -97,3 +97,10 @@ class Mission:
         entry = self._identity.end_mission(self.id, to, evidence, note)
         self.stage = to
         return entry
+
+
+def _is_held(error: BaseException | None) -> bool:
+    """A task group raises its tasks' exceptions as a group."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_held, error.exceptions))
+    return isinstance(error, Held)

@@ -1,14 +1,16 @@
 """Everyday Python values, in the few forms that the native module reads."""
 
+import copy
 import dataclasses
 import ipaddress
 import sys
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, MappingView, Set
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
+from types import MappingProxyType
 from typing import Any, TypeAlias
 from uuid import UUID
 
@@ -78,6 +80,37 @@ _PLAIN: list[tuple[Any, Any]] = [
     (Set, frozenset),
     (list | tuple | deque, list),
 ]
+
+
+def copied(named: dict[str, Any]) -> dict[str, Any]:
+    """A deep copy of values that can be recorded."""
+    try:
+        return copy.deepcopy(named)
+    except TypeError:
+        memo: dict[int, Any] = {}
+        _copy_views(named, memo, [])
+        return copy.deepcopy(named, memo)
+
+
+def _copy_views(value: Any, memo: dict[int, Any], kept: list[object]) -> None:
+    """`deepcopy` refuses a view of other data, unless its memo has a copy already."""
+    if value is None or type(value) in (str, bool, int, float, Decimal, bytes):
+        return
+    # The memo goes by address, so no value may be freed meanwhile.
+    kept.append(value)
+    if type(value) not in (dict, list, tuple, frozenset):
+        _copy_views(simplify(value), memo, kept)
+    else:
+        for part in value.values() if isinstance(value, dict) else value:
+            _copy_views(part, memo, kept)
+    if isinstance(value, memoryview):
+        own = memoryview(bytes(value) if value.readonly else bytearray(value))
+        form: Any = value.format
+        memo[id(value)] = own.cast(form, value.shape or ()) if own else own
+    elif isinstance(value, MappingProxyType):
+        memo[id(value)] = MappingProxyType(copy.deepcopy(dict(value), memo))
+    elif isinstance(value, MappingView) and isinstance(value, Set):
+        memo[id(value)] = dict.fromkeys(copy.deepcopy(list(value), memo)).keys()
 
 
 def duration(value: Duration) -> str:

@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum, IntEnum
 from pathlib import Path
+from types import MappingProxyType
 from uuid import UUID
 
 import paraph
@@ -68,6 +69,9 @@ def doubled():
         (IntEnum("Level", "LOW").LOW, 1),
         (b"\xff", {"sha256": hashlib.sha256(b"\xff").hexdigest(), "size": 1}),
         (bytearray(b"\xff"), {"sha256": hashlib.sha256(b"\xff").hexdigest(), "size": 1}),
+        (memoryview(b"\xff"), {"sha256": hashlib.sha256(b"\xff").hexdigest(), "size": 1}),
+        (MappingProxyType({"a": [MappingProxyType({})]}), {"a": [{}]}),
+        (Order(Decimal(1), [{"b": 1, "a": 2}.keys()]), {"total": 1, "items": [["a", "b"]]}),
         ({"b", "c", "a"}, ["a", "b", "c"]),
         (OrderedDict({7: (1, None)}), {"7": [1, None]}),
         (namedtuple("Point", "x y")(1, 2), {"x": 1, "y": 2}),

@@ -115,6 +115,16 @@ def test_a_mission_stays_open_for_its_hold(kernel, agent, refund):
     assert (mission.stage, kernel.show(held.value.entry).stage) == ("closed", "succeeded")
 
 
+def test_a_hold_in_a_task_group_leaves_the_mission_open(kernel, agent, refund):
+    async def main():
+        async with agent.mission("Large"), asyncio.TaskGroup() as tasks:
+            tasks.create_task(asyncio.to_thread(refund, 400))
+
+    with pytest.raises(ExceptionGroup):
+        asyncio.run(main())
+    assert (kernel.missions()[0]["stage"], len(kernel.holds())) == ("started", 1)
+
+
 def test_a_sub_agent_made_in_a_mission_ends_with_it(kernel, agent):
     lead = kernel.owner.delegate(agent, depth=1)
     with lead.mission("Share the work") as mission:

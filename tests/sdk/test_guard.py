@@ -1,6 +1,7 @@
 """Guarded functions and blocks: decisions, holds, outcomes and receipts."""
 
 import asyncio
+import contextlib
 import hashlib
 import inspect
 import json
@@ -145,18 +146,83 @@ def test_work_that_is_put_off_is_reported_when_it_ends(kernel, agent):
     async def fail():
         raise OSError("late")
 
-    async def drain():
+    async def drain(stream):
         return [item async for item in guard(stream)()]
 
     for run in [
         lambda: list(guard(numbers)()),
-        lambda: asyncio.run(drain()),
+        lambda: list(guard(lambda: numbers())()),
+        lambda: asyncio.run(drain(stream)),
+        lambda: asyncio.run(drain(lambda: stream())),
         lambda: asyncio.run(guard(fail)()),
         lambda: asyncio.run(guard(lambda: fail())()),
     ]:
         with pytest.raises(OSError, match="late"):
             run()
-    assert [entry.outcome["error"] for entry in kernel.log(op="report")] == ["OSError: late"] * 4
+    assert [entry.outcome["error"] for entry in kernel.log(op="report")] == ["OSError: late"] * 6
+
+
+def test_what_is_closed_midway_has_not_succeeded_unless_it_is_a_generator(kernel, agent):
+    guard = agent.guard("call:tools/late")
+
+    def numbers():
+        yield from [1, 2]
+
+    async def stream():
+        yield 1
+
+    async def read_one():
+        async with contextlib.aclosing(guard(stream)()) as items:
+            await anext(items)
+
+    running = guard(lambda: asyncio.sleep(0))()
+    running.send(None)
+    running.close()
+    assert last(kernel).stage == "unknown"
+    items = guard(numbers)()
+    next(items)
+    items.close()
+    assert last(kernel).stage == "succeeded"
+    asyncio.run(read_one())
+    assert last(kernel).stage == "succeeded"
+
+
+def test_an_async_generator_gets_what_is_sent_and_thrown(kernel, agent, ran):
+    @agent.guard("call:tools/transaction")
+    async def transaction():
+        try:
+            ran.append((yield))
+            yield
+        except OSError:
+            ran.append("rolled back")
+            raise
+
+    async def main():
+        steps = transaction()
+        await anext(steps)
+        await steps.asend("row")
+        await steps.athrow(OSError())
+
+    with pytest.raises(OSError):
+        asyncio.run(main())
+    assert (ran, last(kernel).stage) == (["row", "rolled back"], "failed")
+
+
+def test_a_cancelled_call_with_a_key_cannot_be_retried(agent):
+    @agent.guard("call:tools/send", key=lambda args: "a")
+    async def send():
+        raise asyncio.CancelledError
+
+    async def block():
+        async with agent.act("call:tools/send", tool="send", key="b"):
+            raise asyncio.CancelledError
+
+    for key, call in [("a", send), ("b", block)]:
+        with pytest.raises(asyncio.CancelledError):
+            asyncio.run(call())
+        again = agent.act("call:tools/send", tool="send", key=key, retry=True)
+        with pytest.raises(paraph.Repeat, match="unknown"), again:
+            pass
 
 
 def test_a_key_runs_once_and_a_retry_only_after_a_failure(agent, ran):
