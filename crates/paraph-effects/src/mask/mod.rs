@@ -109,13 +109,15 @@ impl Masker {
 
     /// One word of a command. It has lost its quotes, so a secret in it runs to its end.
     fn word(&self, word: &str, before: &str, program: &str) -> String {
-        let flag = scan::password_flag(program.rsplit('/').next().unwrap_or(program));
-        let is_login = flag == Some("-u") && matches!(before, "-u" | "--user");
+        let program = program.rsplit('/').next().unwrap_or(program);
+        let flag = scan::password_flag(program);
+        let login_flag = |word| scan::login_flag(word).filter(|_| program == "curl");
+        let is_login = login_flag(before) == Some(before.len());
         let is_secret_name = |name| is_secret_name(name) || scan::stores_secret(program, name);
         let takes_secret = (!before.contains('=')
             && (before.starts_with("--") && is_secret_name(before)
                 || scan::precedes_secret(before)))
-            || (flag == Some(before) && !is_login && !program.starts_with('m'));
+            || (flag == Some(before) && !is_login && !scan::joins_password(program));
         // Elsewhere, `TOKEN=x ./deploy` may be a script that the program runs.
         let is_setting = word.starts_with("--")
             || scan::SETTING_FLAGS.contains(&before)
@@ -130,7 +132,7 @@ impl Masker {
             _ if takes_secret && !word.starts_with('-') => Some(0),
             _ if is_login => word.find(':').map(|at| if at + 1 == word.len() { 0 } else { at + 1 }),
             Some((name, _)) => Some(name.len() + 1),
-            None => flag.filter(|flag| word.starts_with(flag)).map(str::len),
+            None => login_flag(word).or(flag.filter(|it| word.starts_with(it)).map(str::len)),
         };
         match start.filter(|start| *start < word.len()) {
             Some(start) => self.replace(word, Some(start..word.len())),

@@ -8,6 +8,9 @@ const ENDINGS: &[&str] = &[
     "secret",
     "token",
     "apikey",
+    "accesskey",
+    "privatekey",
+    "secretkey",
     "credential",
     "credentials",
     "authorization",
@@ -15,7 +18,7 @@ const ENDINGS: &[&str] = &[
 ];
 /// These count only as a whole last word.
 const LAST_WORDS: &[&str] =
-    &["pass", "auth", "pat", "jwt", "bearer", "passcode", "passwords", "secrets"];
+    &["pass", "dbpass", "pw", "auth", "pat", "jwt", "bearer", "passcode", "passwords", "secrets"];
 /// What makes a `key` a secret one.
 const KINDS_OF_KEY: &[&str] = &[
     "access",
@@ -37,14 +40,13 @@ const KINDS_OF_KEY: &[&str] = &[
     "ssh",
     "subscription",
 ];
-/// A name with one of these is about a secret, or is a cursor, a count or a public thing.
+/// These leave a secret's name one, as in `API_KEY_PROD`. The `FILE` of `API_KEY_FILE` does not.
+const QUALIFIERS: &[&str] =
+    &["prod", "production", "staging", "dev", "test", "value", "string", "old", "new"];
+/// A name with one of these is about a secret.
+const ABOUT: &[&str] = &["no", "ask", "has", "use", "is", "max"];
+/// What makes a `key` or a `token` a cursor, an index or a public thing.
 const HARMLESS: &[&str] = &[
-    "no",
-    "ask",
-    "has",
-    "use",
-    "is",
-    "max",
     "page",
     "next",
     "continuation",
@@ -67,6 +69,9 @@ pub(crate) fn is_secret_name(name: &str) -> bool {
     let words: Vec<_> = words.split_whitespace().collect();
     let (before, last) = match *words.as_slice() {
         [.., "secret", "key", "base"] => return true,
+        [.., "api", "keys" | "tokens"] => return true,
+        [.., "password" | "secret" | "token", last] if QUALIFIERS.contains(&last) => return true,
+        [.., before, "key", last] if QUALIFIERS.contains(&last) => (before, "key"),
         [.., before, last] => (before, last),
         [last] => ("", last),
         [] => return false,
@@ -75,11 +80,9 @@ pub(crate) fn is_secret_name(name: &str) -> bool {
     let is_secret = ENDINGS.iter().any(|ending| last.ends_with(ending))
         || LAST_WORDS.contains(&last)
         || (last == "pwd" && !matches!(before, "" | "old"))
-        || (last == "key" && (KINDS_OF_KEY.contains(&before) || is_variable && !before.is_empty()))
-        // `DB_PASSWORD_PROD`, but not `DB_PASSWORD_FILE`.
-        || (matches!(before, "password" | "secret" | "token")
-            && matches!(last, "prod" | "production" | "staging" | "dev" | "test" | "value" | "string" | "old" | "new"));
-    is_secret && !HARMLESS.contains(&before)
+        || (last == "key" && (KINDS_OF_KEY.contains(&before) || is_variable && !before.is_empty()));
+    let is_harmless = matches!(last, "key" | "token") && HARMLESS.contains(&before);
+    is_secret && !is_harmless && !ABOUT.contains(&before)
 }
 
 /// In lower case, parted by spaces, without digits: `x-apiKey2` is `x api key`.

@@ -58,15 +58,19 @@ pub(super) fn secrets(text: &str, programs: &[&str]) -> Vec<Range<usize>> {
     let scanner = Scanner { text, programs };
     let (mut spans, mut at, mut in_key) = (vec![], 0, false);
     // The program, if any, that takes a password in a way of its own.
-    let mut program = "";
+    let (mut program, mut quote) = ("", None);
     while let Some(start) = scanner.find(at, |c| is_word_char(c) || c == '[') {
         let end = scanner.run(start, is_word_char).end.max(start + 1);
         let word = scanner.get(start..end);
-        let gap = scanner.get(at..start);
-        if gap.contains([';', '|', '&']) || (gap.contains('\n') && !gap.contains('\\')) {
+        if !program.is_empty() && scanner.ends_command(at..start, &mut quote) {
             program = "";
         }
-        program = password_flag(word).map_or(program, |_| word);
+        // The `login` of `curl example.org/login` is no program.
+        if password_flag(word).is_some()
+            && (program != "curl" || scanner.get(at..start).contains(['(', '`']))
+        {
+            (program, quote) = (word, None);
+        }
         if word.starts_with("KEY-----") && scanner.get(0..start).ends_with("PRIVATE ") {
             in_key = scanner
                 .get(start.saturating_sub(32)..start)
@@ -129,6 +133,22 @@ pub(super) fn password_flag(program: &str) -> Option<&'static str> {
     }
 }
 
+/// For MySQL, a word after `-p` and a gap is the database.
+pub(super) fn joins_password(program: &str) -> bool {
+    program.starts_with("mysql") || program == "mariadb"
+}
+
+/// The length of the flag that `word` starts with, if curl takes `user:password` by it.
+pub(super) fn login_flag(word: &str) -> Option<usize> {
+    let name = word.split('=').next()?;
+    if matches!(name, "--user" | "--proxy-user") {
+        return Some(name.len());
+    }
+    // Flags with no value may share its word, as in `-su`.
+    let rest = word.strip_prefix('-')?.trim_start_matches(|c| "fgiIkLNOsSv".contains(c));
+    rest.starts_with(['u', 'U']).then(|| word.len() - rest.len() + 1)
+}
+
 /// `gh secret set`, `az keyvault secret set` and `kubectl create secret` take it by a plain name.
 pub(super) fn stores_secret(program: &str, flag: &str) -> bool {
     program == "secret" && matches!(flag, "--body" | "--value" | "--from-literal")
@@ -168,6 +188,22 @@ impl<'a> Scanner<'a> {
 
     fn run(&self, at: usize, wanted: impl Fn(char) -> bool) -> Range<usize> {
         at..self.find(at, |c| !wanted(c)).unwrap_or(self.text.len())
+    }
+
+    /// Whether this gap between two words has an operator outside the `quote` that is open.
+    fn ends_command(&self, gap: Range<usize>, quote: &mut Option<char>) -> bool {
+        let mut before = self.get(0..gap.start).chars().next_back().unwrap_or(' ');
+        let is_continued = self.get(gap.clone()).contains('\\');
+        self.get(gap).chars().any(|c| {
+            match (*quote, std::mem::replace(&mut before, c), c) {
+                // Elsewhere it may close a quote that the program itself stands in.
+                (None, ' ' | '=', '\'' | '"') => *quote = Some(c),
+                (Some('"'), '\\', _) => {}
+                (Some(open), ..) if open == c => *quote = None,
+                _ => {}
+            }
+            quote.is_none() && (matches!(c, ';' | '|' | '&') || c == '\n' && !is_continued)
+        })
     }
 
     /// In a command, the parser knows where a secret ends, however much it looks like code.
@@ -219,13 +255,8 @@ impl<'a> Scanner<'a> {
             return self.url_password(at + 3);
         }
         let after_blanks = |at| self.run(at, |c| c == ' ' || c == '\t').end;
-        let flag = password_flag(program).filter(|flag| word.starts_with(flag));
-        if flag == Some("-u") || (word == "--user" && program == "curl") {
-            let start = if word.len() == 2 || flag.is_none() {
-                after_blanks(at)
-            } else {
-                at - word.len() + 2
-            };
+        if let Some(length) = login_flag(word).filter(|_| program == "curl") {
+            let start = after_blanks(at - word.len() + length);
             let login = self.value(start + usize::from(self.from(start).starts_with('=')))?;
             let Some((user, password)) = self.get(login.clone()).split_once(':') else {
                 return Some(login);
@@ -237,9 +268,8 @@ impl<'a> Scanner<'a> {
                 login.start + user.len() + 1..login.end
             });
         }
-        if flag.is_some() {
-            // For MySQL, a word after a gap is the database.
-            let has_gap = word.len() == 2 && !program.starts_with("m");
+        if password_flag(program).is_some_and(|flag| word.starts_with(flag)) {
+            let has_gap = word.len() == 2 && !joins_password(program);
             return self.value(if has_gap { after_blanks(at) } else { at - word.len() + 2 });
         }
         if word == "Bearer" && rest.starts_with(' ') {
@@ -257,6 +287,8 @@ impl<'a> Scanner<'a> {
             [b'=', b'=', ..] | [b':', b':', ..] => return None,
             // To a shell, what follows `NAME= ` is a command.
             [b'=', b' ' | b'\t', ..] if sign == at => return None,
+            // As Go, PHP and Ruby write it.
+            [b':', b'=', b' ', ..] | [b'=', b'>', b' ', b'\'' | b'"', ..] => after_blanks(sign + 2),
             [b'=' | b':', ..] => after_blanks(sign + 1),
             [next, ..]
                 if word.starts_with("--")
@@ -280,11 +312,16 @@ impl<'a> Scanner<'a> {
         {
             return self.value(after_blanks(value.end));
         }
-        Some(if word.to_ascii_lowercase().ends_with("cookie") {
-            self.more_cookies(value)
-        } else {
-            value
-        })
+        let name = word.to_ascii_lowercase();
+        // Any other first word may be a scheme or the secret itself, so both words go.
+        if name.ends_with("authorization")
+            && self.from(sign).starts_with(": ")
+            && self.from(value.end).starts_with(' ')
+            && let Some(next) = self.value(value.end + 1).filter(|it| it.start == value.end + 1)
+        {
+            return Some(value.start..next.end);
+        }
+        Some(if name.ends_with("cookie") { self.more_cookies(value) } else { value })
     }
 
     /// The value in `-e 'NAME=a b'`, where the quotes are around the name too.
