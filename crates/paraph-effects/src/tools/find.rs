@@ -46,6 +46,7 @@ enum Property {
     Path(Pattern),
     Folder,
     File,
+    Empty,
 }
 
 impl Walker<'_, '_> {
@@ -67,6 +68,7 @@ impl Walker<'_, '_> {
                 }
                 "-o" | "-or" | "," => filter.alternatives.push(std::mem::take(&mut filter.current)),
                 "(" => filter.lets_all_through |= negated,
+                "-empty" if !negated => filter.current.push(Test { negated, of: Property::Empty }),
                 "-delete" => {
                     let paths = self.search(roots, &filter, state);
                     paths.iter().for_each(|path| self.path(FileUse::Remove, path, state));
@@ -167,6 +169,10 @@ impl Filter {
                     Property::Path(pattern) => pattern.matches(path),
                     Property::Folder => entry.file_type().is_dir(),
                     Property::File => entry.file_type().is_file(),
+                    // `-delete` may empty a folder before it comes to it.
+                    Property::Empty => WalkDir::new(entry.path()).into_iter().flatten().all(|it| {
+                        it.file_type().is_dir() || it.metadata().is_ok_and(|it| it.len() == 0)
+                    }),
                 }
         };
         let mut alternatives = self.alternatives.iter().chain([&self.current]);

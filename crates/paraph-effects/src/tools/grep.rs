@@ -19,15 +19,21 @@ impl Walker<'_, '_> {
             let named: Vec<_> = reading.all(role).collect();
             for path in named.iter().copied().chain(named.is_empty().then_some(&here)) {
                 self.path(FileUse::Search, path, state);
-                if let (Some(folder), Role::Scan) = (path.known(), role) {
-                    self.hidden_matches(folder, reading, state);
+                if let Some(folder) = path.known() {
+                    self.hidden_matches(folder, role, reading, state);
                 }
             }
         }
     }
 
     /// A read of each hidden file directly in `folder`, such as `.env`, that the search may print.
-    fn hidden_matches(&mut self, folder: &str, reading: &Reading, state: &State) {
+    fn hidden_matches(&mut self, folder: &str, role: Role, reading: &Reading, state: &State) {
+        let globs = reading.all(Role::Glob).filter_map(Text::known);
+        let globs: Vec<_> =
+            globs.filter_map(|it| name_pattern(it.trim_start_matches("**/"))).collect();
+        if role == Role::ScanVisible && globs.is_empty() {
+            return;
+        }
         let cwd = state.cwd.as_ref();
         let needles: Vec<_> = reading.all(Role::Pattern).chain(reading.all(Role::Needle)).collect();
         let only: Vec<_> =
@@ -37,8 +43,13 @@ impl Walker<'_, '_> {
         entries.sort_by_key(fs::DirEntry::file_name);
         for entry in entries {
             let name = entry.file_name().to_string_lossy().into_owned();
-            let is_included = only.is_empty()
-                || only.iter().any(|it| it.as_ref().is_none_or(|it| it.matches(&name)));
+            let is_included = match role {
+                Role::ScanVisible => globs.iter().any(|it| it.matches(&name)),
+                _ => {
+                    only.is_empty()
+                        || only.iter().any(|it| it.as_ref().is_none_or(|it| it.matches(&name)))
+                }
+            };
             let file = (name.starts_with('.') && is_included).then(|| entry.metadata().ok());
             let Some(file) = file.flatten().filter(fs::Metadata::is_file) else { continue };
             let bytes = (file.len() <= MOST_BYTES).then(|| fs::read(entry.path()).ok()).flatten();

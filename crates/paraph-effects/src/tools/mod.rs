@@ -59,6 +59,12 @@ impl Walker<'_, '_> {
             let whole = |word: &Text| whole_flag(word).map_or_else(|| word.clone(), Text::new);
             self.found.add(Effect::Exec(listed(&words.iter().map(whole).collect::<Vec<_>>())));
         }
+        // rustup takes `+nightly` for itself.
+        if let ("cargo", [toolchain, rest @ ..]) = (name, args)
+            && toolchain.start().starts_with('+')
+        {
+            self.found.add(Effect::Exec(listed(&[std::slice::from_ref(program), rest].concat())));
+        }
         if name == "paraph" {
             let args: Vec<_> = args.iter().map(Text::word).collect();
             protected::command(&args).into_iter().for_each(|effect| self.found.add(effect));
@@ -77,6 +83,10 @@ impl Walker<'_, '_> {
     }
 
     fn tool(&mut self, name: &str, args: &[Text], state: &State, stdin: &Stdin) {
+        let args = match args {
+            [set, rest @ ..] if name == "git.config" && set.is("set") => rest,
+            _ => args,
+        };
         let reading = Tool::named(name).read(args);
         let mut inner = state.clone();
         for folder in reading.all(Role::Folder) {
@@ -158,10 +168,12 @@ impl Walker<'_, '_> {
                 let setting = text.start().to_ascii_lowercase();
                 let is_among = |starts: &[&str]| starts.iter().any(|it| setting.starts_with(it));
                 let joined = setting.find('=').map(|at| text.after(at + 1));
-                if is_among(OPAQUE_SETTINGS) {
+                let value = joined.as_ref().or(reading.all(Role::Text).last());
+                // With no value, the setting is only looked up.
+                if is_among(OPAQUE_SETTINGS) && (value.is_some() || text.known().is_none()) {
                     self.found.opaque(format!("what git runs for {text}"));
                 } else if is_among(COMMAND_SETTINGS)
-                    && let Some(value) = joined.as_ref().or(reading.all(Role::Text).last())
+                    && let Some(value) = value
                 {
                     let script = value.after(usize::from(value.start().starts_with('!')));
                     self.shell(&script, &[], state, &Stdin::Inherited);

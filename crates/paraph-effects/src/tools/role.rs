@@ -47,6 +47,8 @@ roles! {
     Needle = "needle",
     /// The names that a search is limited to.
     Only = "only",
+    /// The names that a search takes in, even if they are hidden.
+    Glob = "glob",
     /// Data, or `@file` to send a file.
     Upload = "upload",
     /// `path:inside`, which shares all of a path with a container.

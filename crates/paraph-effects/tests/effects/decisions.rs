@@ -111,6 +111,19 @@ fn a_folder_counts_against_floating_rules_only_if_it_holds_a_match() {
 }
 
 #[test]
+fn a_search_for_what_is_empty_leaves_the_rest_alone() {
+    let fixture = Fixture::new(POLICY);
+    fixture.write("app/vault/keys.txt", "1");
+    fixture.write("app/src/main.rs", "1");
+    fixture.expect([
+        ("allow", "find . -type d -empty -delete"),
+        ("deny", "find . -type f ! -empty -delete"),
+    ]);
+    fixture.write("app/vault/empty.txt", "");
+    fixture.expect([("deny", "find . -empty -delete")]);
+}
+
+#[test]
 fn a_glob_of_very_many_files_is_judged_whole_and_recorded_short() {
     let fixture = Fixture::new(&format!("{ALLOW_ALL}\n[[rule]]\ndeny = ['write:**/z.pem']"));
     (0..2000).for_each(|n| fixture.write(&format!("app/many/{n}.txt"), ""));
