@@ -78,6 +78,7 @@ impl Hook {
             .take(crate::input::BYTES as u64 + 1)
             .read_to_end(&mut bytes)
             .map_err(Error::Input);
+        payload::mend_surrogates(&mut bytes);
         let call = read.and_then(|size| match size > crate::input::BYTES {
             true => Err(Error::TooLarge),
             false => payload::parse(self.host, &bytes),
@@ -85,6 +86,7 @@ impl Hook {
         let call = match call {
             Ok(Some(call)) => call,
             Ok(None) => return Reply::noted(self.host),
+            Err(error) if payload::has_run(&bytes) => return unrecorded(self.host, error),
             Err(error) => return self.fault(error),
         };
         let hook = Self { host: call.host, ..*self };
@@ -101,14 +103,18 @@ impl Hook {
                 visit.answer(until).map_err(|error| error.to_string())
             });
         reply.unwrap_or_else(|cause| match call.phase {
-            // The tool has run. Status 1 shows the user a warning and withholds nothing.
-            Phase::After { .. } => Reply {
-                stderr: format!("paraph did not record this call's outcome: {cause}\n"),
-                status: 1,
-                ..Reply::noted(call.host)
-            },
+            Phase::After { .. } => unrecorded(call.host, cause),
             _ => hook.fault(cause),
         })
+    }
+}
+
+/// The tool has run. Status 1 shows the user a warning and withholds nothing.
+fn unrecorded(host: Host, cause: impl Display) -> Reply {
+    Reply {
+        stderr: format!("paraph did not record this call's outcome: {cause}\n"),
+        status: 1,
+        ..Reply::noted(host)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Reads what any of the hosts sends to a hook into one shape.
 
 use paraph_core::Json;
-use serde::Deserialize;
+use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::{Error, Host, input};
@@ -151,6 +152,56 @@ pub(super) fn parse(host: Host, bytes: &[u8]) -> Result<Option<Call<'_>>, Error>
         tool,
         echoes,
     }))
+}
+
+/// A host in JavaScript may cut a text in the middle of a character. It would itself write the half
+/// that is left as U+FFFD.
+pub(super) fn mend_surrogates(bytes: &mut [u8]) {
+    let unit = |bytes: &[u8], at: usize| {
+        let digits = bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let mut at = 0;
+    while let Some(gap) = bytes.get(at..).and_then(|rest| rest.iter().position(|it| *it == b'\\')) {
+        at += gap;
+        match unit(bytes, at) {
+            Some(0xd800..0xdc00) if matches!(unit(bytes, at + 6), Some(0xdc00..0xe000)) => at += 6,
+            Some(0xd800..0xe000) => {
+                bytes.iter_mut().skip(at + 2).zip(b"fffd").for_each(|(old, new)| *old = *new);
+            }
+            _ => {}
+        }
+        at += 2;
+    }
+}
+
+/// Whether an input that cannot be used says, before it breaks off, that its tool has run.
+pub(super) fn has_run(bytes: &[u8]) -> bool {
+    struct Event<'a>(&'a mut bool);
+    impl<'de> Visitor<'de> for Event<'_> {
+        type Value = ();
+
+        fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+            formatter.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+            while let Some(key) = members.next_key::<String>()? {
+                if key == "hook_event_name" {
+                    let event = members.next_value::<String>()?.to_ascii_lowercase();
+                    *self.0 = event.starts_with("posttooluse") || event == "aftertool";
+                    break;
+                }
+                // Copilot does not name the event.
+                *self.0 |= key == "toolResult";
+                members.next_value::<IgnoredAny>()?;
+            }
+            Ok(())
+        }
+    }
+    let mut has_run = false;
+    let _ = serde_json::Deserializer::from_slice(bytes).deserialize_map(Event(&mut has_run));
+    has_run
 }
 
 impl Payload<'_> {

@@ -185,6 +185,31 @@ fn large_input_is_recorded_by_digest_and_too_large_is_denied() {
 }
 
 #[test]
+fn a_call_that_has_run_is_never_said_to_be_denied() {
+    each_host(|world, host| {
+        let after = host.after(&host.shell("ls"), "succeeded", "a").to_string();
+        let hook = format!("hook {} --wait 0s", host.name);
+        // As if it were cut off at the limit.
+        let ran = world.run_with(&hook, after.strip_suffix('}').unwrap());
+        assert_eq!(ran.status, 1, "{ran:#?}");
+        assert!(ran.stderr.contains("did not record") && !ran.stdout.contains("deny"), "{ran:#?}");
+        let before = host.shell("ls").to_string();
+        host.denies(&world.run_with(&hook, before.strip_suffix('}').unwrap()));
+    });
+}
+
+#[test]
+fn half_a_character_is_read_as_the_host_would_write_it() {
+    let world = &World::with_policy(POLICY);
+    let host = Host::new(world, "claude-code");
+    let call = host.shell("echo CUT").to_string();
+    let call = call.replace("CUT", r"\ud83d\ude00\ud83d-\ude00 '\\ud83d'");
+    host.passes(&world.run_with("hook claude-code --wait 0s", call));
+    let log = serde_json::to_string(&actions(world)).unwrap();
+    assert!(log.contains("😀\u{fffd}-\u{fffd}") && log.contains("ud83d"), "{log}");
+}
+
+#[test]
 fn a_call_that_arrives_twice_is_one_entry() {
     each_host(|world, host| {
         let (allowed, denied, held) =
