@@ -109,10 +109,11 @@ def script(built: Path, link_map: str) -> str:
     functions, placed, lines = functions_in(link_map), {("*", ".text")}, []
     with connected(Run(built)) as user:
         user.hook(user.hook_words)
-        as_registered = [*user.hook_words, "--home", user.home, "--wait", "90s"]
+        as_registered: Words = [*user.hook_words, "--home", user.home, "--wait", "90s"]
         hooks = zip(cycle([as_registered, user.hook_words]), events(user.project))
         (user.project / ".env").touch()
-        for words, event in [*hooks, ([user.program, "run", "--", "/bin/true"], None)]:
+        run: tuple[Words, object] = [user.program, "run", "--", "/bin/true"], None
+        for words, event in [*hooks, run]:
             hot = {pattern(*functions[start]) for start in called(user, words, event, functions)}
             for file, places in groupby(sorted(hot - placed), key=itemgetter(0)):
                 sections = "\n      ".join(section for _, section in places)
