@@ -127,7 +127,9 @@ impl Tools<'_> {
         let signals: Result<Vec<_>> = match envelope_id {
             Some(id) => vec![report(inbox.get(&id)?, true)],
             None if take => Vec::from_iter(inbox.lease(LEASE_SECONDS)?.map(|lease| {
-                let mut report = report(lease.signal, true)?;
+                let id = lease.signal.envelope.id.clone();
+                let shown = report(lease.signal, true);
+                let mut report = shown.inspect_err(|_| drop(inbox.release(&id, &lease.token)))?;
                 json::set(&mut report, "lease", lease.token);
                 Ok(report)
             })),
