@@ -26,6 +26,24 @@ fn so_do_other_spellings_of_them() {
 }
 
 #[test]
+fn the_starter_policy_holds_each_spelling_of_what_it_holds() {
+    let held = [
+        "git checkout HEAD -- .",
+        "git checkout -- ./",
+        "git restore :/",
+        "git switch --discard-changes main",
+        "docker-compose down -v",
+        "docker compose down --volumes",
+        "docker buildx build --push .",
+        "git subtree push --prefix dist origin pages",
+        "git config --system user.name a",
+    ];
+    let allowed = ["git checkout -b work main", "git checkout main -- src", "git switch main"];
+    let cases = held.map(|it| ("hold", it)).into_iter().chain(allowed.map(|it| ("allow", it)));
+    Fixture::new(paraph_core::STARTER_POLICY).expect(cases);
+}
+
+#[test]
 fn no_policy_can_allow_a_reach_for_paraph_itself() {
     let fixture = Fixture::new(ALLOW_ALL);
     fixture.write("app/.github/copilot/notes.md", "");
