@@ -164,6 +164,18 @@ def test_a_secret_is_stored_nowhere_and_still_binds_the_approval(kernel, agent):
     assert b"call" in stored and b"correct-horse" not in stored and b"battery" not in stored
 
 
+def test_a_secret_that_an_error_quotes_is_stored_nowhere(kernel, agent):
+    @agent.guard("call:tools/login")
+    def log_in(password, code):
+        raise ValueError(f"neither {password} nor {code.get_secret_value()} will do")
+
+    with pytest.raises(ValueError, match="battery"), kernel.identity("agent").mission("Log in"):
+        log_in("correct-horse", SecretStr("battery-staple"))
+    kernel.close()
+    stored = b"".join(path.read_bytes() for path in kernel.home.glob("log.db*"))
+    assert stored.count(b"will do") >= 2 and b"horse" not in stored and b"battery" not in stored
+
+
 def test_a_large_argument_is_recorded_by_its_digest(kernel, agent):
     size = agent.guard("call:tools/save")(lambda name, text: len(text))("a", "word " * 600_000)
     args = recorded(kernel)

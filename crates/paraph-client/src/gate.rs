@@ -37,7 +37,7 @@ impl Client {
     pub fn error_text(&self, error: &str) -> String {
         // Cut well after the part that is kept, so that no secret is halved before it is masked.
         let start = error.get(..error.floor_char_boundary(64 << 10)).unwrap_or_default();
-        self.masker().text(start).chars().take(ERROR_CHARS).collect()
+        self.masker().error(start).chars().take(ERROR_CHARS).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Replaces each secret by a keyed digest of it, and each very long text by a plain digest.
 
 mod names;
+mod recent;
 mod scan;
 
 use std::ops::Range;
@@ -50,6 +51,14 @@ impl Masker {
         self.replace(text, scan::secrets(text, &[]))
     }
 
+    /// As [`Self::text`], and also each secret that this process has masked lately.
+    pub fn error(&self, text: &str) -> String {
+        self.replace(
+            text,
+            scan::merged([scan::secrets(text, &[]), recent::spans_in(text)].concat()),
+        )
+    }
+
     fn replace(&self, text: &str, spans: impl IntoIterator<Item = Range<usize>>) -> String {
         let (mut masked, mut at) = (String::with_capacity(text.len()), 0);
         for span in spans {
@@ -61,6 +70,7 @@ impl Masker {
     }
 
     fn mask(&self, secret: &str) -> String {
+        recent::note(secret);
         // HMAC pads a short key with zeros, so this is the 32-byte key's own HMAC.
         let mut block = [0; 64];
         block.iter_mut().zip(self.key).for_each(|(byte, key)| *byte = key);

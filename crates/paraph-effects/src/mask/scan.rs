@@ -98,6 +98,11 @@ pub(super) fn secrets(text: &str, programs: &[&str]) -> Vec<Range<usize>> {
         return spans;
     }
     spans.extend(scanner.shell_values());
+    merged(spans)
+}
+
+/// In order and apart.
+pub(super) fn merged(mut spans: Vec<Range<usize>>) -> Vec<Range<usize>> {
     spans.sort_by_key(|span| (span.start, std::cmp::Reverse(span.end)));
     spans.dedup_by(|next, kept| {
         let overlaps = next.start < kept.end;
@@ -272,6 +277,9 @@ impl<'a> Scanner<'a> {
             let has_gap = word.len() == 2 && !joins_password(program);
             return self.value(if has_gap { after_blanks(at) } else { at - word.len() + 2 });
         }
+        if rest.starts_with(" '") && self.is_sql_password(word, at) {
+            return self.value(at + 1);
+        }
         if word == "Bearer" && rest.starts_with(' ') {
             return self.value(after_blanks(at)).filter(|span| span.len() >= 12);
         }
@@ -322,6 +330,14 @@ impl<'a> Scanner<'a> {
             return Some(value.start..next.end);
         }
         Some(if name.ends_with("cookie") { self.more_cookies(value) } else { value })
+    }
+
+    /// Whether `word`, which ends at `at`, is the end of `WITH PASSWORD` or `IDENTIFIED BY`.
+    fn is_sql_password(&self, word: &str, at: usize) -> bool {
+        let ends =
+            |words: &str| self.get(at.saturating_sub(words.len())..at).eq_ignore_ascii_case(words);
+        word == "PASSWORD"
+            || ["with password", "encrypted password", "identified by"].into_iter().any(ends)
     }
 
     /// The value in `-e 'NAME=a b'`, where the quotes are around the name too.

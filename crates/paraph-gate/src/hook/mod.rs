@@ -213,7 +213,9 @@ impl Visit<'_> {
                 tools::target(self.call)
             )
         });
-        let error = rewritten.as_deref().or(error).or(told.as_deref());
+        // This process has yet to see the call's secrets, which an error may quote.
+        let error =
+            rewritten.as_deref().or(error).or(told.as_deref()).inspect(|_| drop(self.input()));
         self.gate
             .client
             .report(running.entry, self.gate.outcome(exit, error, output.as_bytes()))?;

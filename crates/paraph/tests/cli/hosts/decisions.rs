@@ -305,7 +305,7 @@ fn an_approval_binds_a_secret_that_is_stored_nowhere() {
         host.denies(&host.send(&command("hunter3")));
         let call = command("hunter2");
         host.passes(&host.send(&call));
-        host.send(&host.after(&call, "failed", "bad password: hunter2")).ok();
+        host.send(&host.after(&call, "failed", "hunter2 was refused")).ok();
         assert!(!world.run(&format!("receipt {hold}")).ok().stdout.contains("hunter"));
         assert!(!is_stored(&world.home, "hunter"), "{}", host.name);
     });
