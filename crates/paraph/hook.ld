@@ -3,20 +3,21 @@ SECTIONS {
   .text.hook : {
     *(.text._RINvCs*_6subtle9black_boxhECs*_16curve25519_dalek
       .text._RINvMNtCs*_11paraph_gate4gateNtB*_4Gate4waitNCNvMs_NtB*_4hookNtB*_5Visit6decides2_0EB*_
-      .text._RINvMNtCs*_11paraph_gate4hookNtB*_4Hook6answerNtNtCs*_5alloc6string6StringNtNtNtCs*_3std2io5stdio9StdinLockNCNvNtNtCs*_6paraph3cli4hook3runs_0EB*_
+      .text._RINvMNtCs*_13paraph_client4homeNtB*_4Home2atRNtNtCs*_3std4path7PathBufECs*_6paraph
       .text._RINvMNtCs*_14paraph_effects4maskNtB*_6Masker7replaceINtNtCs*_5alloc3vec3VecINtNtNtCs*_4core3ops5range5RangejEEEB*_
       .text._RINvMNtCs*_4core3stre12trim_matchesNvMNtNtB*_4char7methodsc13is_whitespaceECs*_12clap_builder
       .text._RINvMNtCs*_6base6415chunked_encoderINtB*_14ChunkedEncoderNtNtNtB*_6engine15general_purpose14GeneralPurposeE6encodeNtNtB*_7display13FormatterSinkECs*_11paraph_core
-      .text._RINvMNtNtNtCs*_5alloc11collections5btree6appendINtNtB*_4node7NodeRefNtNtB*_6marker5OwnedNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonNtB*_14LeafOrInternalE9bulk_pushINtNtB*_17dedup_sorted_iter15DedupSortedIterB*_B*_INtNtNtB*_3vec9into_iter8IntoIterTB*_B*_EEENtNtB*_5alloc6GlobalECs*_11paraph_gate
       .text._RINvMs0_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStream7connectRNtNtB*_4path4PathECs*_13paraph_client
       .text._RINvMs3_NtCs*_5alloc3stre7replacecECs*_14paraph_effects
       .text._RINvMs_NtNtCs*_14paraph_effects5shell5stateNtB*_6States3addINtNtCs*_5alloc3vec3VecNtB*_5StateEEB*_
       .text._RINvMs_NtNtCs*_14paraph_effects5shell6expandNtNtB*_4walk6Walker5partsINtNtNtCs*_4core5slice4iter4IterNtNtB*_6syntax4PartEEB*_
       .text._RINvMs_NtNtNtCs*_5alloc11collections5btree6removeINtNtB*_4node6HandleINtB*_7NodeRefNtNtB*_6marker3MutjNtNtNtNtNtNtCs*_3std3sys3pal4unix14stack_overflow11thread_info10ThreadInfoNtB*_4LeafENtB*_2KVE14remove_leaf_kvNCNvMs7_NtNtB*_3map5entryINtB*_13OccupiedEntryjB*_E9remove_kv0NtNtB*_5alloc6GlobalEB*_
       .text._RINvMsa_NtCs*_9hashbrown3rawNtB*_13RawTableInner22fallible_with_capacityNtNtCs*_5alloc5alloc6GlobalECs*_14paraph_effects
+      .text._RINvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonE27bulk_build_from_sorted_iterINtNtB*_3vec3VecTB*_B*_EEECs*_11paraph_gate
       .text._RINvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonE27bulk_build_from_sorted_iterINtNtB*_3vec3VecTB*_B*_EEECs*_14paraph_effects
       .text._RINvMsj_NtCs*_5alloc3vecINtB*_3VecReE14extend_trustedINtNtCs*_4core6option8IntoIterB*_EECs*_14paraph_effects
       .text._RINvMsm_NtCs*_16curve25519_dalek6scalarNtB*_6Scalar9from_hashNtCs*_4sha26Sha512ECs*_13ed25519_zebra
+      .text._RINvMsx_NtNtCs*_4core3str7patternNtB*_14TwoWaySearcher4nextNtB*_9MatchOnlyECs*_13paraph_signal
       .text._RINvNtCs*_10serde_json2de10from_traitNtNtB*_4read7StrReadRNtNtB*_3raw8RawValueECs*_11paraph_core
       .text._RINvNtCs*_10serde_json3ser27format_escaped_str_contentsQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterECs*_11paraph_core
       .text._RINvNtCs*_10serde_json3ser27format_escaped_str_contentsQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterECs*_11paraph_gate
@@ -26,44 +27,42 @@ SECTIONS {
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_8lock_api5mutex5MutexNtNtCs*_11parking_lot9raw_mutex8RawMutexINtNtCs*_5alloc3vec3VecNtNtCs*_13paraph_client10connection10ConnectionEEECs*_6paraph
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtCs*_5alloc11collections5btree17dedup_sorted_iter15DedupSortedIterNtNtB*_6string6StringB*_INtNtNtB*_3vec9into_iter8IntoIterTB*_B*_EEEECs*_14paraph_effects
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtCs*_5alloc11collections5btree17dedup_sorted_iter15DedupSortedIterNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonINtNtNtB*_3vec9into_iter8IntoIterTB*_B*_EEEECs*_14paraph_effects
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body3ActECs*_11paraph_gate.20858
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body3ActECs*_11paraph_gate
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body4BodyECs*_13paraph_client
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_gate.19819
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_gate.20612
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_gate
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client.14684
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.18766
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.19112
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_11paraph_gate.20822
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_11paraph_gate.20859
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_13paraph_client.14681
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectEB*_.16620
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.18632
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.18718
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client.13510
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.18146
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.18344
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_6paraph.11254
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_11paraph_gate.18858
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_11paraph_gate
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_13paraph_client
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_10paraph_hub.20649
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_10paraph_hub.21984
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core7request7RequestEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate4gate7PassageEB*_.20855
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate4gate7PassageEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate4hook5VisitECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate5error5ErrorEB*_.20125
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate5error5ErrorEB*_.20971
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate5error5ErrorEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate5error5ErrorEB*_.19056
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential10CredentialECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential6SecretECs*_6paraph
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential6SecretECs*_6paraph.11860
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client4http4HttpECs*_6paraph
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client4node4NodeECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_11paraph_gate.21040
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7resolve5LinksEB*_.18819
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_11paraph_gate
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7resolve5LinksEB*_.18548
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_3std2fs4FileECs*_9rpassword
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7payload4CallECs*_6paraph
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5parse6ParserEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.18629
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.18284
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.18640
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.18778
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_8tempfile.36665
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.18358
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.18602
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_13paraph_kernel
       .text._RINvNtCs*_4core3ptr13drop_in_placeSNtNtNtCs*_14paraph_effects5shell6syntax4PartEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeTTjRNtNtCs*_13paraph_client4node4NodeEINtNtB*_6option6OptionNtNtB*_4http4MissEEEB*_.14374
+      .text._RINvNtCs*_4core3ptr13drop_in_placeTTjRNtNtCs*_13paraph_client4node4NodeEINtNtB*_6option6OptionNtNtB*_4http4MissEEEB*_.14424
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceFENtNtB*_7process8ExitCodeB*_ECs*_6paraph
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNCINvNtNtB*_6thread9lifecycle15spawn_uncheckedNCNCINvMNtNtCs*_10paraph_hub6remote5serveNtNtB*_3hub3Hub5serveNCNvNtNtCs*_6paraph3cli4hubs3run0E00uEs_000uEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNvNtNtCs*_6paraph3cli4hook3run0zEB*_
@@ -81,16 +80,16 @@ SECTIONS {
       .text._RINvNvXs0_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMappppENtNtCs*_4core5clone5Clone5clone13clone_subtreeNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonNtNtB*_5alloc6GlobalECs*_13paraph_client
       .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read7StrReadECs*_12paraph_audit
       .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read7StrReadECs*_13paraph_signal
+      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read7StrReadECs*_6paraph
       .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read9SliceReadECs*_10paraph_hub
+      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read9SliceReadECs*_6paraph
       .text._RINvXNtCs*_6digest6digestNtCs*_4sha26Sha256NtB*_6Digest6digestNtNtCs*_5alloc6string6StringECs*_11paraph_gate
-      .text._RINvXNvNtCs*_11paraph_core2id1__NtB*_7EntryIdNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
+      .text._RINvXNtCs*_6digest6digestNtCs*_4sha26Sha256NtB*_6Digest6digestRINtNtCs*_5alloc3vec3VechEECs*_11paraph_core
       .text._RINvXNvNtCs*_11paraph_core2id1__NtB*_7EntryIdNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_11paraph_gate
       .text._RINvXNvNtCs*_11paraph_core2ids_1__NtB*_7EntryIdNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
       .text._RINvXNvNtCs*_11paraph_core4bodysm_1__NtB*_5UnderNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXNvNtCs*_11paraph_core4leafs7_1__NtB*_5EventNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXNvNtCs*_11paraph_core6action1__NtB*_6ActionNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
-      .text._RINvXNvNtCs*_11paraph_core6effect1__NtB*_6EffectNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
-      .text._RINvXNvNtCs*_11paraph_core6effects2_1__NtB*_4WordNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXNvNtNtCs*_11paraph_core6policy5ruless3_1__NtB*_4LinkNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXNvNtNtCs*_11paraph_core6policy5ruless5_1__NtB*_7RuleRefNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXNvXNvNtCs*_11paraph_core4leafs7_1__NtB*_5EventNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorECs*_13paraph_client
@@ -109,9 +108,9 @@ SECTIONS {
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_11paraph_gate
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_13paraph_client
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_structNtNvXNvNtNtCs*_11paraph_gate4hook7payload1__NtB*_7PayloadNtB*_11Deserialize11deserialize9___VisitorEB*_
-      .text._RINvXs6_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap13serialize_keyeECs*_11paraph_core
       .text._RINvXs6_NtNtCs*_10serde_core2de5implsNtNtCs*_5alloc6string6StringNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_13paraph_client
       .text._RINvXs7_NtCs*_10serde_json3rawRNtB*_8RawValueNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtB*_2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_core
+      .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionNtNtB*_6string6StringEECs*_11paraph_core
       .text._RINvXsc_NtCs*_11paraph_core8identityNtB*_4KindNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_13paraph_client
       .text._RINvXse_NtCs*_11paraph_core6amountNtB*_6AmountNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXse_NtNtCs*_10serde_core2de5implsINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core2id7EntryIdENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
@@ -128,12 +127,10 @@ SECTIONS {
       .text._RINvXst_NtCs*_11paraph_core6digestNtB*_4SaltNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXst_NtCs*_11paraph_core6digestNtB*_4SaltNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_11paraph_gate
       .text._RINvYINtCs*_8chacha2010ChaChaCoreNtB*_3R12NtNtB*_8variants6LegacyENtNtCs*_9rand_core12seedable_rng11SeedableRng12try_from_rngNtNtCs*_9getrandom7sys_rng6SysRngECs*_4rand
-      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionNtNtB*_6string6StringEECs*_11paraph_core
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core2id7EntryIdEEB*_
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core4path7AbsPathEEB*_
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtB*_6string6StringECs*_11paraph_core
-      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core4body5UnderEB*_
-      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core6action6ActionEB*_
+      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core6digest4SaltEB*_
       .text._RINvYINtNtNtCs*_4core3str4iter5SplitcENtNtNtNtB*_4iter6traits8iterator8Iterator8try_foldINtNtNtB*_3num7nonzero7NonZerojENCINvNtNtB*_8adapters6filter15filter_try_foldReB*_INtNtB*_6option6OptionB*_ENCNvMNtCs*_11paraph_core4pathNtB*_7AbsPath8segments0NCNvXs_NvB*_10advance_byINtB*_6FilterB*_B*_ENtB*_13SpecAdvanceBy15spec_advance_by0E0B*_EB*_
       .text._RINvYINtNtNtCs*_4core3str4iter5SplitcENtNtNtNtB*_4iter6traits8iterator8Iterator8try_folduNCINvNvB*_4find5checkReQNCNvMNtCs*_11paraph_core4pathNtB*_7AbsPath8segments0E0INtNtNtB*_3ops12control_flow11ControlFlowB*_EEB*_
       .text._RINvYNtNtNtCs*_3std4hash6random11RandomStateNtNtCs*_4core4hash11BuildHasher8hash_oneRINtNtCs*_5alloc3vec3VechEECs*_6rustls
@@ -173,7 +170,6 @@ SECTIONS {
       .text._RNvMNtCs*_14paraph_effects5toolsNtNtNtB*_5shell4walk6Walker4tool
       .text._RNvMNtCs*_14paraph_effects5toolsNtNtNtB*_5shell4walk6Walker7program
       .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context2at
-      .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context5shell
       .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context6action
       .text._RNvMNtCs*_14paraph_effects9workspaceNtB*_9Workspace2at
       .text._RNvMNtCs*_14paraph_effects9workspaceNtB*_9Workspace6around
@@ -187,6 +183,7 @@ SECTIONS {
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser2at
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser4word
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser5parts
+      .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser7keyword
       .text._RNvMNtNtCs*_14paraph_effects5shell4textNtB*_4Text4word
       .text._RNvMNtNtCs*_14paraph_effects5shell4walkNtB*_6Walker4each
       .text._RNvMNtNtCs*_14paraph_effects5shell4walkNtB*_6Walker4node
@@ -203,6 +200,7 @@ SECTIONS {
       .text._RNvMNtNtCs*_14paraph_effects5shell7builtinNtNtB*_4walk6Walker7builtin
       .text._RNvMNtNtCs*_14paraph_effects5tools4grepNtNtNtB*_5shell4walk6Walker4grep
       .text._RNvMNtNtCs*_14paraph_effects5tools5filesNtNtNtB*_5shell4walk6Walker8transfer
+      .text._RNvMNtNtCs*_14paraph_effects5tools5tableNtB*_4Tool4read
       .text._RNvMNtNtCs*_14paraph_effects5tools5tableNtB*_4Tool5named
       .text._RNvMNtNtNtNtCs*_3std3sys3pal4unix4timeNtB*_8Timespec12sub_timespec
       .text._RNvMNtNtNtNtCs*_3std3sys3pal4unix4timeNtB*_8Timespec3now
@@ -213,7 +211,7 @@ SECTIONS {
       .text._RNvMs16_NtCs*_3std4pathNtB*_4Path13__strip_prefix
       .text._RNvMs16_NtCs*_3std4pathNtB*_4Path5__join
       .text._RNvMs1_NtCs*_11paraph_core7requestNtB*_6Signer10sign_bytes
-      .text._RNvMs1_NtCs*_4jiff4spanNtB*_4Span21to_invariant_duration.16037
+      .text._RNvMs1_NtCs*_4jiff4spanNtB*_4Span21to_invariant_duration.15358
       .text._RNvMs1_NtCs*_5alloc3vecINtB*_3VechE17extend_from_sliceCs*_11paraph_core
       .text._RNvMs2_NtCs*_11paraph_core6digestNtB*_4Salt6random
       .text._RNvMs2_NtCs*_16curve25519_dalek5fieldNtNtNtNtNtB*_7backend6serial3u645field14FieldElement518pow22501
@@ -221,16 +219,18 @@ SECTIONS {
       .text._RNvMs2_NtNtNtNtCs*_16curve25519_dalek7backend6serial3u646scalarNtB*_8Scalar5214montgomery_mul
       .text._RNvMs2_NtNtNtNtCs*_16curve25519_dalek7backend6serial3u646scalarNtB*_8Scalar523mul
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12ignore_valueCs*_11paraph_core
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12parse_numberCs*_11paraph_gate
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12parse_numberCs*_12paraph_audit
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE13parse_integerCs*_11paraph_gate
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12parse_numberCs*_6paraph
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE13parse_integerCs*_12paraph_audit
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE13parse_integerCs*_6paraph
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_12paraph_audit
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_13paraph_signal
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_6paraph
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE12ignore_valueCs*_11paraph_gate
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE12parse_numberCs*_10paraph_hub
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE13parse_integerCs*_10paraph_hub
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE7end_mapCs*_10paraph_hub
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE7end_mapCs*_6paraph
       .text._RNvMs3_NtCs*_10serde_json4readNtB*_9SliceRead14skip_to_escape
       .text._RNvMs4_NtCs*_11paraph_core4bodyNtB*_4Body8to_bytes
       .text._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner15try_allocate_inCs*_13paraph_client
@@ -239,8 +239,6 @@ SECTIONS {
       .text._RNvMs6_NtCs*_16curve25519_dalek6windowINtB*_11LookupTableNtNtNtNtB*_7backend6serial12curve_models16AffineNielsPointE6selectB*_
       .text._RNvMs6_NtCs*_5alloc2rcINtB*_2RcINtNtNtNtB*_11collections5btree3map8BTreeMapNtNtB*_6string6StringNtNtNtCs*_14paraph_effects5shell5state8VariableEE9drop_slowB*_
       .text._RNvMs6_NtCs*_5alloc2rcINtB*_2RcINtNtNtNtB*_11collections5btree3map8BTreeMapNtNtB*_6string6StringjEE9drop_slowCs*_14paraph_effects
-      .text._RNvMs6_NtCs*_9hashbrown3rawINtB*_8RawTableTNtNtNtCs*_3std3ffi6os_str8OsStringINtNtCs*_4core6option6OptionNtNtB*_4path7PathBufEEE14insert_no_growCs*_14paraph_effects
-      .text._RNvMs6_NtNtNtNtCs*_5alloc11collections5btree3map5entryINtB*_11VacantEntryNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonE12insert_entryCs*_11paraph_gate
       .text._RNvMs8_NtCs*_3std4pathNtB*_10Components25parse_next_component_back
       .text._RNvMs8_NtCs*_3std4pathNtB*_10Components7as_path
       .text._RNvMs8_NtNtNtNtCs*_16curve25519_dalek7backend6serial3u645fieldNtB*_14FieldElement515pow2k
@@ -249,6 +247,7 @@ SECTIONS {
       .text._RNvMs_NtCs*_11paraph_gate4gateNtB*_7Passage7refusal
       .text._RNvMs_NtCs*_11paraph_gate4hookNtB*_5Visit4name
       .text._RNvMs_NtCs*_11paraph_gate4hookNtB*_5Visit5input
+      .text._RNvMs_NtCs*_11paraph_gate4hookNtB*_5Visit6answer
       .text._RNvMs_NtCs*_11paraph_gate4hookNtB*_5Visit6decide
       .text._RNvMs_NtCs*_11paraph_gate4hookNtB*_5Visit6target
       .text._RNvMs_NtCs*_11paraph_gate4hookNtB*_5Visit7context
@@ -261,6 +260,8 @@ SECTIONS {
       .text._RNvMs_NtCs*_13paraph_client7actionsNtNtB*_6client6Client3act
       .text._RNvMs_NtCs*_14paraph_effects8findingsNtB*_8Findings12into_effects
       .text._RNvMs_NtCs*_14paraph_effects8findingsNtB*_8Findings3add
+      .text._RNvMs_NtCs*_14paraph_effects8findingsNtB*_8Findings3new
+      .text._RNvMs_NtNtCs*_11paraph_gate4hook12conversationNtB*_12Conversation2of
       .text._RNvMs_NtNtCs*_11paraph_gate4hook12conversationNtB*_12Conversation5start
       .text._RNvMs_NtNtCs*_11paraph_gate4hook12conversationNtB*_12Conversation6locked
       .text._RNvMs_NtNtCs*_14paraph_effects5shell6expandNtNtB*_4walk6Walker10with_tilde
@@ -275,7 +276,7 @@ SECTIONS {
       .text._RNvMsa_NtCs*_4core3fmtNtB*_9Formatter3pad
       .text._RNvMsa_NtNtNtCs*_16curve25519_dalek7backend6serial12curve_modelsNtB*_15ProjectivePoint6double
       .text._RNvMsb_NtCs*_13ed25519_zebra11signing_keyNtB*_10SigningKey4sign
-      .text._RNvMsf_NtNtCs*_4core3str4iterINtB*_13SplitInternalcE9next_backCs*_10paraph_hub
+      .text._RNvMsf_NtNtCs*_4core3str4iterINtB*_13SplitInternalcE9next_backCs*_14paraph_effects
       .text._RNvMsg_NtCs*_16curve25519_dalek7edwardsNtB*_12EdwardsPoint8compress
       .text._RNvMsi_NtNtNtCs*_3std3sys2fs4unixNtB*_4File6open_c
       .text._RNvMsl_NtCs*_3std2fsNtB*_11OpenOptions5__open
@@ -285,10 +286,8 @@ SECTIONS {
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_4jiff5error10ErrorInnerE9drop_slowB*_
       .text._RNvMsr_NtCs*_3std4pathNtB*_7PathBuf5__push
       .text._RNvMsu_NtNtCs*_4core3str7patternNtB*_11StrSearcher3new
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_10paraph_hub
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_13paraph_signal
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextB*_
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextCs*_10paraph_hub
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextCs*_11paraph_gate
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextCs*_6paraph
       .text._RNvNtCs*_11paraph_tlog4note7is_name
       .text._RNvNtCs*_14paraph_effects4mask7bounded
@@ -316,7 +315,9 @@ SECTIONS {
       .text._RNvNtNtCs*_11paraph_gate4hook5tools6action
       .text._RNvNtNtCs*_11paraph_gate4hook5tools6target
       .text._RNvNtNtCs*_11paraph_gate4hook5tools9arguments
+      .text._RNvNtNtCs*_11paraph_gate4hook7payload15mend_surrogates
       .text._RNvNtNtCs*_11paraph_gate4hook7payload5parse
+      .text._RNvNtNtCs*_14paraph_effects4mask4scan10login_flag
       .text._RNvNtNtCs*_14paraph_effects4mask4scan13password_flag
       .text._RNvNtNtCs*_14paraph_effects4mask4scan5token
       .text._RNvNtNtCs*_14paraph_effects4mask4scan7secrets
@@ -347,7 +348,7 @@ SECTIONS {
       .text._RNvNtNtNtCs*_3std3sys4path4unix8absolute
       .text._RNvNtNtNtCs*_3std3sys6random5linux19hashmap_random_keys
       .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv
-      .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv.36497
+      .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv.35960
       .text._RNvNtNtNtNtCs*_3std2os4unix3net4addr11sockaddr_un
       .text._RNvNtNtNtNtCs*_3std3sys12thread_local11destructors10linux_like8register
       .text._RNvNtNtNtNtCs*_3std3sys12thread_local5guard3key6enable
@@ -363,15 +364,15 @@ SECTIONS {
       .text._RNvNvNtNtNtNtCs*_3std3sys4args4unix3imp15ARGV_INIT_ARRAY12init_wrapper
       .text._RNvXNtNtCs*_3std6thread9spawnhookNtB*_10SpawnHooksNtNtNtCs*_4core3ops4drop4Drop4drop
       .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_3map3MapINtNtNtB*_3str4iter5SplitcENCNvMs_NtNtCs*_14paraph_effects5tools5tableNtB*_4Flag5parse0EINtNtB*_6option6OptionNtNtB*_7convert10InfallibleEENtNtNtB*_6traits8iterator8Iterator4nextB*_
+      .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterNtNtNtCs*_14paraph_effects5shell4text4TextENvMB*_B*_5knownEINtNtB*_6option6OptionNtNtB*_7convert10InfallibleEENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtNtB*_7sources7from_fn6FromFnNCINvXs4_NtCs*_11paraph_core4jsonNtB*_7MembersNtNtCs*_10serde_core2de7Visitor9visit_mapINtNtCs*_10serde_json2de9MapAccessNtNtB*_4read7StrReadEE0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtB*_5error5ErrorEENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtB*_6string6StringEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters3map3MapINtNtNtB*_3str4iter6RSplitcENvYeNtNtB*_6borrow7ToOwned8to_ownedEE9from_iterCs*_14paraph_effects
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringB*_ENtNtNtCs*_4core3ops4drop4Drop4dropCs*_11paraph_gate
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENtNtNtCs*_4core3ops4drop4Drop4dropCs*_11paraph_gate
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENtNtNtCs*_4core3ops4drop4Drop4dropCs*_13paraph_client
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENtNtNtCs*_4core3ops4drop4Drop4dropCs*_14paraph_effects
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENtNtNtCs*_4core3ops4drop4Drop4dropCs*_6paraph
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtNtCs*_14paraph_effects5shell5state8VariableENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringjENtNtNtCs*_4core3ops4drop4Drop4dropCs*_14paraph_effects
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id4NameNtNtB*_6amount6AmountENtNtNtCs*_4core3ops4drop4Drop4dropCs*_13paraph_kernel
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id4NameNtNtB*_6amount6AmountENtNtNtCs*_4core3ops4drop4Drop4dropCs*_14paraph_effects
       .text._RNvXNvXs1_NtCs*_10serde_json3serQINtB*_10SerializerppENtNtCs*_10serde_core3ser10Serializer11collect_strINtB*_7AdapterQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_4core3fmt5Write9write_strCs*_11paraph_core
       .text._RNvXNvXs1_NtCs*_10serde_json3serQINtB*_10SerializerppENtNtCs*_10serde_core3ser10Serializer11collect_strINtB*_7AdapterQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_4core3fmt5Write9write_strCs*_11paraph_gate
       .text._RNvXs0_NtCs*_11paraph_core4pathNtB*_7AbsPathINtNtCs*_4core7convert7TryFromRNtNtCs*_3std4path4PathE8try_from
@@ -383,7 +384,7 @@ SECTIONS {
       .text._RNvXs0_NtNtCs*_3std2io5stdioNtB*_9StderrRawNtB*_5Write9write_all
       .text._RNvXs0_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_15ReverseSearcher15next_match_back
       .text._RNvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapIB*_INtNtB*_6filter6FilterINtNtNtNtCs*_5alloc11collections5btree3map4IterNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENCNvNtNtCs*_11paraph_gate4hook5tools9argumentss0_0ENCB*_s1_0ENCINvMB*_B*_6objectB*_E0ENtNtNtB*_6traits8iterator8Iterator4nextB*_
-      .text._RNvXs1Y_NtCs*_3std4pathNtB*_9ComponentNtNtCs*_4core3cmp9PartialEq2eq.35778
+      .text._RNvXs1Y_NtCs*_3std4pathNtB*_9ComponentNtNtCs*_4core3cmp9PartialEq2eq.35241
       .text._RNvXs1_NtCs*_11paraph_core3keyNtB*_9PublicKeyNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs1_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs1_NtCs*_11paraph_core6amountNtB*_6AmountNtNtNtCs*_4core3str6traits7FromStr8from_str
@@ -392,25 +393,24 @@ SECTIONS {
       .text._RNvXs1_NtNtCs*_14paraph_effects5shell5stateNtB*_5StateNtNtCs*_4core5clone5Clone5clone
       .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCNvMNtCs*_14paraph_effects7contextNtB*_7Context2at0INtB*_5FnMutTTNtNtNtCs*_3std3ffi6os_str8OsStringB*_EEE8call_mutB*_
       .text._RNvXs1_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStreamNtNtB*_2io4Read4read
-      .text._RNvXs1g_NtCs*_4core3fmtReNtB*_5Debug3fmtCs*_6paraph
+      .text._RNvXs1g_NtCs*_4core3fmtReNtB*_5Debug3fmtCs*_12clap_builder
       .text._RNvXs1i_NtCs*_4core3fmtRDNtB*_7DisplayEL_B*_3fmtCs*_13paraph_kernel
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core2id4NameNtB*_7Display3fmtB*_
-      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core2id4NameNtB*_7Display3fmtCs*_6paraph
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core2id4NameNtB*_7Display3fmtCs*_13paraph_kernel
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core3key9PublicKeyNtB*_7Display3fmtB*_
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core3key9SignatureNtB*_7Display3fmtB*_
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core4body2OpNtB*_7Display3fmtB*_
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core4path7AbsPathNtB*_7Display3fmtB*_
-      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core4path7AbsPathNtB*_7Display3fmtCs*_6paraph
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core4path7AbsPathNtB*_7Display3fmtCs*_13paraph_kernel
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest4SaltNtB*_7Display3fmtB*_
-      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest4SaltNtB*_7Display3fmtCs*_6paraph
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest4SaltNtB*_7Display3fmtCs*_13paraph_kernel
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest6DigestNtB*_7Display3fmtB*_
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6effect4WordNtB*_7Display3fmtB*_
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtNtCs*_14paraph_effects5shell4text4TextNtB*_7Display3fmtB*_
-      .text._RNvXs1i_NtCs*_4core3fmtReNtB*_7Display3fmtCs*_6paraph
+      .text._RNvXs1i_NtCs*_4core3fmtReNtB*_7Display3fmtCs*_6base64
       .text._RNvXs2_NtCs*_11paraph_core2idNtB*_4NameNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs2_NtCs*_11paraph_core4pathNtB*_7AbsPathNtNtNtCs*_4core3str6traits7FromStr8from_str
       .text._RNvXs2_NtCs*_11paraph_core6effectNtB*_4WordNtNtCs*_4core3fmt7Display3fmt
-      .text._RNvXs2_NtNtCs*_4core3str7patterncNtB*_7Pattern15is_contained_in
       .text._RNvXs3_NtNtCs*_4core4hash3sipINtB*_6HasherNtB*_11Sip13RoundsENtB*_6Hasher5writeCs*_13paraph_kernel
       .text._RNvXs3_NtNtNtCs*_3std2io8buffered9bufreaderINtB*_9BufReaderNtNtB*_5stdio8StdinRawENtB*_4Read8read_bufB*_
       .text._RNvXs3_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStreamNtNtB*_2io5Write5flush
@@ -426,7 +426,7 @@ SECTIONS {
       .text._RNvXs6_NtCs*_11paraph_core4bodyNtB*_2OpNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs6_NtCs*_11paraph_core4timeNtB*_8DurationNtNtNtCs*_4core3str6traits7FromStr8from_str
       .text._RNvXs6_NtCs*_11paraph_core6answerNtB*_10AnswerKindNtNtNtCs*_4core3str6traits7FromStr8from_str
-      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.18732
+      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.18315
       .text._RNvXs7_NtCs*_16curve25519_dalek6scalarRNtB*_6ScalarNtNtNtCs*_4core3ops5arith3Add3add
       .text._RNvXs8_NtCs*_10serde_json4readNtB*_7StrReadNtB*_4Read9parse_str
       .text._RNvXs9_NtNtCs*_12clap_builder7builder3strNtB*_3StrNtNtCs*_4core3fmt7Display3fmt
@@ -435,22 +435,22 @@ SECTIONS {
       .text._RNvXsR_NtCs*_4core6optionINtB*_6OptionRNtNtCs*_5alloc6string6StringENtNtB*_3fmt5Debug3fmtCs*_11paraph_gate
       .text._RNvXsX_NtCs*_16curve25519_dalek7edwardsRNtNtB*_6scalar6ScalarINtNtNtCs*_4core3ops5arith3MulRNtB*_21EdwardsBasepointTableE3mul
       .text._RNvXsY_NtCs*_11paraph_core4bodyNtB*_3ActNtNtCs*_4core5clone5Clone5clone
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write10write_char.953
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.13936
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.16900
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.18635
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.19374
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.952
-      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.14759
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write10write_char.1217
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.1216
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.13922
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.15934
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.18346
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.18824
+      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.13572
       .text._RNvXs_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core3fmt7Display3fmt
-      .text._RNvXs_NtCs*_8chacha203rngINtB*_10ChaChaCoreNtB*_3R12NtNtB*_8variants6LegacyENtNtCs*_9rand_core5block9Generator8generateCs*_13paraph_kernel
-      .text._RNvXs_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_8Searcher10next_match.11985
+      .text._RNvXs_NtCs*_8chacha203rngINtB*_10ChaChaCoreNtB*_3R12NtNtB*_8variants6LegacyENtNtCs*_9rand_core5block9Generator8generateCs*_17postgres_protocol
+      .text._RNvXs_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_8Searcher10next_match.10255
       .text._RNvXs_NtNtCs*_6base646engine15general_purposeNtB*_14GeneralPurposeNtB*_6Engine15internal_decode
       .text._RNvXs_NtNtCs*_6base646engine15general_purposeNtB*_14GeneralPurposeNtB*_6Engine15internal_encode
       .text._RNvXs_NtNtNtCs*_4core4iter8adapters6clonedINtB*_6ClonedINtNtB*_10skip_while9SkipWhileINtNtNtB*_5slice4iter4IterNtNtNtCs*_14paraph_effects5shell4text4TextENCNvMNtB*_7builtinNtNtB*_4walk6Walker7builtin0EENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core4path7AbsPathEENtNtB*_5clone5Clone5cloneCs*_14paraph_effects
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core6effect6EffectENtNtCs*_4core5clone5Clone5cloneCs*_13paraph_client
-      .text._RNvXsc_NtCs*_11paraph_core7requestNtB*_6HeaderNtNtCs*_4core5clone5Clone5clone.14687
+      .text._RNvXsc_NtCs*_11paraph_core7requestNtB*_6HeaderNtNtCs*_4core5clone5Clone5clone.13511
       .text._RNvXsd_NtNtNtCs*_16curve25519_dalek7backend6serial12curve_modelsRNtNtB*_7edwards12EdwardsPointINtNtNtCs*_4core3ops5arith3AddRNtB*_16AffineNielsPointE3add
       .text._RNvXsd_NtNtNtCs*_4core3fmt3num3impyNtB*_7Display3fmt
       .text._RNvXse_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterTNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonEENtNtNtCs*_4core3ops4drop4Drop4dropCs*_11paraph_gate
@@ -461,14 +461,17 @@ SECTIONS {
       .text._RNvXsi_NtCs*_3std4pathNtB*_10ComponentsNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next
       .text._RNvXsi_NtNtCs*_3std2io5stdioNtB*_10StdoutLockNtB*_5Write9write_all
       .text._RNvXsj_NtCs*_3std4pathNtB*_10ComponentsNtNtNtNtCs*_4core4iter6traits12double_ended19DoubleEndedIterator9next_back
-      .text._RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_11paraph_gate
+      .text._RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextB*_
       .text._RNvXsl_NtNtCs*_4core5panic11unwind_safeINtB*_16AssertUnwindSafeNCNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCNvNtNtCs*_6paraph3cli4hook3run0zEs_00EINtNtNtB*_3ops8function6FnOnceuE9call_onceB*_
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_14paraph_effects5shell4walk8FunctionENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_14paraph_effects5shell6syntax4NodeENtNtNtCs*_4core3ops4drop4Drop4dropB*_
+      .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_14paraph_effects5shell6syntax4PartENtNtNtCs*_4core3ops4drop4Drop4dropB*_
+      .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecTbNtNtNtCs*_14paraph_effects5shell6syntax4NodeEENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXso_NtNtCs*_3std2io5stdioNtB*_6StderrNtB*_5Write9write_all
       .text._RNvXsq_NtCs*_3std2ioINtB*_5LinesINtNtNtB*_8buffered9bufreader9BufReaderNtNtB*_2fs4FileEENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_11paraph_gate
       .text._RNvXsr_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Debug3fmt
       .text._RNvXsu_NtNtCs*_4core3fmt3nummNtB*_8LowerHex3fmt
+      .text._RNvXsv_NtNtCs*_4core3str7patternNtB*_11StrSearcherNtB*_8Searcher10next_match
       .text._RNvXsz_NtNtCs*_4core3str4iterNtB*_15SplitWhitespaceNtNtNtNtB*_4iter6traits8iterator8Iterator4next
       .text._RNvYNtCs*_4sha26Sha256NtCs*_6digest11FixedOutput14finalize_fixedCs*_13paraph_client
       .text._RNvYNtNtCs*_3std2fs4FileNtNtB*_2io5Write9write_allCs*_13paraph_signal
@@ -500,9 +503,9 @@ SECTIONS {
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerNtNtCs*_3std5alloc6SystemE11finish_growB*_
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerNtNtCs*_3std5alloc6SystemE14grow_amortizedB*_
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growB*_
-      .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_11paraph_core
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_11paraph_gate
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_13paraph_client
+      .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_13paraph_signal
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_14paraph_effects
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_3std
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_6paraph
@@ -660,26 +663,27 @@ SECTIONS {
     *libm-2.36.a:e_log.o(.text)
     *(.text._RINvNtCs*_10serde_json2de10from_traitNtNtB*_4read7StrReadNtNtNtCs*_11paraph_gate4hook12conversation7RunningEB*_
       .text._RINvNtCs*_10serde_json2de10from_traitNtNtB*_4read7StrReadNtNtNtCs*_11paraph_gate4hook7verdict4ToldEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonEB*_.16781
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_13paraph_client.14471
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonEB*_.16396
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_13paraph_client.13365
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client5error5ErrorEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7verdict4ToldEB*_.21198
-      .text._RINvNvXs8_NtCs*_10serde_json2deINtB*_9SeqAccesspENtNtCs*_10serde_core2de9SeqAccess17next_element_seed16has_next_elementNtNtB*_4read7StrReadECs*_12paraph_audit
-      .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_strNtNtCs*_11paraph_core6digest6DigestEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7verdict4ToldEB*_
+      .text._RINvNvXs8_NtCs*_10serde_json2deINtB*_9SeqAccesspENtNtCs*_10serde_core2de9SeqAccess17next_element_seed16has_next_elementNtNtB*_4read7StrReadECs*_6paraph
+      .text._RINvXNtCs*_6digest6digestNtCs*_4sha26Sha256NtB*_6Digest6digestRShECs*_14paraph_witness
       .text._RINvXs6_NtNtCs*_10serde_core2de5implsNtNtCs*_5alloc6string6StringNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
+      .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core6digest7ContentEEB*_
+      .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionlEECs*_11paraph_core
+      .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldyECs*_11paraph_core
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6digest4SaltENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
+      .text._RINvXsr_NtCs*_11paraph_core6digestNtB*_6DigestNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXsu_NtCs*_11paraph_core6digestNtB*_4SaltNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
-      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core6digest7ContentEEB*_
-      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionlEECs*_11paraph_core
-      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeyECs*_11paraph_core
+      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core2id7EntryIdEB*_
       .text._RNCINvMs_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringE6retainNCNCNvMs_NtNtCs*_11paraph_gate4hook12conversationNtB*_12Conversation6finishs_00E0B*_
       .text._RNvMNtCs*_13paraph_client4homeNtB*_4Home6locate
       .text._RNvMNtNtCs*_11paraph_gate4hook5replyNtB*_5Reply5noted
       .text._RNvMNtNtNtNtCs*_6memchr4arch6x86_644avx26memchrNtB*_3One9rfind_raw
       .text._RNvMs2_NtCs*_3std2fsNtB*_4File7set_len
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12ignore_valueCs*_11paraph_gate
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_seqCs*_12paraph_audit
-      .text._RNvMs6_NtCs*_11paraph_core6digestNtB*_7Content2of
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_seqCs*_6paraph
       .text._RNvMs_NtCs*_13paraph_client7actionsNtNtB*_6client6Client6report
       .text._RNvNtCs*_10serde_json5error10make_error
       .text._RNvNtCs*_13paraph_client6client8accepted
@@ -689,35 +693,36 @@ SECTIONS {
       .text._RNvNvNtNtNtCs*_6memchr4arch6x86_646memchr9count_raw9find_avx2
       .text._RNvXNtCs*_10serde_core2deNtB*_10UnexpectedNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtB*_6string6StringEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters9map_while8MapWhileINtNtCs*_3std2io5LinesINtNtNtB*_8buffered9bufreader9BufReaderRNtNtB*_2fs4FileEENvMNtB*_6resultINtB*_6ResultB*_NtNtB*_5error5ErrorE2okEE9from_iterCs*_11paraph_gate
-      .text._RNvXs0_NtNtNtCs*_4core4iter8adapters9map_whileINtB*_8MapWhileINtNtCs*_3std2io5LinesINtNtNtB*_8buffered9bufreader9BufReaderRNtNtB*_2fs4FileEENvMNtB*_6resultINtB*_6ResultNtNtCs*_5alloc6string6StringNtNtB*_5error5ErrorE2okENtNtNtB*_6traits8iterator8Iterator4nextCs*_11paraph_gate
-      .text._RNvXs1i_NtCs*_4core3fmtRDNtNtCs*_10serde_core2de8ExpectedEL_NtB*_7Display3fmtCs*_6paraph
+      .text._RNvXs1i_NtCs*_4core3fmtRDNtNtCs*_10serde_core2de8ExpectedEL_NtB*_7Display3fmtCs*_13paraph_signal
+      .text._RNvXs2_NtCs*_11paraph_core7membersNtNtB*_4json4JsonNtB*_8Optional9is_absent
       .text._RNvXs5_NtCs*_11paraph_core6digestNtB*_4SaltNtNtNtCs*_4core3str6traits7FromStr8from_str
       .text._RNvXs8_NtCs*_10serde_json5errorNtB*_14JsonUnexpectedNtNtCs*_4core3fmt7Display3fmt
-      .text._RNvXs9_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_4core3cmp9PartialEq2eq.18512
+      .text._RNvXs9_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_4core3cmp9PartialEq2eq.17266
       .text._RNvXs_NtCs*_10serde_core2deINtNtCs*_11paraph_core9text_form12ParseVisitorINtNtCs*_11paraph_tlog4note7NoteKeyKh4_EENtB*_8Expected3fmtCs*_14paraph_witness
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.18767
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.19807
-      .text._RNvYNtNtCs*_3std2fs4FileNtNtNtNtB*_2os4unix2fs7FileExt12write_all_atCs*_11paraph_gate
-      .text.unlikely._RINvMs0_NtCs*_10serde_json5errorNtB*_5Error12fix_positionNCNvMs3_NtB*_2deINtB*_12DeserializerNtNtB*_4read7StrReadE12fix_position0ECs*_10paraph_hub
+      .text._RNvXsq_NtCs*_3std2ioINtB*_5LinesINtNtNtB*_8buffered9bufreader9BufReaderRNtNtB*_2fs4FileEENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_11paraph_gate
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.18304
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.18916
+      .text._RNvYNtNtCs*_3std2fs4FileNtNtNtNtB*_2os4unix2fs7FileExt12write_all_atCs*_13paraph_kernel
+      .text.unlikely._RINvMs0_NtCs*_10serde_json5errorNtB*_5Error12fix_positionNCNvMs3_NtB*_2deINtB*_12DeserializerNtNtB*_4read7StrReadE12fix_position0ECs*_6paraph
       .text.unlikely._RINvXs6_NtCs*_10serde_json5errorNtB*_5ErrorNtNtCs*_10serde_core2de5Error6customNtNtCs*_4core3fmt9ArgumentsEB*_
       .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_13paraph_kernel
       .text.unlikely._RNvMs0_NtCs*_10serde_json5errorNtB*_5Error6syntax
       .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE17peek_invalid_typeCs*_11paraph_gate
-      .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE5errorB*_
+      .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE5errorCs*_13paraph_kernel
       .text.unlikely._RNvXs6_NtCs*_10serde_json5errorNtB*_5ErrorNtNtCs*_10serde_core2de5Error12invalid_type)
     *libc.a:ftruncate64.o(.text)
     *libc.a:pwrite64.o(.text)
-    *(.text._RINvMs_NtNtCs*_14paraph_effects5shell5stateNtB*_6States3addINtNtCs*_4core6option6OptionNtB*_5StateEEB*_
+    *(.text._RINvMNtCs*_4core3stre10split_onceReECs*_14paraph_effects
+      .text._RINvMs_NtNtCs*_14paraph_effects5shell5stateNtB*_6States3addINtNtCs*_4core6option6OptionNtB*_5StateEEB*_
       .text._RINvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringB*_E3geteECs*_14paraph_effects
       .text._RINvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtNtCs*_14paraph_effects5shell5state8VariableE6removeeEB*_
-      .text._RINvMsx_NtNtCs*_4core3str7patternNtB*_14TwoWaySearcher4nextNtB*_9MatchOnlyECs*_13paraph_signal
       .text._RINvNtCs*_10serde_json4read12parse_escapeNtB*_9SliceReadEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state7OutcomeEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax8RedirectEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax9ExpansionEB*_
-      .text._RINvNtCs*_5alloc3str17join_generic_copyehReECs*_11paraph_core
-      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
+      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_14paraph_effects
       .text._RNCNvNtCs*_14paraph_effects9protected7mentions_0B*_
+      .text._RNCNvNtNtCs*_11paraph_gate4hook7payload15mend_surrogates0B*_
       .text._RNvMNtCs*_11paraph_core4pathNtB*_7AbsPath4join
       .text._RNvMNtCs*_14paraph_effects5toolsNtNtNtB*_5shell4walk6Walker5maybe
       .text._RNvMNtCs*_14paraph_effects5toolsNtNtNtB*_5shell4walk6Walker7mention
@@ -737,26 +742,23 @@ SECTIONS {
       .text._RNvMs_NtCs*_14paraph_effects8findingsNtB*_8Findings9is_folder
       .text._RNvMs_NtNtCs*_14paraph_effects5shell6expandNtNtB*_4walk6Walker5value
       .text._RNvMs_NtNtCs*_14paraph_effects5shell6expandNtNtB*_4walk6Walker8variable
-      .text._RNvMsh_NtCs*_5alloc2rcINtB*_2RcINtNtNtNtB*_11collections5btree3map8BTreeMapNtNtB*_6string6StringNtNtNtCs*_14paraph_effects5shell5state8VariableEE8make_mutB*_
+      .text._RNvMsd_NtCs*_5alloc2rcINtB*_2RcINtNtNtNtB*_11collections5btree3map8BTreeMapNtNtB*_6string6StringNtNtNtCs*_14paraph_effects5shell5state8VariableEE17clone_from_ref_inB*_
       .text._RNvNtCs*_14paraph_effects3net11remote_host
       .text._RNvNtCs*_14paraph_effects3net6as_url
       .text._RNvNtNtCs*_14paraph_effects5tools5files6remote
       .text._RNvNtNtCs*_3std3sys2fs16symlink_metadata
-      .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecReEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters6filter6FilterINtNtNtB*_3str4iter5SplitcENCNvMNtCs*_11paraph_core4pathNtB*_7AbsPath8segments0EE9from_iterB*_
       .text._RNvXs0_NtNtCs*_5alloc3vec11spec_extendINtB*_3VecNtNtB*_6string6StringEINtB*_10SpecExtendB*_INtNtB*_9into_iter8IntoIterB*_EE11spec_extendCs*_14paraph_effects
       .text._RNvXs4_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core5clone5Clone5clone
-      .text._RNvXsX_NtNtCs*_4core3str4iterINtB*_5SplitReENtNtNtNtB*_4iter6traits8iterator8Iterator4nextCs*_14paraph_effects
       .text._RNvXs_NtNtCs*_14paraph_effects5shell4walkNtB*_5StdinNtNtCs*_4core5clone5Clone5clone
       .text._RNvXsk_NtCs*_4core3fmtcNtB*_7Display3fmt
-      .text._RNvXsv_NtNtCs*_4core3str7patternNtB*_11StrSearcherNtB*_8Searcher10next_match
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_10serde_json
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_14paraph_effects5shell5parse7HeredocE8grow_oneB*_
-      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecRNtNtCs*_10serde_json3raw8RawValueE8grow_oneCs*_11paraph_core
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecRNtNtNtCs*_14paraph_effects5shell4text4TextE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVechE8grow_oneB*_
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_4glob)
     *(.text._RINvMNtCs*_14paraph_effects4maskNtB*_6Masker7replaceINtNtCs*_4core6option6OptionINtNtNtB*_3ops5range5RangejEEEB*_
       .text._RINvMNtCs*_4core3stre16trim_end_matchesNCNCNvMNtCs*_14paraph_effects4maskNtB*_6Masker6tokenss_00EB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_10paraph_hub
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer25serialize_newtype_variantNtNtCs*_11paraph_core6effect10FileEffectEB*_
       .text._RINvXs8_NtCs*_5alloc6stringNtB*_6StringINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtNtNtB*_3str4iter14SplitInclusiveNCNvMNtCs*_14paraph_effects4maskNtB*_6Masker6tokens0ENCB*_s0_0EEB*_
       .text._RINvXs_NtNtNtCs*_4core4iter8adapters5chainINtB*_5ChainINtNtNtB*_5array4iter8IntoIterRNtNtCs*_11paraph_core4path7AbsPathKj1_EINtNtB*_6option4IterB*_EENtNtNtB*_6traits8iterator8Iterator8try_folduNCINvNvB*_3any5checkB*_NCNCINvNtCs*_14paraph_effects9protected4fileNCNvMs_NtB*_8findingsNtB*_8Findings7checked0Es_00E0INtNtNtB*_3ops12control_flow11ControlFlowuEEB*_
@@ -768,20 +770,21 @@ SECTIONS {
       .text._RNvNtNtCs*_11paraph_gate4hook5tools7effects
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6effect10FileEffectNtB*_7Display3fmtB*_)
     *(.text._RINvNtCs*_4core3ptr13drop_in_placeAINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEj2_ECs*_11paraph_gate
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_6paraph
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_7walkdir
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftTNtNtCs*_5alloc6string6StringNtNtCs*_11paraph_core4json4JsonENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapIB*_INtNtB*_6filter6FilterINtB*_4IterB*_B*_ENCNvNtNtCs*_11paraph_gate4hook5tools9argumentss0_0ENCB*_s1_0ENCINvMB*_B*_6objectB*_E0EE0E0EB*_
+      .text._RINvYINtNtNtNtCs*_4core4iter8adapters3rev3RevNtNtCs*_3std4path10ComponentsENtNtNtB*_6traits8iterator8Iterator5eq_byB*_NCINvYB*_B*_2eqB*_E0ECs*_10paraph_hub
       .text._RNvMNtCs*_14paraph_effects9protectedNtB*_8Settings2of
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE14ignore_integerB*_
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE14ignore_integerCs*_13paraph_signal
       .text._RNvNtCs*_14paraph_effects9protected18is_project_setting
       .text._RNvNtNtCs*_11paraph_gate4hook5tools6digest
       .text._RNvXs0_NtCs*_5alloc5sliceSINtNtB*_3vec3VecNtNtCs*_11paraph_core6effect6EffectEINtB*_6ConcatB*_E6concatCs*_11paraph_gate
-      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.20137
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.19920
-      .text._RNvXsl_NtCs*_3std4pathNtB*_10ComponentsNtNtCs*_4core3cmp9PartialEq2eq
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.18631
+      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.18867
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.18935
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.18590
       .text.unlikely._RINvMNtNtCs*_4core4cell4onceINtB*_8OnceCellNtNtCs*_14paraph_effects9protected8SettingsE8try_initNCINvB*_11get_or_initNCNCNvMs_NtB*_8findingsNtB*_8Findings7checked00E0zEB*_)
-    *(.text._RINvMNtCs*_10paraph_hub7channelNtB*_7Channel4sendNtNtB*_7sandbox6ReportEB*_
+    *(.text._RINvMNtCs*_10paraph_hub7channelNtB*_7Channel4sendNtNtB*_7sandbox5OrderEB*_
+      .text._RINvMNtCs*_10paraph_hub7channelNtB*_7Channel4sendNtNtB*_7sandbox6ReportEB*_
       .text._RINvMNtCs*_10paraph_hub7channelNtB*_7Channel7receiveNtNtB*_7sandbox5OrderEB*_
       .text._RINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0EB*_
       .text._RINvMNtCs*_4core3stre18trim_start_matchescECs*_10paraph_hub
@@ -810,159 +813,156 @@ SECTIONS {
       .text._RINvMs1_NtNtNtCs*_12clap_builder6parser7matches11arg_matchesNtB*_10ArgMatches16try_remove_arg_tNtNtCs*_11paraph_core2id4NameECs*_6paraph
       .text._RINvMs1_NtNtNtCs*_12clap_builder6parser7matches11arg_matchesNtB*_10ArgMatches16try_remove_arg_tNtNtCs*_11paraph_core2id7EntryIdECs*_6paraph
       .text._RINvMs1_NtNtNtCs*_12clap_builder6parser7matches11arg_matchesNtB*_10ArgMatches16try_remove_arg_tNtNtCs*_5alloc6string6StringECs*_6paraph
-      .text._RINvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE21deserialize_raw_valueNtNvXs8_NtB*_3rawINtNtCs*_5alloc5boxed3BoxNtB*_8RawValueENtNtCs*_10serde_core2de11Deserialize11deserialize12BoxedVisitorECs*_10paraph_hub
-      .text._RINvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE21deserialize_raw_valueNtNvXs8_NtB*_3rawINtNtCs*_5alloc5boxed3BoxNtB*_8RawValueENtNtCs*_10serde_core2de11Deserialize11deserialize12BoxedVisitorECs*_10paraph_hub
       .text._RINvMs3_NtCs*_5alloc3stre7replacecECs*_11paraph_core
       .text._RINvMs3_NtCs*_8indexmap3mapINtB*_8IndexMapINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_5alloc6borrow3CoweEEIB*_NtNtNtNtCs*_4toml2de6parser7devalue7DeValueEE3geteECs*_11paraph_core
       .text._RINvMs4_NtCs*_6memchr6memmemNtB*_13FinderBuilder25build_forward_with_rankerNtNtNtNtB*_4arch3all10packedpair20DefaultFrequencyRankShECs*_10paraph_hub
       .text._RINvMs_NtNtCs*_10paraph_hub7sandbox8landlockNtB*_8Rulesets5grantNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEB*_
       .text._RINvMs_NtNtCs*_10paraph_hub7sandbox8landlockNtB*_8Rulesets5grantRNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEB*_
       .text._RINvMs_NtNtCs*_12clap_builder7builder3argNtB*_3Arg11value_namesNtNtB*_3str3StrAB*_j1_ECs*_6paraph
-      .text._RINvMs_NtNtCs*_12clap_builder7builder3argNtB*_3Arg12value_parserNtNtB*_12value_parser11ValueParserECs*_6paraph
-      .text._RINvMs_NtNtCs*_12clap_builder7builder3argNtB*_3Arg12value_parserNtNtB*_12value_parser21__AnonymousValueParserECs*_6paraph
       .text._RINvMs_NtNtNtCs*_5alloc11collections5btree6removeINtNtB*_4node6HandleINtB*_7NodeRefNtNtB*_6marker3MutNtNtB*_6string6StringB*_NtB*_4LeafENtB*_2KVE14remove_leaf_kvNCINvMsV_NtB*_3mapINtB*_14ExtractIfInnerB*_B*_NtNtNtCs*_4core3ops5range9RangeFullE4nextNCINvMsi_B*_INtB*_8BTreeMapB*_B*_E6retainNCNvNtCs*_10paraph_hub11environment6passeds_0E0NtNtB*_5alloc6GlobalE0B*_EB*_
       .text._RINvMs_NtNtNtCs*_5alloc11collections5btree6removeINtNtB*_4node6HandleINtB*_7NodeRefNtNtB*_6marker3MutNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueNtB*_4LeafENtB*_2KVE14remove_leaf_kvNCINvMsV_NtB*_3mapINtB*_14ExtractIfInnerB*_B*_NtNtNtCs*_4core3ops5range9RangeFullE4nextNCINvMsi_B*_INtB*_8BTreeMapB*_B*_E6retainNCNvMNtCs*_10paraph_hub9executionNtB*_9Execution8enforceds_0E0NtNtB*_5alloc6GlobalE0B*_EB*_
       .text._RINvMs_NtNtNtNtCs*_3std2os4unix3net8listenerNtB*_12UnixListener4bindReECs*_10paraph_hub
       .text._RINvMsj_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy7pattern6TargetE14extend_trustedINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtB*_9into_iter8IntoIterNtNtB*_12file_pattern11FilePatternENcNtB*_4File0EEB*_
       .text._RINvMsj_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_12clap_builder4util2id2IdE14extend_trustedINtNtNtNtCs*_4core4iter8adapters6cloned6ClonedINtNtNtB*_5slice4iter4IterB*_EEEB*_
       .text._RINvMsj_NtCs*_5alloc3vecINtB*_3VecNtNtNtNtCs*_3std2os2fd5owned7OwnedFdE16extend_desugaredINtNtNtNtCs*_6rustix3net9send_recv3msg13AncillaryIterB*_EECs*_10paraph_hub
+      .text._RINvMsj_NtCs*_5alloc3vecINtB*_3VecNtNtNtNtCs*_6rustix7backend5event7poll_fd6PollFdE14extend_trustedINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtB*_6option4IterNtNtCs*_10paraph_hub7channel7ChannelENCNvMNtNtB*_7sandbox4initNtB*_4Init9supervise0EEB*_
       .text._RINvMsm_NtCs*_4core5arrayAINtNtNtCs*_3std4sync9once_lock8OnceLockNtNtCs*_10paraph_hub7streams7WrittenEj2_7try_mapINtNtNtB*_3ops9try_trait17NeverShortCircuitB*_EINtB*_7WrappedB*_B*_NCINvMNtB*_7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es4_0EEB*_
-      .text._RINvMsm_NtCs*_4core5arrayARNtNtNtNtCs*_3std2os2fd5owned7OwnedFdj3_7try_mapINtNtNtB*_3ops9try_trait17NeverShortCircuitNtB*_10BorrowedFdEINtB*_7WrappedB*_B*_NvYB*_NtB*_4AsFd5as_fdEECs*_10paraph_hub
+      .text._RINvMsm_NtCs*_4core5arrayAjj3_7try_mapINtNtNtB*_3ops9try_trait17NeverShortCircuitbEINtB*_7WrappedbjNCNvMNtNtCs*_10paraph_hub7sandbox4initNtB*_4Init9supervises0_0EEB*_
       .text._RINvNtCs*_10paraph_hub3job7to_jsonNtNtCs*_10serde_json5value5ValueEB*_
       .text._RINvNtCs*_10paraph_hub7channel7exactlyKj3_EB*_
       .text._RINvNtCs*_10paraph_hub9execution6listedNtNtCs*_5alloc6string6StringINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtNtB*_5slice4iter4IterNtNtCs*_11paraph_core6effect6EffectENCNvMB*_NtB*_9Execution7performs4_0EEB*_
-      .text._RINvNtCs*_10serde_json3raw12to_raw_valueTRNtNtNtCs*_11paraph_core6policy5rules5RulesRNtNtB*_6action6ActionEECs*_10paraph_hub
-      .text._RINvNtCs*_10serde_json3ser18format_escaped_strQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterECs*_11paraph_core
       .text._RINvNtCs*_10serde_json3ser27format_escaped_str_contentsQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterECs*_10paraph_hub
       .text._RINvNtCs*_10serde_json5value8to_valueRINtNtCs*_5alloc3vec3VecNtNtB*_6string6StringEECs*_10paraph_hub
       .text._RINvNtCs*_10serde_json5value8to_valueRReECs*_10paraph_hub
       .text._RINvNtCs*_3std2io18default_read_exactRNtNtNtNtNtB*_2os4unix3net6stream10UnixStreamECs*_10paraph_hub
       .text._RINvNtCs*_3std2io19default_read_to_endINtB*_4TakeRNtNtNtNtNtB*_2os4unix3net6stream10UnixStreamEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeAINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEj2_ECs*_10paraph_hub
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_4cell10UnsafeCellINtNtB*_6option6OptionINtNtB*_6result6ResultIB*_TNtNtCs*_13paraph_client7actions8RedeemedNtNtCs*_10paraph_hub7session4LinebENtNtB*_5error5ErrorEINtNtCs*_5alloc5boxed3BoxDNtNtB*_3any3AnyNtNtB*_6marker4SendEL_EEEEEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionINtNtB*_6result6ResultIB*_TNtNtCs*_13paraph_client7actions8RedeemedNtNtCs*_10paraph_hub7session4LinebENtNtB*_5error5ErrorEINtNtCs*_5alloc5boxed3BoxDNtNtB*_3any3AnyNtNtB*_6marker4SendEL_EEEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionINtNtNtCs*_5alloc3vec9into_iter8IntoIterNtNtNtCs*_12clap_builder4util9any_value8AnyValueEEECs*_13paraph_signal
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_10paraph_hub8terminal8TerminalEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_11paraph_core6policy6PlacesEECs*_13paraph_client
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_8tempfile3dir7TempDirEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtNtCs*_10paraph_hub7sandbox6mounts4RootEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_4toml3map3MapIB*_INtNtCs*_5alloc6borrow3CoweEEIB*_NtNtNtNtB*_2de6parser7devalue7DeValueEEEECs*_11paraph_core
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecINtNtB*_4sync3ArcNtNtNtCs*_11paraph_core6policy5rules6WaiverEEEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecINtNtB*_4sync3ArcNtNtNtCs*_11paraph_core6policy5rules6WaiverEEECs*_10paraph_hub.20646
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecINtNtB*_6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEEB*_.16619
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtCs*_3std4path7PathBufEECs*_10paraph_hub
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEECs*_10paraph_hub.20648
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtCs*_3std4path7PathBufEECs*_10paraph_hub.20672
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_11paraph_core6policy4glob4GlobEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_11paraph_core6policy5rules4NeedEEB*_.16778
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_11paraph_core6policy4when9ConditionEEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_11paraph_core6policy5rules4NeedEEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_11paraph_core6policy5rules5BoundEECs*_10paraph_hub.20645
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_12clap_builder4util9any_value8AnyValueEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_12clap_builder4util9any_value8AnyValueEECs*_6paraph.11351
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_12clap_builder4util9any_value8AnyValueEECs*_6paraph.9666
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_3std3net3tcp11TcpListenerEECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEECs*_10paraph_hub.22387
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_3std3net3tcp11TcpListenerEECs*_14paraph_console
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc5boxed3BoxNtNtCs*_10paraph_hub7sandbox6LaunchEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_12clap_builder4util8flat_map7FlatMapNtNtB*_2id2IdINtNtCs*_5alloc3vec3VecB*_EEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_12clap_builder4util8flat_map7FlatMapNtNtB*_2id2IdNtNtNtNtB*_6parser7matches11matched_arg10MatchedArgEEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std4sync4mpsc8ReceiverINtNtCs*_5alloc5boxed3BoxDNtNtB*_6marker4SendEL_EEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std4sync9once_lock8OnceLockNtNtCs*_10paraph_hub3hub9RequesterEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std6thread9lifecycle6PacketINtNtB*_6result6ResultTNtNtCs*_13paraph_client7actions8RedeemedNtNtCs*_10paraph_hub7session4LinebENtNtB*_5error5ErrorEEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std6thread9lifecycle6PacketINtNtB*_6result6ResultuNtNtCs*_11paraph_core6digest7ContentEEECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std6thread9lifecycle6PacketuEECs*_10paraph_hub
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std6thread9lifecycle9JoinInneruEECs*_10paraph_hub
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_5alloc3vec5drain5DrainNtNtNtNtCs*_3std4sync4mpmc5waker5EntryEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtB*_4iter8adapters5chain5ChainINtNtB*_3map3MapINtNtB*_6filter6FilterINtNtNtB*_3str4iter5SplitcENCNvMNtCs*_11paraph_core4pathNtB*_7AbsPath8segments0ENCNvMs_NtNtB*_6policy12file_patternNtB*_8Segments5under0EINtNtNtCs*_5alloc3vec9into_iter8IntoIterINtNtB*_6option6OptionNtNtB*_4glob4GlobEEEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtB*_4iter8adapters7flatten7FlattenINtB*_7FlatMapINtNtNtB*_5slice4iter4IterNtNtCs*_5alloc6string6StringEINtNtB*_6result6ResultINtNtB*_3vec3VecNtNtNtCs*_11paraph_core6policy7pattern7PatternEB*_ENCNvMNtCs*_10paraph_hub6launchNtB*_7Setting3new0EEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtB*_4iter8adapters7flatten7FlattenINtNtNtCs*_5alloc3vec9into_iter8IntoIterINtB*_3VecNtNtNtCs*_12clap_builder4util9any_value8AnyValueEEEECs*_6paraph
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtCs*_3std4sync4mpmc7counter7CounterINtNtB*_4list7ChannelINtNtCs*_5alloc5boxed3BoxDNtNtB*_6marker4SendEL_EEEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtCs*_5alloc11collections5btree3map8BTreeMapINtNtB*_5boxed3BoxeEINtNtB*_3vec3VecTjjEEEECs*_11paraph_core
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtCs*_5alloc11collections5btree3map8BTreeMapyNtNtCs*_10paraph_hub6survey5LevelEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNCNCNCINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es2_0s_00EB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNCNCNvMNtCs*_10paraph_hub3runNtB*_3Run3new00EB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNCNvNtNtCs*_10paraph_hub7sandbox6broker5serve0EB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub11confinement4ViewEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub11confinement8WireViewEB*_.22919
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3hub3HubECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3hub9RequesterECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3job3JobEB*_.21912
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3job4PlanEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3job4WorkEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3run7ServingEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub5error5ErrorEB*_.23590
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub5grant6PermitEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub11confinement4ViewEB*_.20673
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub11confinement8WireViewEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3hub3HubEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3hub9RequesterEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3job3JobEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3job4PlanEB*_.21160
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3job4WorkEB*_.21164
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub5error5ErrorEB*_.21414
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub5grant6PermitEB*_.20668
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub6launch7SettingEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub6survey6SurveyEB*_.23639
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox5OrderEB*_.22918
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox6LaunchEB*_.21946
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox6LaunchEB*_.22913
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox6ReportEB*_.22386
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox7SandboxEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7signals7SignalsEB*_.21995
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub9execution9ExecutionEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub9toolchain8ManifestEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub6survey6SurveyEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox5OrderEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox6LaunchEB*_.21065
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox6ReportEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox7SandboxEB*_.21076
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub9execution9ExecutionEB*_.21159
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub9toolchain8ManifestEB*_.21167
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub.21944
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_6paraph
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub.20670
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_6paraph.9009
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body3ActECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.21918
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client.14141
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.20651
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.21086
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client.14151
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_10paraph_hub.21924
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_10paraph_hub.21153
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core5query5QueryECs*_13paraph_client
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.21902
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.23573
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6denial6DenialEB*_.16501
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_10paraph_hub.23347
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.20642
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.21085
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6denial6DenialECs*_13paraph_server.26172
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6policy4RuleEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6policy6PlacesEB*_.17596
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6policy6PolicyEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential10CredentialECs*_6paraph.8414
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential6SecretECs*_6paraph.8425
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_10paraph_hub.23549
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_12clap_builder7mkeymap7MKeyMapECs*_6paraph.9675
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential10CredentialECs*_10paraph_hub
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential6SecretEB*_.14028
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_10paraph_hub.21088
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub3net6egress6EgressEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub6survey5guard5GuardEB*_.21981
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub6survey5guard5GuardEB*_.23808
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub6survey5guard5GuardEB*_.20790
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub6survey5guard5GuardEB*_.21676
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub7sandbox4init4InitEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub7sandbox5bonds5ImageEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy12exec_pattern11ExecPatternEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5index5IndexEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules5RulesECs*_10paraph_hub.21905
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules7RuleRefEB*_.16776
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules7VerdictEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5index5IndexEB*_.17600
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules5RulesECs*_10paraph_hub
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules5RulesECs*_10paraph_hub.20667
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules7RuleRefEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules7VerdictECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy7pattern6TargetEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy7pattern6TargetECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_12clap_builder6parser6parser11ParseResultEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_12clap_builder7builder3arg3ArgECs*_6paraph.11924
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_12clap_builder7builder3ext10ExtensionsECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_12clap_builder7builder7command7CommandECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_12clap_builder7builder9arg_group8ArgGroupECs*_6paraph.11920
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_12clap_builder7builder3arg3ArgECs*_6paraph.9653
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_12clap_builder7builder7command7CommandECs*_6paraph.9671
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_12clap_builder7builder9arg_group8ArgGroupECs*_6paraph.9677
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_6paraph3cli3run7RunArgsEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_10paraph_hub7sandbox6broker5judge5JudgeEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_12clap_builder6parser7matches11arg_matches10ArgMatchesECs*_6paraph
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_12clap_builder6parser7matches11arg_matches10ArgMatchesECs*_6paraph.9224
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_12clap_builder6parser7matches11matched_arg10MatchedArgEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_12clap_builder6parser7matches11matched_arg10MatchedArgEB*_.1858
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_3std4sync4mpmc5waker5WakerECs*_13paraph_kernel
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_12clap_builder6parser7matches11matched_arg10MatchedArgEB*_.2139
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_3std4sync4mpmc5waker5WakerECs*_13paraph_signal
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_4toml2de6parser7devalue7DeValueECs*_11paraph_core
       .text._RINvNtCs*_4core3ptr13drop_in_placeSNtNtCs*_10paraph_hub7streams4PumpEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeSNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeSNtNtNtCs*_11paraph_core6policy7pattern7PatternEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeTINtNtCs*_5alloc4sync3ArcNtNtCs*_10paraph_hub3run3RunENtNtB*_9execution9ExecutionEEB*_
+      .text._RINvNtCs*_5alloc3str17join_generic_copyehReECs*_11paraph_core
       .text._RINvNtNtCs*_10paraph_hub7sandbox6mounts4copyNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEB*_
       .text._RINvNtNtCs*_10paraph_hub7sandbox6mounts6attachNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEB*_
       .text._RINvNtNtCs*_10paraph_hub7sandbox6mounts6attachRNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEB*_
-      .text._RINvNtNtCs*_11paraph_core6policy4glob16matches_sequenceINtNtCs*_4core6option6OptionNtB*_4GlobERReINtNtNtB*_5slice4iter4IterB*_ENvMB*_B*_7is_noneNCNvMs_NtB*_12file_patternNtB*_8Segments7matches0EB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNCINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es2_000INtNtCs*_4core6result6ResultuNtNtCs*_11paraph_core6digest7ContentEEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNCINvNtNtB*_6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_10paraph_hub3runNtB*_3Run6attendTNtNtNtB*_3net3tcp9TcpStreamNtNtNtCs*_4core3net11socket_addr10SocketAddrENCNCNvB*_10keep_doorss4_00E0uEs_000uEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNvMNtCs*_10paraph_hub3hubNtB*_3Hub7run_fors1_00INtNtCs*_4core6result6ResultTNtNtCs*_13paraph_client7actions8RedeemedNtNtB*_7session4LinebENtNtB*_5error5ErrorEEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNvMNtCs*_10paraph_hub3runNtB*_3Run5serves_0uEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNvNtNtCs*_10paraph_hub7sandbox6broker5serve0uEB*_
       .text._RINvNtNtCs*_3std6thread6scoped5scopeNCINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es2_0INtNtCs*_4core6result6ResultTNtNtB*_11confinement6EndingINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEENtNtB*_5error5ErrorEEB*_
-      .text._RINvNtNtCs*_4core4iter8adapters11try_processINtNtB*_3map3MapINtNtNtB*_3str4iter15SplitTerminatorcENCNvMs_NtNtCs*_11paraph_core6policy12file_patternNtB*_8Segments5parse0EINtNtB*_6option6OptionNtNtB*_4glob4GlobEINtNtB*_6result6ResultNtNtB*_7convert10InfallibleReENCINvXso_B*_IB*_INtNtCs*_5alloc3vec3VecB*_EB*_EINtNtNtB*_6traits7collect12FromIteratorIB*_B*_B*_EE9from_iterB*_E0B*_EB*_
-      .text._RINvNtNtCs*_4core4iter8adapters11try_processINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterINtNtCs*_13serde_spanned7spanned7SpannedNtNtNtNtCs*_4toml2de6parser7devalue7DeValueEENCINvMNtNtCs*_11paraph_core6policy5parseNtB*_6Reader8sectionsNtB*_4RuleEs_0EB*_INtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtB*_11PolicyErrorENCINvXso_B*_IB*_INtNtCs*_5alloc3vec3VecB*_EB*_EINtNtNtB*_6traits7collect12FromIteratorIB*_B*_B*_EE9from_iterB*_E0B*_EB*_
+      .text._RINvNtNtCs*_4core4iter8adapters11try_processINtNtB*_3map3MapINtNtNtCs*_5alloc3vec9into_iter8IntoIterRNtNtCs*_10serde_json3raw8RawValueENCNvMNtCs*_11paraph_core4jsonNtB*_4Json8from_raw0EB*_INtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtB*_9JsonErrorENCINvXso_B*_IB*_INtB*_3VecB*_EB*_EINtNtNtB*_6traits7collect12FromIteratorIB*_B*_B*_EE9from_iterB*_E0B*_EB*_
       .text._RINvNtNtCs*_6rustix2fs2at7mkdiratReRNtNtNtNtCs*_3std2os2fd5owned7OwnedFdECs*_10paraph_hub
       .text._RINvNtNtCs*_6rustix2fs7openat27openat2NtNtNtNtCs*_3std2os2fd5owned10BorrowedFdRNtNtB*_4path4PathECs*_10paraph_hub
       .text._RINvNtNtCs*_6rustix2fs7openat27openat2NtNtNtNtCs*_3std2os2fd5owned10BorrowedFdRShECs*_10paraph_hub
       .text._RINvNtNtCs*_6rustix2fs7openat27openat2RNtNtNtNtCs*_3std2os2fd5owned7OwnedFdRNtNtB*_4path4PathECs*_10paraph_hub
       .text._RINvNtNtCs*_6rustix4path3arg10with_c_struNCINvNtNtB*_5mount13mount_unmount7unmountReE0ECs*_10paraph_hub
       .text._RINvNtNtCs*_6rustix4path3arg10with_c_struNCINvNtNtB*_7process10pivot_root10pivot_rootReB*_E0ECs*_10paraph_hub
-      .text._RINvNtNtNtCs*_4core4iter8adapters7flatten17and_then_or_clearINtNtNtCs*_5alloc3vec9into_iter8IntoIterNtNtNtCs*_11paraph_core6policy7pattern7PatternEB*_NvYB*_NtNtNtB*_6traits8iterator8Iterator4nextECs*_10paraph_hub
       .text._RINvNtNtNtCs*_4core5slice4sort6stable14driftsort_mainTNtNtCs*_3std4path7PathBufNtNtCs*_10paraph_hub11confinement5MountENCINvMNtCs*_5alloc5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtNtNtB*_3vec9into_iter8IntoIterTNtNtNtB*_3ffi6os_str8OsStringB*_EENCNvXs0_B*_NtB*_4ViewINtNtB*_7convert4FromNtB*_8WireViewE4from0EE0E0INtB*_3VecB*_EEB*_
       .text._RINvNtNtNtCs*_4core5slice4sort6stable14driftsort_mainTNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub11confinement5MountENCINvMNtCs*_5alloc5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtB*_4IterNtNtB*_4path7PathBufB*_ENCNvMNtNtNtB*_7sandbox6broker5judgeNtB*_5Judge3new0EE0E0INtNtB*_3vec3VecB*_EEB*_
       .text._RINvNtNtNtCs*_4core5slice4sort6stable14driftsort_mainTmINtNtCs*_5alloc3vec3VecNtNtNtCs*_4libc4unix10linux_like11sock_filterEENCINvMNtB*_5sliceSB*_11sort_by_keymNCNvMNtNtCs*_10paraph_hub7sandbox7seccompNtB*_6Filter3news_0E0IB*_B*_EEB*_
       .text._RINvNtNtNtCs*_4core5slice4sort8unstable7ipnsortReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_14paraph_effects
       .text._RINvNtNtNtCs*_4core5slice4sort8unstable7ipnsortTjjENvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
-      .text._RINvNtNtNtNtCs*_3std3sys12thread_local6native4lazy7destroyINtNtCs*_4core4cell4CellINtNtB*_6option6OptionNtNtNtNtB*_4sync4mpmc7context7ContextEEECs*_6paraph
+      .text._RINvNtNtNtNtCs*_3std3sys12thread_local6native4lazy7destroyINtNtCs*_4core4cell4CellINtNtB*_6option6OptionNtNtNtNtB*_4sync4mpmc7context7ContextEEECs*_13paraph_kernel
       .text._RINvNtNtNtNtCs*_3std3sys12thread_local6native4lazy7destroyINtNtCs*_5alloc2rc2RcINtNtCs*_4core4cell10UnsafeCellINtNtCs*_9rand_core5block8BlockRngNtNtNtCs*_4rand4rngs6thread13ReseedingCoreEEEEB*_
       .text._RINvNtNtNtNtCs*_3std3sys12thread_local6native5eager7destroyINtNtCs*_4core4cell4CellNtNtNtB*_6thread9spawnhook10SpawnHooksEEB*_
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared5pivot11median3_recReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
@@ -971,6 +971,7 @@ SECTIONS {
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort12sort8_stableTjjENvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort19bidirectional_mergeReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftNtNtCs*_11paraph_core6policy3HitNCINvMNtCs*_5alloc5sliceSB*_11sort_by_keyTjbRINtNtB*_4sync3ArceEENCNvMB*_NtB*_6Policy4hitss_0E0EB*_
+      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftTjjENvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
       .text._RINvNtNtNtNtCs*_4core5slice4sort6stable5drift4sortTNtNtCs*_3std4path7PathBufNtNtCs*_10paraph_hub11confinement5MountENCINvMNtCs*_5alloc5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtNtNtB*_3vec9into_iter8IntoIterTNtNtNtB*_3ffi6os_str8OsStringB*_EENCNvXs0_B*_NtB*_4ViewINtNtB*_7convert4FromNtB*_8WireViewE4from0EE0E0EB*_
       .text._RINvNtNtNtNtCs*_4core5slice4sort6stable5drift4sortTNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub11confinement5MountENCINvMNtCs*_5alloc5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtB*_4IterNtNtB*_4path7PathBufB*_ENCNvMNtNtNtB*_7sandbox6broker5judgeNtB*_5Judge3new0EE0E0EB*_
@@ -986,19 +987,20 @@ SECTIONS {
       .text._RINvNvXs8_NtCs*_10serde_json2deINtB*_9SeqAccesspENtNtCs*_10serde_core2de9SeqAccess17next_element_seed16has_next_elementNtNtB*_4read7StrReadECs*_13paraph_signal
       .text._RINvNvXs8_NtCs*_10serde_json2deINtB*_9SeqAccesspENtNtCs*_10serde_core2de9SeqAccess17next_element_seed16has_next_elementNtNtB*_4read9SliceReadECs*_10paraph_hub
       .text._RINvXNtCs*_6digest6digestNtCs*_4sha26Sha256NtB*_6Digest6digestINtNtCs*_5alloc3vec3VechEECs*_11paraph_core
+      .text._RINvXNtNtCs*_10serde_json5value3serNtB*_5ValueNtNtCs*_10serde_core3ser9Serialize9serializeNtB*_10SerializerECs*_10paraph_hub
       .text._RINvXNtNtCs*_10serde_json5value3serNtB*_5ValueNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtB*_3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
       .text._RINvXNvMNtCs*_5alloc5sliceSp9to_vec_inINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobENtB*_10ConvertVec6to_vecNtNtB*_5alloc6GlobalECs*_10paraph_hub
-      .text._RINvXNvMNtCs*_5alloc5sliceSp9to_vec_inNtNtCs*_11paraph_core4json4JsonNtB*_10ConvertVec6to_vecNtNtB*_5alloc6GlobalECs*_10paraph_hub
       .text._RINvXNvMNtCs*_5alloc5sliceSp9to_vec_inNtNtNtCs*_3std3ffi6os_str8OsStringNtB*_10ConvertVec6to_vecNtNtB*_5alloc6GlobalECs*_10paraph_hub
       .text._RINvXNvNtCs*_10paraph_hub11confinements5_1__NtB*_6LimitsNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEEB*_
       .text._RINvXNvNtCs*_10paraph_hub3job1__NtB*_3JobNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
+      .text._RINvXNvNtCs*_10paraph_hub6survey1__NtB*_5LevelNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXNvNtCs*_10paraph_hub6surveys_1__NtB*_5LevelNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEEB*_
       .text._RINvXNvNtCs*_10paraph_hub7sandboxs1_1__NtB*_5OrderNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEEB*_
-      .text._RINvXNvNtCs*_11paraph_core6effect1__NtB*_6EffectNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
-      .text._RINvXNvNtCs*_11paraph_core6effects2_1__NtB*_4WordNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
+      .text._RINvXNvNtCs*_11paraph_core5query1__NtB*_5QueryNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXNvNtCs*_11paraph_core6policys1_1__NtB*_6PlacesNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXNvNtNtCs*_10paraph_hub6survey6routess3_1__NtB*_4RoleNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEEB*_
       .text._RINvXNvNtNtCs*_10paraph_hub6survey6routess_1__NtB*_6RoutesNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEEB*_
+      .text._RINvXNvNtNtCs*_11paraph_core6policy5ruless0_1__NtB*_5BoundNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
       .text._RINvXNvNtNtCs*_11paraph_core6policy5ruless2_1__NtB*_4LinkNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
       .text._RINvXNvNtNtCs*_11paraph_core6policy5ruless_1__NtB*_5RulesNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXNvXNvNtCs*_10paraph_hub11confinements1_1__NtB*_5MountNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorEB*_
@@ -1008,18 +1010,17 @@ SECTIONS {
       .text._RINvXNvXNvNtCs*_10paraph_hub9toolchains0_1__NtB*_8ManifestNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtNtCs*_4toml2de5error5ErrorEB*_
       .text._RINvXNvXNvNtNtCs*_10paraph_hub6survey6routess3_1__NtB*_4RoleNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorEB*_
       .text._RINvXNvXs8_NtCs*_10serde_json3rawINtNtCs*_5alloc5boxed3BoxNtB*_8RawValueENtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_12BoxedVisitorNtB*_7Visitor9visit_mapNtB*_23BorrowedRawDeserializerECs*_10paraph_hub
-      .text._RINvXs0_NtNtCs*_4toml2de12deserializerNtB*_12DeserializerNtNtCs*_10serde_core2de12Deserializer18deserialize_structNtNvXNvNtCs*_10paraph_hub9toolchains0_1__NtB*_8ManifestNtB*_11Deserialize11deserialize9___VisitorEB*_
       .text._RINvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapINtNtNtB*_5slice4iter4IterNtNtCs*_5alloc6string6StringENCNvNtNtCs*_6paraph3cli3run9variables0ENtNtNtB*_6traits8iterator8Iterator8try_folduNCINvXB*_INtB*_12GenericShuntB*_INtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtCs*_6anyhow5ErrorEEB*_8try_folduNCINvNvB*_12try_for_each4callTB*_B*_EINtNtNtB*_3ops12control_flow11ControlFlowB*_ENcNtB*_5Break0E0B*_E0IB*_B*_EEB*_
       .text._RINvXs0_NtNtNtCs*_4toml2de12deserializer5valueNtB*_17ValueDeserializerNtNtCs*_10serde_core2de12Deserializer15deserialize_anyNtNtB*_5impls13StringVisitorECs*_10paraph_hub
       .text._RINvXs0_NtNtNtCs*_4toml2de12deserializer5valueNtB*_17ValueDeserializerNtNtCs*_10serde_core2de12Deserializer15deserialize_anyNtNvXs16_NtB*_5implsmNtB*_11Deserialize11deserialize16PrimitiveVisitorECs*_10paraph_hub
-      .text._RINvXs1J_NtNtCs*_10serde_core3ser5implsRNtNtCs*_10serde_json5value5ValueNtB*_9Serialize9serializeNtNtB*_3ser10SerializerECs*_10paraph_hub
+      .text._RINvXs0_NtNtNtCs*_4toml2de12deserializer5valueNtB*_17ValueDeserializerNtNtCs*_10serde_core2de12Deserializer18deserialize_structNtNvXNvNtCs*_10paraph_hub9toolchains0_1__NtB*_8ManifestNtB*_11Deserialize11deserialize9___VisitorEB*_
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_strNtNtCs*_11paraph_core2id4NameEB*_
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_strNtNtCs*_11paraph_core2id4NameECs*_10paraph_hub
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_strNtNtCs*_11paraph_core4path7AbsPathECs*_10paraph_hub
-      .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer25serialize_newtype_variantNtNtCs*_10paraph_hub6survey5LevelEB*_
+      .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer25serialize_newtype_varianthECs*_10paraph_hub
       .text._RINvXs1_NtNtCs*_10serde_core2de5implsbNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_10paraph_hub
       .text._RINvXs1_NtNtCs*_10serde_core2de5implsbNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
-      .text._RINvXs2J_NtNtCs*_4core5slice4iterINtB*_4IterTjjEENtNtNtNtB*_4iter6traits8iterator8Iterator8for_eachNCNCINvMNtNtCs*_11paraph_core6policy5indexNtB*_5Index3ownNCNvMB*_NtB*_6Policy4hits0E00EB*_
+      .text._RINvXs1q_NtNtCs*_10serde_core3ser5implsINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectENtB*_9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQIB*_hEEECs*_10paraph_hub
       .text._RINvXs2_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeSeq17serialize_elementIB*_NtNtNtCs*_3std3ffi6os_str8OsStringEECs*_10paraph_hub
       .text._RINvXs2_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
       .text._RINvXs3_NtCs*_10paraph_hub7sandboxINtNtCs*_4core6result6ResultuNtNtNtCs*_3std2io5error5ErrorEINtB*_5DoinguE5doingReEB*_
@@ -1031,16 +1032,20 @@ SECTIONS {
       .text._RINvXs3_NtCs*_10serde_core2deINtNtCs*_4core6marker11PhantomDatamENtB*_15DeserializeSeed11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXs3f_NtNtCs*_10serde_core2de5implsINtNtNtNtCs*_5alloc11collections5btree3map8BTreeMapNtNtCs*_11paraph_core4path7AbsPathB*_ENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXs3s_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc4sync3ArcNtNtCs*_11paraph_core6policy6PolicyENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
+      .text._RINvXs5_NtCs*_10serde_json4readNtB*_9SliceReadNtB*_4Read17end_raw_bufferingNtNvXs8_NtB*_3rawINtNtCs*_5alloc5boxed3BoxNtB*_8RawValueENtNtCs*_10serde_core2de11Deserialize11deserialize12BoxedVisitorECs*_10paraph_hub
+      .text._RINvXs5_NtCs*_5alloc6stringNtB*_6StringINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorcE9from_iterINtNtNtB*_8adapters10filter_map9FilterMapINtNtB*_7flatten7FlattenINtNtB*_6option8IntoIterRSNtNtNtCs*_11paraph_core6policy4glob5TokenEENvMs_B*_B*_4charEEB*_
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer15deserialize_strINtNtCs*_11paraph_core9text_form12ParseVisitorNtNtB*_4path7AbsPathEECs*_13paraph_client
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_10paraph_hub
       .text._RINvXs6_NtNtCs*_10serde_core2de5implsNtNtCs*_5alloc6string6StringNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_10paraph_hub
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldIB*_NtNtB*_6string6StringEECs*_10paraph_hub
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionNtNtB*_6string6StringEECs*_10paraph_hub
+      .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core2id4NameEECs*_10paraph_hub
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core4time8DurationEECs*_10paraph_hub
+      .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core6action8ExecutorEECs*_10paraph_hub
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionyEECs*_10paraph_hub
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtNtNtB*_11collections5btree3map8BTreeMapNtNtB*_6string6StringNtNtCs*_10paraph_hub9toolchain6SecretEEB*_
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldNtNtCs*_10paraph_hub11confinement6LimitsEB*_
-      .text._RINvXs_NtNtNtCs*_4core4iter8adapters6copiedINtB*_6CopiedINtNtNtB*_5slice4iter4IterNtNtNtCs*_10paraph_hub3net7publish7PublishEENtNtNtB*_6traits8iterator8Iterator8try_folduNCINvNtB*_3map12map_try_foldB*_INtNtB*_6result6ResultNtNtNtCs*_3std3net3tcp11TcpListenerNtNtB*_5error5ErrorEuINtNtNtB*_3ops12control_flow11ControlFlowIB*_B*_EENvMB*_B*_6listenNCINvXB*_INtB*_12GenericShuntINtB*_3MapB*_B*_EIB*_NtNtB*_7convert10InfallibleB*_EEB*_8try_folduNCINvNvB*_12try_for_each4callB*_B*_NcNtB*_5Break0E0B*_E0E0B*_EB*_
+      .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldmECs*_10paraph_hub
       .text._RINvXsc_NtCs*_11paraph_core4pathNtB*_7AbsPathNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_10paraph_hub
       .text._RINvXsd_NtCs*_10serde_json2deINtB*_13VariantAccessNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de13VariantAccess20newtype_variant_seedINtNtCs*_4core6marker11PhantomDataINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
       .text._RINvXsd_NtNtNtCs*_5alloc11collections5btree3setINtB*_8BTreeSetRNtNtCs*_11paraph_core2id4NameEINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtNtNtB*_5slice4iter4IterNtNtB*_6policy6ChargeENCNvNtB*_5parse6policys1_0EEB*_
@@ -1058,24 +1063,21 @@ SECTIONS {
       .text._RINvXst_NtNtCs*_10serde_core2de5implsNtNtNtCs*_3std3ffi6os_str8OsStringNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXsw_NtNtCs*_10serde_core3ser5implsNtNtNtCs*_3std3ffi6os_str8OsStringNtB*_9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
       .text._RINvYINtCs*_10enumflags28BitFlagsNtNtCs*_8landlock2fs8AccessFsyEINtNtB*_6compat9TryCompatB*_E10try_compatNtB*_11CompatLevelECs*_10paraph_hub
-      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core2id4NameEECs*_10paraph_hub
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core4path7AbsPathEECs*_10paraph_hub
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtB*_6string6StringECs*_10paraph_hub
+      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core2id4NameEB*_
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core2id4NameECs*_10paraph_hub
-      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core2id7EntryIdEB*_
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core2id7EntryIdECs*_10paraph_hub
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtNtCs*_10paraph_hub6survey6routes6RoutesEB*_
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtNtCs*_11paraph_core6policy5rules4LinkECs*_10paraph_hub
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryebECs*_10paraph_hub
-      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryemECs*_10paraph_hub
-      .text._RINvYINtNtNtNtCs*_4core4iter8adapters3rev3RevNtNtCs*_3std4path10ComponentsENtNtNtB*_6traits8iterator8Iterator5eq_byB*_NCINvYB*_B*_2eqB*_E0ECs*_6paraph
       .text._RINvYNtNtNtCs*_3std4hash6random11RandomStateNtNtCs*_4core4hash11BuildHasher8hash_oneRINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_5alloc6borrow3CoweEEECs*_4toml
+      .text._RINvYQNtNtCs*_8landlock7ruleset14RulesetCreatedNtB*_18RulesetCreatedAttr8add_ruleINtNtB*_2fs11PathBeneathRNtNtNtNtCs*_3std2os2fd5owned7OwnedFdENtB*_8AccessFsECs*_10paraph_hub
+      .text._RINvYQNtNtCs*_8landlock7ruleset14RulesetCreatedNtB*_18RulesetCreatedAttr8add_ruleINtNtB*_2fs11PathBeneathRRNtNtNtNtCs*_3std2os2fd5owned7OwnedFdENtB*_8AccessFsECs*_10paraph_hub
       .text._RNCINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es_0B*_
       .text._RNCINvMNtNtCs*_11paraph_core6policy5indexNtB*_5Index10candidatesNCNvMB*_NtB*_6Policy4hits0E0B*_
       .text._RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCINvMNtB*_9once_lockINtB*_8OnceLockINtNtB*_14reentrant_lock13ReentrantLockINtNtCs*_4core4cell7RefCellINtNtNtNtB*_2io8buffered10linewriter10LineWriterNtNtB*_5stdio9StdoutRawEEEE10initializeNCINvB*_11get_or_initNCNvB*_7cleanup0E0zE0E0B*_
       .text._RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCINvMNtB*_9once_lockINtB*_8OnceLockNtNtCs*_11paraph_core6digest7ContentE10initializeNCINvB*_11get_or_initNCNvB*_10try_insert0E0zE0E0Cs*_10paraph_hub
-      .text._RNCINvMs_NtNtCs*_10paraph_hub7sandbox8landlockNtB*_8Rulesets5grantNtNtNtNtCs*_3std2os2fd5owned7OwnedFdE0B*_
-      .text._RNCINvMs_NtNtCs*_10paraph_hub7sandbox8landlockNtB*_8Rulesets5grantRNtNtNtNtCs*_3std2os2fd5owned7OwnedFdE0B*_
       .text._RNCINvNvXsi_NtNtNtCs*_4core4iter8adapters7flattenINtB*_13FlattenCompatppENtNtNtB*_6traits8iterator8Iterator4fold7flattenINtNtNtB*_5array4iter8IntoIterTNtNtNtCs*_11paraph_core6policy5index3CutNtNtCs*_5alloc6string6StringEKj2_ETjB*_ENCINvNtB*_6filter11filter_foldB*_B*_NCNvMB*_NtB*_5Index6inserts0_0NCINvNtB*_3map8map_foldB*_B*_B*_NCINvNvB*_10min_by_key3keyB*_jNCB*_s1_0E0NCINvNvB*_6min_by4foldB*_INvB*_7compareB*_jEE0E0E0E0B*_
       .text._RNCNvMNtCs*_10paraph_hub9executionNtB*_9Execution7performs1_0B*_
       .text._RNCNvMNtCs*_10paraph_hub9executionNtB*_9Execution8enforced0B*_
@@ -1095,6 +1097,8 @@ SECTIONS {
       .text._RNSNvYNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCNvNtNtCs*_10paraph_hub7sandbox6broker5serve0uEs_0INtNtNtCs*_4core3ops8function6FnOnceuE9call_once6vtableB*_
       .text._RNSNvYNCNCINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es2_00INtNtNtCs*_4core3ops8function6FnOnceTNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEE9call_once6vtableB*_
       .text._RNvCs*_5shlex5split
+      .text._RNvCs*_7___rustc12___rust_alloc
+      .text._RNvMNtCs*_10paraph_hub11confinementNtB*_4View2at
       .text._RNvMNtCs*_10paraph_hub11confinementNtB*_4View7is_mask
       .text._RNvMNtCs*_10paraph_hub3hubNtB*_3Hub3new
       .text._RNvMNtCs*_10paraph_hub3hubNtB*_3Hub3run
@@ -1102,6 +1106,7 @@ SECTIONS {
       .text._RNvMNtCs*_10paraph_hub3jobNtB*_4Plan12real_program
       .text._RNvMNtCs*_10paraph_hub3jobNtB*_4Plan3new
       .text._RNvMNtCs*_10paraph_hub3jobNtB*_4Plan6action
+      .text._RNvMNtCs*_10paraph_hub3runNtB*_3Run10keep_doors
       .text._RNvMNtCs*_10paraph_hub3runNtB*_3Run3new
       .text._RNvMNtCs*_10paraph_hub3runNtB*_3Run5serve
       .text._RNvMNtCs*_10paraph_hub5grantNtB*_6Permit11decision_as
@@ -1110,10 +1115,10 @@ SECTIONS {
       .text._RNvMNtCs*_10paraph_hub6surveyNtB*_6Survey4fill
       .text._RNvMNtCs*_10paraph_hub6surveyNtB*_6Survey4take
       .text._RNvMNtCs*_10paraph_hub6surveyNtB*_6Survey9is_vacant
+      .text._RNvMNtCs*_10paraph_hub7channelNtB*_7Channel5close
       .text._RNvMNtCs*_10paraph_hub7sandboxNtB*_8Starting5ready
       .text._RNvMNtCs*_10paraph_hub7sandboxNtB*_8Starting7receive
       .text._RNvMNtCs*_10paraph_hub7sessionNtB*_6Caller12this_process
-      .text._RNvMNtCs*_10paraph_hub7sessionNtB*_6Caller4line
       .text._RNvMNtCs*_10paraph_hub7signalsNtB*_7Signals5catch
       .text._RNvMNtCs*_10paraph_hub7streamsNtB*_4Pump5start
       .text._RNvMNtCs*_10paraph_hub9executionNtB*_9Execution7perform
@@ -1122,11 +1127,9 @@ SECTIONS {
       .text._RNvMNtCs*_10paraph_hub9toolchainNtB*_9Toolchain6digest
       .text._RNvMNtCs*_10paraph_hub9toolchainNtB*_9Toolchain7effects
       .text._RNvMNtCs*_10serde_json3rawNtB*_8RawValue10from_owned
-      .text._RNvMNtCs*_11paraph_core6policyNtB*_6Policy5parse
       .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context7current
       .text._RNvMNtCs*_3std4timeNtB*_7Instant7elapsed
       .text._RNvMNtCs*_5alloc6stringNtB*_6String15from_utf8_lossy
-      .text._RNvMNtNtCs*_10paraph_hub3net6egressNtB*_6Egress7allowed
       .text._RNvMNtNtCs*_10paraph_hub3net6egressNtB*_6Egress8refusals
       .text._RNvMNtNtCs*_10paraph_hub6survey4walkNtB*_4Walk12level_within
       .text._RNvMNtNtCs*_10paraph_hub6survey4walkNtB*_4Walk6allows
@@ -1142,11 +1145,9 @@ SECTIONS {
       .text._RNvMNtNtCs*_10paraph_hub7sandbox4initNtB*_4Init4show
       .text._RNvMNtNtCs*_10paraph_hub7sandbox5bondsNtB*_5Bonds5spawn
       .text._RNvMNtNtCs*_10paraph_hub7sandbox6brokerNtB*_6Errand3run
-      .text._RNvMNtNtCs*_10paraph_hub7sandbox9git_indexNtB*_3Git14mark_unchanged
+      .text._RNvMNtNtCs*_10paraph_hub7sandbox7seccompNtB*_6Filter7install
       .text._RNvMNtNtCs*_10paraph_hub7sandbox9git_indexNtB*_3Git3run
-      .text._RNvMNtNtCs*_10paraph_hub7sandbox9git_indexNtB*_3Git6unmark
       .text._RNvMNtNtCs*_11paraph_core6policy12file_patternNtB*_11FilePattern5start
-      .text._RNvMNtNtCs*_11paraph_core6policy4globNtB*_4Glob4ends
       .text._RNvMNtNtCs*_11paraph_core6policy4globNtB*_4Glob5parse
       .text._RNvMNtNtCs*_11paraph_core6policy4globNtB*_4Glob7matches
       .text._RNvMNtNtCs*_11paraph_core6policy5indexNtB*_5Index6insert
@@ -1155,6 +1156,7 @@ SECTIONS {
       .text._RNvMNtNtCs*_11paraph_core6policy5parseNtB*_6Reader7pattern
       .text._RNvMNtNtCs*_11paraph_core6policy5parseNtB*_6Reader8patterns
       .text._RNvMNtNtCs*_11paraph_core6policy5rulesNtB*_5Rules13judge_effects
+      .text._RNvMNtNtCs*_11paraph_core6policy5rulesNtB*_5Rules6decide
       .text._RNvMNtNtCs*_11paraph_core6policy7patternNtB*_7Pattern5parse
       .text._RNvMNtNtCs*_11paraph_core6policy7patternNtB*_7Pattern7matches
       .text._RNvMNtNtCs*_12clap_builder4util8flat_mapINtB*_7FlatMapNtNtB*_2id2IdNtNtNtNtB*_6parser7matches11matched_arg10MatchedArgE6insertB*_
@@ -1185,20 +1187,18 @@ SECTIONS {
       .text._RNvMNtNtNtNtCs*_6memchr4arch6x86_644avx26memchrNtB*_3One13find_raw_avx2
       .text._RNvMNtNtNtNtCs*_6memchr4arch6x86_644avx26memchrNtB*_3One8find_raw
       .text._RNvMs0_NtCs*_10paraph_hub7sandboxNtB*_7Sandbox5guard
-      .text._RNvMs0_NtCs*_10paraph_hub7sandboxNtB*_7Sandbox5order
       .text._RNvMs0_NtCs*_10paraph_hub7sandboxNtB*_7Sandbox5start
       .text._RNvMs0_NtCs*_10paraph_hub7sandboxNtB*_7Sandbox7require
       .text._RNvMs0_NtNtCs*_11paraph_core6policy12file_patternNtB*_11FileSubject3new
       .text._RNvMs0_NtNtCs*_11paraph_core6policy7patternNtB*_7Subject2of
       .text._RNvMs0_NtNtCs*_12clap_builder4util8flat_mapINtB*_5EntryNtNtB*_2id2IdNtNtNtNtB*_6parser7matches11matched_arg10MatchedArgE9or_insertB*_
       .text._RNvMs0_NtNtCs*_6paraph3cli7sessionNtB*_9UnderArgs7resolve
-      .text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB*_9SyncWaker6notify.22433
-      .text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB*_9SyncWaker8register.22429
+      .text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB*_9SyncWaker6notify.22014
+      .text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB*_9SyncWaker8register.22015
       .text._RNvMs0_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStream4pair
       .text._RNvMs10_NtNtNtCs*_5alloc11collections5btree4nodeINtB*_16BalancingContextNtNtB*_6string6StringB*_E16bulk_steal_rightCs*_10paraph_hub
       .text._RNvMs16_NtCs*_3std4pathNtB*_4Path10__ends_with
       .text._RNvMs16_NtCs*_3std4pathNtB*_4Path12__starts_with
-      .text._RNvMs16_NtCs*_3std4pathNtB*_4Path6parent
       .text._RNvMs1_NtCs*_5alloc3vecINtB*_3VechE17extend_from_sliceCs*_10paraph_hub
       .text._RNvMs1_NtNtCs*_11paraph_core6policy5rulesNtB*_5Tally4hold
       .text._RNvMs1_NtNtCs*_3std6thread9lifecycleINtB*_9JoinInneruE4joinCs*_10paraph_hub
@@ -1219,11 +1219,9 @@ SECTIONS {
       .text._RNvMs3_NtNtCs*_12clap_builder7builder7commandNtB*_7Command11__build_self
       .text._RNvMs3_NtNtCs*_12clap_builder7builder7commandNtB*_7Command9__do_parse
       .text._RNvMs3_NtNtCs*_4core3ffi5c_strNtB*_4CStr19from_bytes_with_nul
-      .text._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner15try_allocate_inCs*_10paraph_hub
-      .text._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner15try_allocate_inCs*_11paraph_core
       .text._RNvMs4_NtNtNtCs*_6rustix3net9send_recv3msgNtB*_19RecvAncillaryBuffer5clear
       .text._RNvMs5_NtNtCs*_12clap_builder7builder7commandNtB*_7Command14required_graph
-      .text._RNvMs5_NtNtCs*_3std2io5errorNtB*_5Error4kind.13380
+      .text._RNvMs5_NtNtCs*_3std2io5errorNtB*_5Error4kind.12784
       .text._RNvMs6_NtCs*_5alloc2rcINtB*_2RcINtNtCs*_4core4cell10UnsafeCellINtNtCs*_9rand_core5block8BlockRngNtNtNtCs*_4rand4rngs6thread13ReseedingCoreEEE9drop_slowB*_
       .text._RNvMs6_NtNtNtNtCs*_5alloc11collections5btree3map5entryINtB*_11VacantEntryNtNtB*_6string6StringB*_E12insert_entryCs*_10paraph_hub
       .text._RNvMs6_NtNtNtNtCs*_5alloc11collections5btree3map5entryINtB*_11VacantEntryNtNtCs*_3std4path7PathBufNtNtCs*_10paraph_hub11confinement5MountE12insert_entryB*_
@@ -1234,6 +1232,7 @@ SECTIONS {
       .text._RNvMs_NtCs*_10paraph_hub3hubNtB*_9Requester3act
       .text._RNvMs_NtCs*_10paraph_hub3jobNtB*_3Job6action
       .text._RNvMs_NtCs*_10paraph_hub3jobNtB*_3Job6wanted
+      .text._RNvMs_NtCs*_11paraph_core6policyNtB*_4Rule9restricts
       .text._RNvMs_NtCs*_13paraph_client7actionsNtNtB*_6client6Client5rules
       .text._RNvMs_NtCs*_13paraph_client7actionsNtNtB*_6client6Client6redeem
       .text._RNvMs_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_10paraph_hub7streams4PumpE6removeB*_
@@ -1242,7 +1241,9 @@ SECTIONS {
       .text._RNvMs_NtCs*_8indexmap5innerINtB*_4CoreINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_5alloc6borrow3CoweEEIB*_NtNtNtNtCs*_4toml2de6parser7devalue7DeValueEE13insert_uniqueB*_
       .text._RNvMs_NtNtCs*_10paraph_hub6survey6routesNtB*_6Routes9for_guard
       .text._RNvMs_NtNtCs*_10paraph_hub7sandbox7seccompNtB*_8Verdicts4only
+      .text._RNvMs_NtNtCs*_11paraph_core6policy12file_patternNtB*_8Segments5parse
       .text._RNvMs_NtNtCs*_11paraph_core6policy12file_patternNtB*_8Segments5under
+      .text._RNvMs_NtNtCs*_11paraph_core6policy12file_patternNtB*_8Segments7matches
       .text._RNvMs_NtNtCs*_12clap_builder4util5graphINtB*_10ChildGraphNtNtB*_2id2IdE6insertB*_
       .text._RNvMs_NtNtCs*_12clap_builder6parser6parserNtB*_6Parser12add_defaults
       .text._RNvMs_NtNtCs*_12clap_builder6parser6parserNtB*_6Parser15push_arg_values
@@ -1260,13 +1261,12 @@ SECTIONS {
       .text._RNvMs_NtNtNtCs*_10paraph_hub7sandbox6broker7resolveNtB*_7Process4walk
       .text._RNvMs_NtNtNtCs*_10paraph_hub7sandbox6broker7resolveNtB*_7Process5start
       .text._RNvMsa_NtCs*_9hashbrown3rawNtB*_13RawTableInner17find_insert_index
-      .text._RNvMsf_NtNtCs*_4core3str4iterINtB*_13SplitInternalcE9next_backCs*_13paraph_server
       .text._RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringB*_E6insertCs*_10paraph_hub
       .text._RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE6insertCs*_10paraph_hub
       .text._RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE6insertCs*_6paraph
       .text._RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_3std4path7PathBufNtNtB*_7set_val9SetValZSTE6insertCs*_10paraph_hub
       .text._RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_3std4path7PathBufNtNtCs*_10paraph_hub11confinement5MountE5entryB*_
-      .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcDNtNtCs*_4core3any3AnyNtNtB*_6marker4SyncNtB*_4SendEL_E9drop_slowCs*_12clap_builder
+      .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcDG_INtNtNtCs*_4core3ops8function2FnTRL0_NtNtNtNtNtNtNtNtNtCs*_4libc3new5glibc7sysdeps4unix5linux4bits5types9siginfo_t9siginfo_tEEp6OutputuNtNtB*_6marker4SyncNtB*_4SendEL_E9drop_slowCs*_20signal_hook_registry
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcINtNtCs*_8lock_api5mutex5MutexNtNtCs*_11parking_lot9raw_mutex8RawMutexNtNtCs*_10paraph_hub5watch5WatchEE9drop_slowB*_
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcINtNtNtCs*_3std6thread9lifecycle6PacketINtNtCs*_4core6result6ResultTNtNtCs*_13paraph_client7actions8RedeemedNtNtCs*_10paraph_hub7session4LinebENtNtB*_5error5ErrorEEE9drop_slowB*_
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcINtNtNtCs*_3std6thread9lifecycle6PacketINtNtCs*_4core6result6ResultuNtNtCs*_11paraph_core6digest7ContentEEE9drop_slowCs*_10paraph_hub
@@ -1275,10 +1275,9 @@ SECTIONS {
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_10paraph_hub7channel7ChannelE9drop_slowB*_
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_11paraph_core6action6ActionE9drop_slowCs*_10paraph_hub
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_11paraph_core6policy6PolicyE9drop_slowB*_
-      .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_13paraph_client6client6ClientE9drop_slowCs*_6paraph
+      .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_13paraph_client6client6ClientE9drop_slowCs*_10paraph_hub
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_14paraph_effects7context7ContextE9drop_slowCs*_10paraph_hub
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtNtCs*_11paraph_core6policy5rules5RulesE9drop_slowCs*_10paraph_hub
-      .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtNtCs*_3std2io4pipe10PipeWriterE9drop_slowCs*_10paraph_hub
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtNtCs*_3std6thread6scoped9ScopeDataE9drop_slowCs*_4ureq
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtNtCs*_3std6thread6thread5InnerNtNtB*_5alloc6SystemE9drop_slowB*_
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtNtNtCs*_10paraph_hub7sandbox6broker5judge5JudgeE9drop_slowB*_
@@ -1288,19 +1287,22 @@ SECTIONS {
       .text._RNvMsp_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_11paraph_core6policy6PolicyE11from_box_inCs*_13paraph_client
       .text._RNvMsq_NtCs*_5alloc4syncINtB*_3ArcShE15copy_from_sliceCs*_4toml
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtB*_3vec3VechENtNtNtCs*_6webpki3crl5types16OwnedRevokedCertE10dying_nextCs*_15paraph_outbound
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtB*_5boxed3BoxeENtNtNtCs*_11paraph_core6policy5index5IndexE10dying_nextB*_
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtB*_5boxed3BoxeEIB*_NtNtNtCs*_11paraph_core6policy5index5IndexEE10dying_nextB*_
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_10paraph_hub
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_6paraph
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_11paraph_core2id4NameNtNtB*_7set_val9SetValZSTE10dying_nextB*_
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringINtNtB*_4sync3ArcDNtNtCs*_13paraph_signal7resolve8ResolverEL_EE10dying_nextB*_
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextCs*_10paraph_hub
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_11paraph_core2id7EntryIdNtNtB*_7set_val9SetValZSTE10dying_nextB*_
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_11paraph_core6effect9NetEffectINtNtB*_4sync3ArcINtNtNtCs*_3std4sync9once_lock8OnceLockINtNtCs*_4core6result6ResultbNtNtB*_6string6StringEEEE10dying_nextCs*_10paraph_hub
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtNtCs*_11paraph_core6policy5index3CutINtB*_8BTreeMapINtNtB*_5boxed3BoxeEINtNtB*_3vec3VecTjjEEEE10dying_nextB*_
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_11paraph_core6effect9NetEffectNtNtB*_7set_val9SetValZSTE10dying_nextCs*_10paraph_hub
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_3std4path7PathBufNtNtB*_7set_val9SetValZSTE10dying_nextCs*_10paraph_hub
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterReNtNtB*_7set_val9SetValZSTE10dying_nextCs*_10paraph_hub
       .text._RNvNtCs*_10paraph_hub6launch5stage
       .text._RNvNtCs*_10paraph_hub7signals10block_only
       .text._RNvNtCs*_10paraph_hub7streams8wait_for
       .text._RNvNtCs*_3std3env11current_dir
       .text._RNvNtCs*_3std4path18compare_components
-      .text._RNvNtCs*_5alloc5boxed14box_new_uninit.11507
+      .text._RNvNtCs*_5alloc5boxed14box_new_uninit.21059
       .text._RNvNtCs*_6paraph5setup7has_log
       .text._RNvNtNtCs*_10paraph_hub6survey6routes10most_given
       .text._RNvNtNtCs*_10paraph_hub7sandbox4init4fork
@@ -1311,11 +1313,11 @@ SECTIONS {
       .text._RNvNtNtCs*_10paraph_hub7sandbox6mounts6create
       .text._RNvNtNtCs*_10paraph_hub7sandbox6mounts9new_mount
       .text._RNvNtNtCs*_10paraph_hub7sandbox7seccomp6search
-      .text._RNvNtNtCs*_10paraph_hub7sandbox8landlock13restrict_self
       .text._RNvNtNtCs*_10paraph_hub9toolchain3git10own_folder
       .text._RNvNtNtCs*_11paraph_core6policy4glob11escape_glob
       .text._RNvNtNtCs*_11paraph_core6policy4glob13expand_braces
       .text._RNvNtNtCs*_11paraph_core6policy4when8evaluate
+      .text._RNvNtNtCs*_11paraph_core6policy5parse6policy
       .text._RNvNtNtCs*_11toml_parser6parser8document10on_comment
       .text._RNvNtNtCs*_11toml_parser6parser8document12opt_dot_keys
       .text._RNvNtNtCs*_11toml_parser6parser8document13on_array_open
@@ -1352,23 +1354,22 @@ SECTIONS {
       .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_3map3MapINtNtNtB*_3str4iter15SplitTerminatorcENCNvMs_NtNtCs*_11paraph_core6policy12file_patternNtB*_8Segments5parse0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleReEENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_3map3MapINtNtNtB*_3str4iter5SplitcENCNvMs0_NtNtCs*_10paraph_hub7sandbox5bondsNtB*_5Image2ofs0_0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtNtCs*_5alloc3ffi5c_str8NulErrorEENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterINtNtCs*_5alloc5boxed3BoxNtNtCs*_10serde_json3raw8RawValueEENCNvMNtNtNtCs*_10paraph_hub7sandbox6broker5judgeNtB*_5Judge6guards0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtB*_5error5ErrorEENtNtNtB*_6traits8iterator8Iterator4nextB*_
-      .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterNtNtCs*_5alloc6string6StringENCNvMNtCs*_10paraph_hub9toolchainNtB*_9Toolchain7effects0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtCs*_11paraph_core9text_form7InvalidEENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterTNtNtCs*_5alloc6string6StringB*_EENCNvMs0_NtNtCs*_10paraph_hub7sandbox5bondsNtB*_5Image2ofs2_0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtNtB*_3ffi5c_str8NulErrorEENtNtNtB*_6traits8iterator8Iterator4nextB*_
-      .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_3map3MapINtNtNtCs*_5alloc3vec9into_iter8IntoIterRNtNtCs*_10serde_json3raw8RawValueENCNvMNtCs*_11paraph_core4jsonNtB*_4Json8from_raw0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtB*_9JsonErrorEENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXNtNtCs*_5alloc3vec11spec_extendINtB*_3VecNtNtNtCs*_10paraph_hub6survey6routes5RouteEINtB*_10SpecExtendB*_INtNtNtNtCs*_4core4iter8adapters10filter_map9FilterMapINtNtNtB*_5slice4iter4IterNtNtNtCs*_11paraph_core6policy7pattern7PatternENCINvMB*_NtB*_6Routes12add_patternsNCNvB*_10add_offers0Es_0EE11spec_extendB*_
       .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEEINtB*_18SpecFromIterNestedB*_INtNtNtNtB*_4iter8adapters5chain5ChainINtNtB*_3map3MapINtNtB*_6filter6FilterINtNtNtB*_3str4iter5SplitcENCNvMNtB*_4pathNtB*_7AbsPath8segments0ENCNvMs0_NtNtCs*_10paraph_hub6survey6routesNtB*_5Route5below0EINtNtB*_6cloned6ClonedINtNtNtB*_5slice4iter4IterB*_EEEE9from_iterB*_
       .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtB*_6string6StringEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_12clap_builder6parser7matches11arg_matches6ValuesB*_EE9from_iterCs*_6paraph
       .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtCs*_10paraph_hub5grant8ApprovedEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters10filter_map9FilterMapINtNtNtB*_5slice4iter4IterNtNtCs*_11paraph_core6effect6EffectENCNvMB*_NtB*_6Permit3new0EE9from_iterB*_
+      .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecReEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters6filter6FilterINtNtNtB*_3str4iter5SplitcENCNvMNtCs*_11paraph_core4pathNtB*_7AbsPath8segments0EE9from_iterB*_
       .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecReEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters9map_while8MapWhileINtNtNtB*_5slice4iter4IterINtNtB*_6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEENCNvMNtB*_12file_patternNtB*_11FilePattern16literal_segments0EE9from_iterB*_
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapINtNtCs*_4core6option6OptionRNtNtB*_6string6StringENtNtB*_7set_val9SetValZSTENtNtNtB*_3ops4drop4Drop4dropCs*_11paraph_gate
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueENtNtNtCs*_4core3ops4drop4Drop4dropCs*_6paraph
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id4NameNtNtB*_6amount6AmountENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id7EntryIdNtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core6effect9NetEffectINtNtB*_4sync3ArcINtNtNtCs*_3std4sync9once_lock8OnceLockINtNtCs*_4core6result6ResultbNtNtB*_6string6StringEEEENtNtNtB*_3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core6effect9NetEffectNtNtB*_6string6StringENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapTNtNtCs*_11paraph_core4time4TimeNtNtB*_2id7EntryIdENtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_14paraph_console
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapyNtNtCs*_10paraph_hub6survey5LevelENtNtNtCs*_4core3ops4drop4Drop4dropB*_
-      .text._RNvXNvMs_NtNtCs*_5alloc3ffi5c_strNtB*_7CString3newINtNtB*_3vec3VechENtB*_11SpecNewImpl13spec_new_implCs*_10paraph_hub
+      .text._RNvXNvMs_NtNtCs*_5alloc3ffi5c_strNtB*_7CString3newNtNtB*_6string6StringNtB*_11SpecNewImpl13spec_new_implCs*_10paraph_hub
       .text._RNvXNvXs1_NtCs*_10serde_json3serQINtB*_10SerializerppENtNtCs*_10serde_core3ser10Serializer11collect_strINtB*_7AdapterQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_4core3fmt5Write9write_strCs*_10paraph_hub
       .text._RNvXs0_NtCs*_13paraph_client4httpNtB*_4HttpNtNtB*_6client9Transport11query_again
       .text._RNvXs0_NtCs*_13paraph_client4httpNtB*_4HttpNtNtB*_6client9Transport12longest_wait
@@ -1376,9 +1377,12 @@ SECTIONS {
       .text._RNvXs0_NtCs*_5alloc5sliceSRSNtNtNtCs*_4libc4unix10linux_like11sock_filterINtB*_6ConcatB*_E6concatCs*_10paraph_hub
       .text._RNvXs0_NtCs*_5alloc5sliceSRShINtB*_6ConcathE6concatCs*_10paraph_hub
       .text._RNvXs0_NtCs*_5alloc5sliceSRSxINtB*_6ConcatxE6concatCs*_10paraph_hub
+      .text._RNvXs0_NtNtCs*_3std6thread9lifecycleINtB*_6PacketINtNtCs*_4core6result6ResultTNtNtCs*_13paraph_client7actions8RedeemedNtNtCs*_10paraph_hub7session4LinebENtNtB*_5error5ErrorEENtNtNtB*_3ops4drop4Drop4dropB*_
+      .text._RNvXs0_NtNtCs*_3std6thread9lifecycleINtB*_6PacketINtNtCs*_4core6result6ResultuNtNtCs*_11paraph_core6digest7ContentEENtNtNtB*_3ops4drop4Drop4dropCs*_10paraph_hub
+      .text._RNvXs0_NtNtCs*_3std6thread9lifecycleINtB*_6PacketuENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
+      .text._RNvXs0_NtNtCs*_4core5array5drainQINtB*_5DrainINtNtNtCs*_3std4sync9once_lock8OnceLockNtNtCs*_10paraph_hub7streams7WrittenEKj2_INtNtNtB*_3ops9try_trait7WrappedB*_B*_NCINvMNtB*_7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es4_0EEINtNtB*_8function5FnMutTjEE8call_mutB*_
       .text._RNvXs0_NtNtCs*_4core5array5drainQINtB*_5DrainRINtNtCs*_5alloc3vec3VecNtNtNtB*_3ffi5c_str7CStringEKj2_INtNtNtB*_3ops9try_trait7WrappedIB*_PaEB*_NCNvMs0_NtNtCs*_10paraph_hub7sandbox5bondsNtB*_5Image2ofs3_0EEINtNtB*_8function5FnMutTjEE8call_mutB*_
       .text._RNvXs0_NtNtCs*_6paraph3cli3runNtB*_7RunArgsNtNtCs*_12clap_builder6derive14FromArgMatches20from_arg_matches_mut
-      .text._RNvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapIB*_INtNtB*_6filter6FilterINtNtNtNtCs*_5alloc11collections5btree3map4IterNtNtCs*_3std4path7PathBufNtNtCs*_10paraph_hub11confinement5MountENCNCNvMNtB*_9executionNtB*_9Execution7performs1_00ENCB*_s_0ENCINvB*_6listedNtB*_7DisplayB*_E0ENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXs1F_NtCs*_5alloc6stringlNtB*_12SpecToString14spec_to_string
       .text._RNvXs1_NtCs*_11toml_parser7decoderINtNtCs*_5alloc6borrow3CoweENtB*_13StringBuilder5clear
       .text._RNvXs1_NtCs*_11toml_parser7decoderINtNtCs*_5alloc6borrow3CoweENtB*_13StringBuilder8push_str
@@ -1388,12 +1392,11 @@ SECTIONS {
       .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCNvMNtNtCs*_11paraph_core6policy5rulesNtB*_5Rules11waivers_for0INtB*_5FnMutTRNtNtB*_2id4NameEE8call_mutB*_
       .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNvNtCs*_10paraph_hub3job10whole_hostINtB*_5FnMutTRNtNtCs*_11paraph_core6effect6EffectEE8call_mutB*_
       .text._RNvXs1_NtNtNtCs*_4core4iter8adapters6filterINtB*_6FilterIB*_INtNtB*_3map3MapIB*_IB*_INtNtNtB*_5slice4iter4IterNtNtCs*_10paraph_hub5grant8ApprovedENCNvMB*_NtB*_6Permit8approved0ENCNvNtB*_6launch19make_approved_filess_0ENCB*_s0_0ENCB*_s1_0ENCB*_s2_0ENtNtNtB*_6traits8iterator8Iterator4nextB*_
-      .text._RNvXs1_NtNtNtCs*_4core4iter8adapters6filterINtB*_6FilterINtNtB*_3map3MapIB*_INtNtNtNtCs*_5alloc11collections5btree3map8IntoIterNtNtCs*_11paraph_core6effect9NetEffectINtNtB*_4sync3ArcINtNtNtCs*_3std4sync9once_lock8OnceLockINtNtB*_6result6ResultbNtNtB*_6string6StringEEEENCNvMNtNtCs*_10paraph_hub3net6egressNtB*_6Egress7allowed0ENCB*_s_0ENCB*_s0_0ENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXs1_NtNtNtCs*_4core4iter8adapters6filterINtB*_6FilterINtNtB*_5chain5ChainINtNtB*_3map3MapIB*_INtNtB*_10filter_map9FilterMapIB*_IB*_INtNtNtB*_3str4iter5SplitcEINvMs16_NtCs*_3std4pathNtB*_4Path3neweEENCNvMNtCs*_10paraph_hub3jobNtB*_4Plan12path_folders0ENCNvMNtB*_6launchNtB*_7Setting3news_0EINtNtB*_6option8IntoIterNtNtCs*_11paraph_core4path7AbsPathEENCB*_s0_0EINtNtB*_6cloned6ClonedINtNtNtB*_5slice4iter4IterNtNtB*_6effect6EffectEEENCB*_s1_0ENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXs1_NtNtNtCs*_4core4iter8adapters7flattenINtB*_7FlatMapINtNtB*_6filter6FilterINtNtNtB*_5slice4iter4IterNtNtCs*_11paraph_core6effect6EffectENCNvMNtCs*_10paraph_hub3jobNtB*_4Plan6actions_0EINtNtCs*_5alloc3vec3VecB*_ENvB*_10implied_byENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXs1_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStreamNtNtB*_2io4Read8read_buf
       .text._RNvXs1i_NtCs*_4core3fmtRINtNtCs*_5alloc6borrow3CoweENtB*_7Display3fmtCs*_17annotate_snippets
-      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest6DigestNtB*_7Display3fmtCs*_6paraph
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest6DigestNtB*_7Display3fmtCs*_13paraph_kernel
       .text._RNvXs1i_NtCs*_4core3fmtRReNtB*_7Display3fmtCs*_13paraph_signal
       .text._RNvXs1i_NtCs*_4core3fmtRhNtB*_7Display3fmtCs*_10paraph_hub
       .text._RNvXs2_NtNtCs*_11toml_parser6parser5eventNtB*_18ValidateWhitespaceNtB*_13EventReceiver10array_open
@@ -1409,32 +1412,31 @@ SECTIONS {
       .text._RNvXs2_NtNtCs*_11toml_parser6parser5eventNtB*_18ValidateWhitespaceNtB*_13EventReceiver9value_sep
       .text._RNvXs2_NtNtCs*_4core3str5lossyNtB*_10Utf8ChunksNtNtNtNtB*_4iter6traits8iterator8Iterator4next
       .text._RNvXs2_NtNtCs*_6paraph3cli7sessionNtB*_6FormatNtNtCs*_12clap_builder6derive4Args12augment_args
-      .text._RNvXs2_NtNtNtCs*_3std4sync4mpmc4listINtB*_7ChannelINtNtCs*_5alloc5boxed3BoxDNtNtCs*_4core6marker4SendEL_EENtNtNtB*_3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXs3_NtCs*_4core4bstrNtB*_7ByteStrNtNtB*_3fmt7Display3fmt
       .text._RNvXs3_NtNtCs*_4core4hash3sipINtB*_6HasherNtB*_11Sip13RoundsENtB*_6Hasher5writeCs*_4toml
       .text._RNvXs3_NtNtNtCs*_4core3fmt3num3imptNtB*_7Display3fmt
       .text._RNvXs4_NtCs*_10paraph_hub11confinementNtB*_6EndingNtNtCs*_4core3fmt7Display3fmt
+      .text._RNvXs4_NtCs*_4core6optionINtB*_6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobENtNtB*_5clone5Clone5cloneB*_
       .text._RNvXs4_NtNtCs*_10serde_json5value3serNtB*_12SerializeMapNtNtCs*_10serde_core3ser12SerializeMap3end
       .text._RNvXs4_NtNtCs*_11toml_parser6parser5eventNtB*_14RecursionGuardNtB*_13EventReceiver16array_table_open
       .text._RNvXs4_NtNtCs*_11toml_parser6parser5eventNtB*_14RecursionGuardNtB*_13EventReceiver17array_table_close
       .text._RNvXs4_NtNtCs*_3std4sync4mpmcINtB*_6SenderINtNtCs*_5alloc5boxed3BoxDNtNtCs*_4core6marker4SendEL_EENtNtNtB*_3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXs5_NtCs*_11paraph_core6policyNtB*_8DecisionNtNtCs*_4core3fmt7Display3fmt
-      .text._RNvXs5_NtNtCs*_5alloc3vec5drainINtB*_5DrainNtNtNtNtCs*_3std4sync4mpmc5waker5EntryENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
+      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.20684
       .text._RNvXs6_NtNtCs*_10serde_json5value4fromNtB*_5ValueINtNtCs*_4core7convert4FromINtNtCs*_5alloc3vec3VecNtNtB*_6string6StringEE4fromCs*_10paraph_hub
       .text._RNvXs7_NtNtCs*_6paraph3cli7sessionNtB*_7SessionNtNtCs*_12clap_builder6derive14FromArgMatches20from_arg_matches_mut
       .text._RNvXs7_NtNtNtCs*_6rustix3net9send_recv3msgNtB*_14AncillaryDrainNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next
+      .text._RNvXs8_NtNtCs*_6paraph3cli7sessionNtB*_7SessionNtNtCs*_12clap_builder6derive4Args12augment_args
       .text._RNvXs9_NtNtCs*_11paraph_core6policy5rulesNtB*_5RulesNtNtCs*_4core5clone5Clone5clone
       .text._RNvXs9_NtNtNtCs*_4core4iter8adapters7flattenINtB*_7FlattenINtB*_7FlatMapINtNtNtB*_5slice4iter4IterNtNtCs*_5alloc6string6StringEINtNtB*_6result6ResultINtNtB*_3vec3VecNtNtNtCs*_11paraph_core6policy7pattern7PatternEB*_ENCNvMNtCs*_10paraph_hub6launchNtB*_7Setting3new0EENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXsB*_NtCs*_3std2fsNtB*_7ReadDirNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next
       .text._RNvXsK_NtCs*_5alloc5boxedINtB*_3BoxNtNtCs*_14http_body_util7limited16LengthLimitErrorENtNtCs*_4core5error5Error5causeCs*_6paraph
       .text._RNvXsO_NtCs*_5alloc6stringINtNtB*_5boxed3BoxeEINtNtCs*_4core7convert4FromNtB*_6StringE4from
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.21619
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.21935
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.20632
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.20665
       .text._RNvXs_Cs*_5shlexNtB*_5ShlexNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next
       .text._RNvXs_NtCs*_10paraph_hub6launchNtB*_7SettingNtNtCs*_4core5clone5Clone5clone
-      .text._RNvXs_NtCs*_10paraph_hub7sandboxNtB*_8StartingNtNtNtCs*_4core3ops4drop4Drop4drop
-      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.21958
-      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.23613
+      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.21428
       .text._RNvXs_NtCs*_14paraph_effects7contextNtB*_7ContextNtNtCs*_4core5clone5Clone5clone
       .text._RNvXs_NtNtCs*_11toml_parser6parser5eventINtNtCs*_5alloc3vec3VecNtB*_5EventENtB*_13EventReceiver10array_open
       .text._RNvXs_NtNtCs*_11toml_parser6parser5eventINtNtCs*_5alloc3vec3VecNtB*_5EventENtB*_13EventReceiver10simple_key
@@ -1459,46 +1461,51 @@ SECTIONS {
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecIB*_NtNtNtCs*_3std3ffi6os_str8OsStringEENtNtCs*_4core5clone5Clone5cloneCs*_12clap_builder
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEENtNtB*_5clone5Clone5cloneB*_
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEENtNtB*_5clone5Clone5cloneCs*_10paraph_hub
-      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
+      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringENtNtCs*_4core5clone5Clone5cloneCs*_13paraph_server
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringENtNtCs*_4core5clone5Clone5cloneCs*_6paraph
+      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core4json4JsonENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core4json4JsonENtNtCs*_4core5clone5Clone5cloneCs*_13paraph_client
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core6effect4WordENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core6effect6EffectENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy4glob5TokenENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
+      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy5rules5BoundENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy7pattern7PatternENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_12clap_builder4util2id2IdENtNtCs*_4core5clone5Clone5cloneB*_
+      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VechENtNtCs*_4core5clone5Clone5cloneCs*_13paraph_signal
       .text._RNvXsb_NtNtCs*_6paraph3cli7sessionNtB*_9UnderArgsNtNtCs*_12clap_builder6derive14FromArgMatches20from_arg_matches_mut
       .text._RNvXsc_NtNtCs*_12clap_builder7builder12value_parserINvMNtCs*_4core3stre5parseNtNtCs*_11paraph_core4json4JsonENtB*_14AnyValueParser15possible_valuesCs*_6paraph
       .text._RNvXsc_NtNtCs*_12clap_builder7builder12value_parserNtB*_15BoolValueParserNtB*_14AnyValueParser7type_idB*_
       .text._RNvXsc_NtNtCs*_12clap_builder7builder12value_parserNtB*_17StringValueParserNtB*_14AnyValueParser10parse_ref_B*_
       .text._RNvXsc_NtNtCs*_12clap_builder7builder12value_parserNtB*_17StringValueParserNtB*_14AnyValueParser7type_idB*_
       .text._RNvXsc_NtNtCs*_12clap_builder7builder12value_parserNvNtNtCs*_6paraph3cli7session9note_jsonNtB*_14AnyValueParser10parse_ref_B*_
+      .text._RNvXsc_NtNtCs*_6paraph3cli7sessionNtB*_9UnderArgsNtNtCs*_12clap_builder6derive4Args12augment_args
       .text._RNvXsc_NtNtNtCs*_3std3sys2fs4unixNtB*_9DirStreamNtNtNtCs*_4core3ops4drop4Drop4drop
       .text._RNvXsd_NtNtCs*_12clap_builder7builder12value_parserNvNtNtCs*_6paraph3cli7session9note_jsonNtB*_16TypedValueParser9parse_refB*_
       .text._RNvXse_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterINtCs*_8indexmap6BucketINtNtCs*_13serde_spanned7spanned7SpannedINtNtB*_6borrow3CoweEEIB*_NtNtNtNtCs*_4toml2de6parser7devalue7DeValueEEENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXsf_NtNtCs*_12clap_builder7builder12value_parserNtB*_17StringValueParserNtB*_16TypedValueParser5parse
-      .text._RNvXsi_NtNtCs*_3std4sync4mpmcINtB*_8ReceiverINtNtCs*_5alloc5boxed3BoxDNtNtCs*_4core6marker4SendEL_EENtNtNtB*_3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXsi_NtNtNtCs*_4core4iter8adapters7flattenINtB*_13FlattenCompatINtNtNtCs*_5alloc3vec9into_iter8IntoIterINtB*_3VecNtNtNtCs*_12clap_builder4util9any_value8AnyValueEEIB*_B*_EENtNtNtB*_6traits8iterator8Iterator4nextCs*_13paraph_signal
-      .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecIB*_NtNtCs*_11paraph_core6effect6EffectEENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
-      .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy4when9ConditionENtNtNtCs*_4core3ops4drop4Drop4dropB*_
+      .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_10paraph_hub6survey6routes5RouteENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy5rules4NeedENtNtNtCs*_4core3ops4drop4Drop4dropB*_
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.16454
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.23056
-      .text._RNvXsy_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_11paraph_core6effect9NetEffectINtNtB*_4sync3ArcINtNtNtCs*_3std4sync9once_lock8OnceLockINtNtCs*_4core6result6ResultbNtNtB*_6string6StringEEEENtNtNtB*_3ops4drop4Drop4dropCs*_10paraph_hub
+      .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy5rules4NeedENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
+      .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy5rules5BoundENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
+      .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecTNtNtCs*_11paraph_core4path7AbsPathIB*_NtNtNtCs*_10paraph_hub6survey6routes5RouteEEENtNtNtCs*_4core3ops4drop4Drop4dropB*_
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.15745
+      .text._RNvXsy_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtB*_5boxed3BoxeEIB*_NtNtNtCs*_11paraph_core6policy5index5IndexEENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvYINtNtNtCs*_4core5array4iter8IntoIterReKj5_ENtNtNtNtB*_4iter6traits8iterator8Iterator3nthCs*_10paraph_hub
       .text._RNvYNtNtCs*_3std3env6ArgsOsNtNtNtNtCs*_4core4iter6traits8iterator8Iterator3nthCs*_6paraph
+      .text._RNvYNvMNtNtCs*_11paraph_core6policy4globNtB*_4Glob4endsINtNtNtCs*_4core3ops8function5FnMutTRB*_EE8call_mutB*_
       .text._RNvYRNtNtNtNtNtCs*_3std2os4unix3net6stream10UnixStreamNtNtB*_2io5Write9write_allCs*_10paraph_hub
       .text.unlikely._RINvMNtNtCs*_3std4sync9once_lockINtB*_8OnceLockINtNtB*_14reentrant_lock13ReentrantLockINtNtCs*_4core4cell7RefCellINtNtNtNtB*_2io8buffered10linewriter10LineWriterNtNtB*_5stdio9StdoutRawEEEE10initializeNCINvB*_11get_or_initNCNvB*_7cleanup0E0zEB*_
       .text.unlikely._RINvMNtNtCs*_3std4sync9once_lockINtB*_8OnceLockNtNtCs*_11paraph_core6digest7ContentE10initializeNCINvB*_11get_or_initNCNvB*_10try_insert0E0zECs*_10paraph_hub
       .text.unlikely._RINvMs0_NtNtCs*_12clap_builder7builder7commandNtB*_7Command10after_helpReECs*_6paraph
       .text.unlikely._RINvMs0_NtNtCs*_12clap_builder7builder7commandNtB*_7Command5aboutReECs*_6paraph
-      .text.unlikely._RINvMs0_NtNtNtNtCs*_3std3sys12thread_local6native4lazyINtB*_7StorageINtNtCs*_4core4cell4CellINtNtB*_6option6OptionNtNtNtNtB*_4sync4mpmc7context7ContextEEuE16get_or_init_slowNvNvNvMB*_B*_4with7CONTEXT27___rust_std_internal_init_fnECs*_6paraph
+      .text.unlikely._RINvMs0_NtNtNtNtCs*_3std3sys12thread_local6native4lazyINtB*_7StorageINtNtCs*_4core4cell4CellINtNtB*_6option6OptionNtNtNtNtB*_4sync4mpmc7context7ContextEEuE16get_or_init_slowNvNvNvMB*_B*_4with7CONTEXT27___rust_std_internal_init_fnECs*_13paraph_kernel
       .text.unlikely._RINvMs6_NtCs*_9hashbrown3rawINtB*_8RawTablejE14reserve_rehashNCINvNtCs*_8indexmap5inner8get_hashINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_5alloc6borrow3CoweEEIB*_NtNtNtNtCs*_4toml2de6parser7devalue7DeValueEE0EB*_
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_10paraph_hub
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_12clap_builder
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_15form_urlencoded
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_5shlex
-      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_4toml
+      .text.unlikely._RNvMNtNtCs*_10paraph_hub7sandbox7seccompNtB*_6Filter3new
       .text.unlikely._RNvMNtNtNtCs*_3std4sync4mpmc7contextNtB*_7Context3new
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtB*_3vec3VecNtNtNtCs*_12clap_builder4util2id2IdEE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtB*_3vec3VecjEE8grow_oneCs*_11paraph_core
@@ -1520,6 +1527,7 @@ SECTIONS {
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_12clap_builder7builder9arg_group8ArgGroupE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_4libc4unix10linux_like11sock_filterE8grow_oneCs*_10paraph_hub
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtNtCs*_3std4sync4mpmc5waker5EntryE8grow_oneCs*_4ureq
+      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecRNtNtCs*_10serde_json3raw8RawValueE8grow_oneCs*_11paraph_core
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecRNtNtNtCs*_12clap_builder4util2id2IdE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecReE8grow_oneCs*_10ureq_proto
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecTNtNtB*_6string6StringB*_EE8grow_oneCs*_10paraph_hub
@@ -1534,9 +1542,8 @@ SECTIONS {
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_5bytes
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_5hyper
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_9axum_core
-      .text.unlikely._RNvNtNtCs*_3std6thread7current12init_current
-      .text.unlikely._RNvXs8_NtNtCs*_6paraph3cli7sessionNtB*_7SessionNtNtCs*_12clap_builder6derive4Args12augment_args
-      .text.unlikely._RNvXsc_NtNtCs*_6paraph3cli7sessionNtB*_9UnderArgsNtNtCs*_12clap_builder6derive4Args12augment_args)
+      .text.unlikely._RNvMs_NtNtCs*_10paraph_hub7sandbox7seccompNtB*_8Verdicts2of
+      .text.unlikely._RNvNtNtCs*_3std6thread7current12init_current)
     *libc.a:alarm.o(.text)
     *libc.a:bind.o(.text)
     *libc.a:canonicalize.o(.text)
@@ -1556,6 +1563,7 @@ SECTIONS {
     *libc.a:isatty.o(.text)
     *libc.a:libc_dlerror_result.o(.text)
     *libc.a:listen.o(.text)
+    *libc.a:lowlevellock.o(.text)
     *libc.a:lseek64.o(.text)
     *libc.a:madvise.o(.text)
     *libc.a:mkdir.o(.text)
