@@ -389,3 +389,20 @@ fn an_unknown_program_can_be_approved_only_where_every_program_is_allowed() {
     assert_decisions("[[rule]]\nallow = ['exec:*']", &[("exec:$program", Hold)]);
     assert_decisions("[[rule]]\nallow = ['exec:g*']", &[("exec:$program", Deny)]);
 }
+
+#[test]
+fn each_rule_that_holds_is_one_need_and_a_sure_match_can_be_waived() {
+    let needs = |source: &str, effects: &[&str]| {
+        let effects = effects.iter().map(|it| action(it).effects.remove(0)).collect();
+        match rules(&[source]).judge(&Action::new("test", effects)) {
+            Verdict::Hold { needs, .. } => needs,
+            other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!(
+        needs(&"[[rule]]\nhold = ['call:*']\n".repeat(100), &["call:a", "call:b"]).len(),
+        100
+    );
+    let both = needs("[[rule]]\nhold = ['exec:git a b', 'exec:git a']", &["exec:git a $b"]);
+    assert!(both[0].waivable.is_some());
+}

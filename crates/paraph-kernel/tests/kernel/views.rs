@@ -52,7 +52,7 @@ fn each_sees_its_own_scopes_and_what_names_it() {
     let others = Rig::new();
     others.apply_policy("[[rule]]\nhold = ['exec:*']\napprovers = ['editor']");
     others.hold(command("ls"));
-    assert_eq!(look(&others, &others.owner, |it| it.open_holds()), 1);
+    assert_eq!(look(&others, &others.owner, |it| it.pending().count()), 1);
 
     let prefix = id.short();
     for (holder, prefix) in [(Some(&sub.identity), None), (None, Some(prefix.as_str()))] {
