@@ -348,7 +348,7 @@ SECTIONS {
       .text._RNvNtNtNtCs*_3std3sys4path4unix8absolute
       .text._RNvNtNtNtCs*_3std3sys6random5linux19hashmap_random_keys
       .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv
-      .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv.35960
+      .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv.36127
       .text._RNvNtNtNtNtCs*_3std2os4unix3net4addr11sockaddr_un
       .text._RNvNtNtNtNtCs*_3std3sys12thread_local11destructors10linux_like8register
       .text._RNvNtNtNtNtCs*_3std3sys12thread_local5guard3key6enable
@@ -384,7 +384,7 @@ SECTIONS {
       .text._RNvXs0_NtNtCs*_3std2io5stdioNtB*_9StderrRawNtB*_5Write9write_all
       .text._RNvXs0_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_15ReverseSearcher15next_match_back
       .text._RNvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapIB*_INtNtB*_6filter6FilterINtNtNtNtCs*_5alloc11collections5btree3map4IterNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENCNvNtNtCs*_11paraph_gate4hook5tools9argumentss0_0ENCB*_s1_0ENCINvMB*_B*_6objectB*_E0ENtNtNtB*_6traits8iterator8Iterator4nextB*_
-      .text._RNvXs1Y_NtCs*_3std4pathNtB*_9ComponentNtNtCs*_4core3cmp9PartialEq2eq.35241
+      .text._RNvXs1Y_NtCs*_3std4pathNtB*_9ComponentNtNtCs*_4core3cmp9PartialEq2eq.35408
       .text._RNvXs1_NtCs*_11paraph_core3keyNtB*_9PublicKeyNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs1_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs1_NtCs*_11paraph_core6amountNtB*_6AmountNtNtNtCs*_4core3str6traits7FromStr8from_str
@@ -436,6 +436,7 @@ SECTIONS {
       .text._RNvXsX_NtCs*_16curve25519_dalek7edwardsRNtNtB*_6scalar6ScalarINtNtNtCs*_4core3ops5arith3MulRNtB*_21EdwardsBasepointTableE3mul
       .text._RNvXsY_NtCs*_11paraph_core4bodyNtB*_3ActNtNtCs*_4core5clone5Clone5clone
       .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write10write_char.1217
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write10write_char.13923
       .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.1216
       .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.13922
       .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.15934
@@ -708,7 +709,7 @@ SECTIONS {
       .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_13paraph_kernel
       .text.unlikely._RNvMs0_NtCs*_10serde_json5errorNtB*_5Error6syntax
       .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE17peek_invalid_typeCs*_11paraph_gate
-      .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE5errorCs*_13paraph_kernel
+      .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE5errorCs*_6paraph
       .text.unlikely._RNvXs6_NtCs*_10serde_json5errorNtB*_5ErrorNtNtCs*_10serde_core2de5Error12invalid_type)
     *libc.a:ftruncate64.o(.text)
     *libc.a:pwrite64.o(.text)
@@ -904,7 +905,7 @@ SECTIONS {
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core5query5QueryECs*_13paraph_client
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.20642
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.21085
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6denial6DenialECs*_13paraph_server.26172
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6denial6DenialECs*_13paraph_kernel.24172
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6policy4RuleEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6policy6PlacesEB*_.17596
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6policy6PolicyEB*_
@@ -1461,7 +1462,7 @@ SECTIONS {
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecIB*_NtNtNtCs*_3std3ffi6os_str8OsStringEENtNtCs*_4core5clone5Clone5cloneCs*_12clap_builder
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEENtNtB*_5clone5Clone5cloneB*_
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEENtNtB*_5clone5Clone5cloneCs*_10paraph_hub
-      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringENtNtCs*_4core5clone5Clone5cloneCs*_13paraph_server
+      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringENtNtCs*_4core5clone5Clone5cloneCs*_13paraph_kernel
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringENtNtCs*_4core5clone5Clone5cloneCs*_6paraph
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core4json4JsonENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core4json4JsonENtNtCs*_4core5clone5Clone5cloneCs*_13paraph_client
@@ -1471,7 +1472,7 @@ SECTIONS {
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy5rules5BoundENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy7pattern7PatternENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_12clap_builder4util2id2IdENtNtCs*_4core5clone5Clone5cloneB*_
-      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VechENtNtCs*_4core5clone5Clone5cloneCs*_13paraph_signal
+      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VechENtNtCs*_4core5clone5Clone5cloneCs*_13paraph_kernel
       .text._RNvXsb_NtNtCs*_6paraph3cli7sessionNtB*_9UnderArgsNtNtCs*_12clap_builder6derive14FromArgMatches20from_arg_matches_mut
       .text._RNvXsc_NtNtCs*_12clap_builder7builder12value_parserINvMNtCs*_4core3stre5parseNtNtCs*_11paraph_core4json4JsonENtB*_14AnyValueParser15possible_valuesCs*_6paraph
       .text._RNvXsc_NtNtCs*_12clap_builder7builder12value_parserNtB*_15BoolValueParserNtB*_14AnyValueParser7type_idB*_

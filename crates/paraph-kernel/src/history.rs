@@ -40,16 +40,16 @@ impl Kernel {
             Page { entries: vec![], next: found.get(most).copied().map(resume_at), size };
         found.truncate(most);
         let mut bytes = 0;
-        // Neighbours are read together.
-        for run in found.chunk_by(|a, b| a.abs_diff(*b) == 1).flat_map(|run| run.chunks(64)) {
-            let first = run.iter().min().copied().unwrap_or_default();
-            let mut entries = vec![];
-            while entries.len() < run.len() {
-                entries.extend(
-                    committed
-                        .read(first + entries.len() as u64..first + run.len() as u64)
-                        .map_err(unreadable)?,
-                );
+        // Neighbours are read together, with those between them: a read costs more than a few rows.
+        let near = if self.is_shared() { 32 } else { 4 };
+        for run in found.chunk_by(|a, b| a.abs_diff(*b) <= near).flat_map(|run| run.chunks(64)) {
+            let (mut next, mut entries) = (run.iter().min().copied().unwrap_or_default(), vec![]);
+            let end = run.iter().max().map_or(next, |last| last + 1);
+            while next < end {
+                for stored in committed.read(next..end).map_err(unreadable)? {
+                    entries.extend(run.contains(&next).then_some(stored));
+                    next += 1;
+                }
             }
             if filter.newest_first {
                 entries.reverse();
