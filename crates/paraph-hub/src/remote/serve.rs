@@ -12,8 +12,8 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use paraph_client::Redeemed;
 use paraph_core::{
-    Action, Deliver, Delivered, Effect, EntryId, Event, Fault, Heartbeat, MASK_PREFIX, Piece,
-    Query, Stage, Story, limits,
+    Action, Deliver, Delivered, Effect, EntryId, Event, Heartbeat, MASK_PREFIX, Piece, Query,
+    Stage, Story, limits,
 };
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -83,7 +83,7 @@ impl Hub {
                     scope.spawn(move || {
                         let taken = self.take(entry);
                         // The kernel offers it again only if it is still unspent.
-                        if matches!(&taken, Err(Error::Kernel(error)) if may_pass(error)) {
+                        if matches!(&taken, Err(Error::Kernel(error)) if error.is_passing()) {
                             thread::sleep(RETRY);
                             seen.lock().remove(&entry);
                         }
@@ -104,7 +104,7 @@ impl Hub {
     pub fn take(&self, entry: EntryId) -> Result<Finished, Error> {
         let story = match self.client.receipt(entry) {
             Ok((_, verified)) => Ok(verified.story().clone()),
-            Err(error) if may_pass(&error) => return Err(error.into()),
+            Err(error) if error.is_passing() => return Err(error.into()),
             Err(error) => Err(error.to_string()),
         };
         let action = story.iter().find_map(|story| story.first.action().cloned());
@@ -265,10 +265,4 @@ impl Hub {
             }
         }
     }
-}
-
-/// Whether the kernel was away, which says nothing of a grant.
-fn may_pass(error: &paraph_client::Error) -> bool {
-    use paraph_client::Error::{Fault as Answered, Unreachable};
-    matches!(error, Unreachable { .. } | Answered(Fault::Unavailable(_)))
 }
