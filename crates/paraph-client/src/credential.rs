@@ -88,7 +88,7 @@ impl Credential {
             log,
             origin,
             secret,
-            mask_key: Digest(rand::random()),
+            mask_key: Digest(paraph_core::random_bytes()),
         })
     }
 

@@ -51,7 +51,7 @@ pub struct Salt(pub [u8; 16]);
 
 impl Salt {
     pub fn random() -> Self {
-        Self(rand::random())
+        Self(crate::random_bytes())
     }
 }
 

@@ -69,7 +69,7 @@ pub fn verify_all(items: &[(PublicKey, String, Signature)]) -> Vec<bool> {
 
 impl SecretKey {
     pub fn random() -> Self {
-        Self::from_seed(rand::random())
+        Self::from_seed(crate::random_bytes())
     }
 
     pub fn from_seed(seed: [u8; 32]) -> Self {

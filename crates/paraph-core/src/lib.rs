@@ -30,6 +30,7 @@ mod path;
 mod policy;
 mod printable;
 mod query;
+mod random;
 mod relay;
 mod request;
 mod state;
@@ -60,6 +61,7 @@ pub use path::AbsPath;
 pub use policy::*;
 pub use printable::Printable;
 pub use query::*;
+pub use random::random_bytes;
 pub use relay::*;
 pub use request::{
     Authenticated, Header, Origin, Request, Seen, Signer, authenticate, verify_headers,

@@ -23,7 +23,7 @@ pub struct PrivateKey(SigningKey);
 
 impl PrivateKey {
     pub fn generate() -> Self {
-        Self::from_seed(&Zeroizing::new(rand::random()))
+        Self::from_seed(&Zeroizing::new(text::random_bytes()))
     }
 
     pub fn from_seed(seed: &[u8; 32]) -> Self {

@@ -2,6 +2,9 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use rand::Rng;
+use rand::rand_core::UnwrapErr;
+use rand::rngs::SysRng;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
@@ -42,15 +45,23 @@ pub(crate) fn holds_bytes(text: &str, at_least: usize) -> bool {
     from_b64u(text).is_some_and(|bytes| bytes.len() >= at_least)
 }
 
+/// Straight from the system, since a forked child would repeat a generator's numbers.
+pub(crate) fn random_bytes<const BYTES: usize>() -> [u8; BYTES] {
+    let mut bytes = [0; BYTES];
+    UnwrapErr(SysRng).fill_bytes(&mut bytes);
+    bytes
+}
+
 pub(crate) fn random_b64u<const BYTES: usize>() -> String {
-    b64u(rand::random::<[u8; BYTES]>())
+    b64u(random_bytes::<BYTES>())
 }
 
 /// A version 4 UUID as a URN.
 pub(crate) fn random_urn() -> String {
-    let (a, b, c, d, e): (u32, u16, u16, u16, u64) = rand::random();
-    let (c, d, e) = (c & 0x0fff | 0x4000, d & 0x3fff | 0x8000, e >> 16);
-    format!("urn:uuid:{a:08x}-{b:04x}-{c:04x}-{d:04x}-{e:012x}")
+    let bits = u128::from_le_bytes(random_bytes());
+    let [a, b, c, d, e] = [(96, 32), (80, 16), (64, 12), (48, 14), (0, 48)]
+        .map(|(place, width)| bits >> place & ((1 << width) - 1));
+    format!("urn:uuid:{a:08x}-{b:04x}-4{c:03x}-{:04x}-{e:012x}", d | 0x8000)
 }
 
 /// Whether this is a lowercase UUID of version 1 to 5, as a URN.

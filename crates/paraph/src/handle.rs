@@ -13,7 +13,6 @@ use paraph_tlog::{Checkpoint, VerifierKey};
 use parking_lot::Mutex;
 
 use crate::host::Host;
-use crate::identity::reseed_after_fork;
 use crate::link::{Link, Place};
 use crate::setup::found;
 use crate::{Error, Identity, audit_home, log_key, set_up};
@@ -42,7 +41,6 @@ impl Paraph {
     /// and serves the home's socket to other processes and the `paraph` command. If the one that is
     /// running ends, this process takes over.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        reseed_after_fork();
         let home = Home::at(path)?;
         set_up(&home, Passphrase::from_file)?;
         let key = log_key(&home)?;
@@ -62,7 +60,6 @@ impl Paraph {
 
     /// A new log that is set up like a home's, and lasts as long as the process.
     pub fn in_memory() -> Result<Self, Error> {
-        reseed_after_fork();
         let owner_key = SecretKey::random();
         let log_key = LogKey::random(&owner_key.public());
         let key = log_key.signer().verifier().clone();

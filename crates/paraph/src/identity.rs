@@ -1,6 +1,5 @@
 //! An identity at work: its key, its way to the kernel, and the delegation that it acts under.
 
-use std::cell::Cell;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -82,16 +81,6 @@ impl Deref for Identity {
     type Target = Client;
 
     fn deref(&self) -> &Client {
-        reseed_after_fork();
         &self.client
-    }
-}
-
-/// A forked child starts with its parent's random numbers, and would draw the same keys and nonces.
-pub(crate) fn reseed_after_fork() {
-    thread_local!(static SEEDED_IN: Cell<u32> = const { Cell::new(0) });
-    let process = std::process::id();
-    if SEEDED_IN.get() != process && rand::rng().reseed().is_ok() {
-        SEEDED_IN.set(process);
     }
 }
