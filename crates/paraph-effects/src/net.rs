@@ -97,7 +97,10 @@ fn parse(text: &str) -> Option<Url> {
         text.split_once("://").filter(|(scheme, _)| is_scheme(scheme)).unwrap_or(("http", text));
     // Browsers end the host at a backslash and curl does not; curl also expands braces.
     let authority = rest.split(['/', '?', '#']).next()?;
-    Url::parse(&format!("{scheme}://{rest}")).ok().filter(|_| !authority.contains(['\\', '{']))
+    // In `db://user:/word@host`, what reads as a path is more likely a password.
+    let is_login = authority.ends_with(':') && rest.contains('@') && !scheme.starts_with("http");
+    let is_clear = !authority.contains(['\\', '{']) && !is_login;
+    Url::parse(&format!("{scheme}://{rest}")).ok().filter(|_| is_clear)
 }
 
 fn effect(url: &Url, with_path: bool) -> Option<NetEffect> {

@@ -1,8 +1,12 @@
 //! Replaces each secret by a keyed digest of it, and each very long text by a plain digest.
 
+mod flags;
 mod names;
 mod recent;
 mod scan;
+mod source;
+mod tokens;
+mod url;
 
 use std::ops::Range;
 
@@ -88,12 +92,9 @@ impl Masker {
                 Json::String(abridged(masked, LONGEST_ARGUMENT))
             }
             Json::Array(items) => {
-                let mut program = items.first().and_then(Json::as_str).unwrap_or_default();
-                let before = [None].into_iter().chain(items.iter().map(Json::as_str));
-                let masked = items.iter().zip(before).map(|(item, before)| match item {
+                let words = flags::in_context(items.iter().map(|it| it.as_str().unwrap_or("")));
+                let masked = items.iter().zip(words).map(|(item, (before, program))| match item {
                     Json::String(word) if !is_secret => {
-                        let before = before.unwrap_or_default();
-                        program = scan::password_flag(before).map_or(program, |_| before);
                         let masked = self.word(word, before, program);
                         Json::String(abridged(masked, LONGEST_ARGUMENT))
                     }
@@ -117,35 +118,12 @@ impl Masker {
         }
     }
 
-    /// One word of a command. It has lost its quotes, so a secret in it runs to its end.
     fn word(&self, word: &str, before: &str, program: &str) -> String {
-        let program = program.rsplit('/').next().unwrap_or(program);
-        let flag = scan::password_flag(program);
-        let login_flag = |word| scan::login_flag(word).filter(|_| program == "curl");
-        let is_login = login_flag(before) == Some(before.len());
-        let is_secret_name = |name| is_secret_name(name) || scan::stores_secret(program, name);
-        let takes_secret = (!before.contains('=')
-            && (before.starts_with("--") && is_secret_name(before)
-                || scan::precedes_secret(before)))
-            || (flag == Some(before) && !is_login && !scan::joins_password(program));
-        // Elsewhere, `TOKEN=x ./deploy` may be a script that the program runs.
-        let is_setting = word.starts_with("--")
-            || scan::SETTING_FLAGS.contains(&before)
-            || scan::SETTERS.contains(&program);
-        let named = word.split_once('=').filter(|(name, value)| {
-            name.chars().all(scan::is_word_char)
-                && is_secret_name(name)
-                && !matches!(*value, "true" | "false")
-                && (is_setting && before != "-S" || !value.contains([' ', '\t', '\n', ';', '|']))
-        });
-        let start = match named {
-            _ if takes_secret && !word.starts_with('-') => Some(0),
-            _ if is_login => word.find(':').map(|at| if at + 1 == word.len() { 0 } else { at + 1 }),
-            Some((name, _)) => Some(name.len() + 1),
-            None => login_flag(word).or(flag.filter(|it| word.starts_with(it)).map(str::len)),
-        };
-        match start.filter(|start| *start < word.len()) {
+        match flags::secret_start(word, before, program).filter(|start| *start < word.len()) {
             Some(start) => self.replace(word, Some(start..word.len())),
+            None if program == "ssh" || flags::takes_script(before) => {
+                self.replace(word, scan::secrets(word, &["sh"]))
+            }
             None => self.text(word),
         }
     }
@@ -170,11 +148,8 @@ impl Masker {
     }
 
     fn words(&self, words: &[Word], longest: usize) -> Vec<Word> {
-        let mut program = words.first().map_or("", written);
-        let before = [""].into_iter().chain(words.iter().map(written));
-        let masked = words.iter().zip(before).map(|(word, before)| {
-            // Behind a wrapper, the program that takes a password comes later.
-            program = scan::password_flag(before).map_or(program, |_| before);
+        let contexts = flags::in_context(words.iter().map(written));
+        let masked = words.iter().zip(contexts).map(|(word, (before, program))| {
             let masked = match word {
                 Word::Known(word) if !before.is_empty() => self.word(word, before, program),
                 _ => self.text(written(word)),
@@ -193,7 +168,7 @@ impl Masker {
     fn tokens(&self, path: &str) -> String {
         let pieces = path.split_inclusive(|c| !scan::is_word_char(c));
         let word = |piece| str::trim_end_matches(piece, |c| !scan::is_word_char(c));
-        pieces.map(|piece| self.replace(piece, scan::token(word(piece), 0))).collect()
+        pieces.map(|piece| self.replace(piece, tokens::token(word(piece), 0))).collect()
     }
 }
 

@@ -5,6 +5,8 @@ const ENDINGS: &[&str] = &[
     "password",
     "passwd",
     "passphrase",
+    "storepass",
+    "keypass",
     "secret",
     "token",
     "apikey",

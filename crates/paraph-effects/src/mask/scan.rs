@@ -6,69 +6,34 @@ use std::ops::Range;
 
 use paraph_core::MASK_PREFIX;
 
-use super::is_secret_name;
-
-/// How issuers start their tokens, each with the fewest characters that follow.
-const TOKEN_SHAPES: &[(&str, usize)] = &[
-    ("ghp_", 20),
-    ("gho_", 20),
-    ("ghu_", 20),
-    ("ghs_", 20),
-    ("ghr_", 20),
-    ("github_pat_", 20),
-    ("glpat-", 16),
-    ("sk-", 20),
-    ("sk_live_", 10),
-    ("sk_test_", 10),
-    ("rk_live_", 10),
-    ("whsec_", 16),
-    ("xoxb-", 10),
-    ("xoxp-", 10),
-    ("xoxa-", 10),
-    ("xoxs-", 10),
-    ("xapp-", 10),
-    ("AKIA", 16),
-    ("ASIA", 16),
-    ("AIza", 30),
-    ("ya29.", 20),
-    ("GOCSPX-", 20),
-    ("npm_", 30),
-    ("pypi-", 40),
-    ("hf_", 30),
-    ("gsk_", 30),
-    ("xai-", 40),
-    ("dop_v1_", 40),
-    ("shpat_", 30),
-    ("SG.", 40),
-    ("hvs.", 20),
-    ("lin_api_", 30),
-    ("AGE-SECRET-KEY-", 40),
-    ("eyJ", 30),
-];
-
-/// The flags and programs that take `NAME=value` as one word.
-pub(super) const SETTING_FLAGS: &[&str] = &["-e", "--env", "--build-arg", "--set", "-var"];
-pub(super) const SETTERS: &[&str] = &["env", "sudo", "make", "cross-env", "heroku", "fly"];
+use super::flags::{
+    SETTING_FLAGS, cookie_flag, joined_flag, joins_password, login_flag, names_secret,
+    precedes_secret, stores_secret, takes_over, takes_script,
+};
+use super::tokens::token;
+use super::{is_secret_name, url};
 
 /// A quoted value longer than this is taken for text between two other quotes.
 const LONGEST_QUOTED: usize = 8192;
 
 /// Where the secrets are, in order and apart. `programs` are those that the action runs.
 pub(super) fn secrets(text: &str, programs: &[&str]) -> Vec<Range<usize>> {
-    let scanner = Scanner { text, programs };
+    let is_one_word = programs.is_empty() && !text.contains(' ');
+    let scanner = Scanner { text, programs, is_one_word };
     let (mut spans, mut at, mut in_key) = (vec![], 0, false);
     // The program, if any, that takes a password in a way of its own.
-    let (mut program, mut quote) = ("", None);
+    let (mut program, mut quote, mut follows_flag) = ("", None, false);
     while let Some(start) = scanner.find(at, |c| is_word_char(c) || c == '[') {
         let end = scanner.run(start, is_word_char).end.max(start + 1);
         let word = scanner.get(start..end);
         if !program.is_empty() && scanner.ends_command(at..start, &mut quote) {
             program = "";
         }
-        // The `login` of `curl example.org/login` is no program.
-        if password_flag(word).is_some()
-            && (program != "curl" || scanner.get(at..start).contains(['(', '`']))
-        {
+        let gap = scanner.get(at..start);
+        let is_value = std::mem::replace(&mut follows_flag, word.starts_with('-')) || gap == "/";
+        let outer = if gap.contains(['(', '`']) { "" } else { program };
+        // The `http` of a URL is no program.
+        if takes_over(word, outer, is_value) && !scanner.from(end).starts_with(':') {
             (program, quote) = (word, None);
         }
         if word.starts_with("KEY-----") && scanner.get(0..start).ends_with("PRIVATE ") {
@@ -112,58 +77,6 @@ pub(super) fn merged(mut spans: Vec<Range<usize>>) -> Vec<Range<usize>> {
     spans
 }
 
-/// The token that a word is, or that follows its first `skip` bytes or a flag's letter.
-pub(super) fn token(word: &str, skip: usize) -> Option<Range<usize>> {
-    let start = if word.starts_with('-') { 2 } else { skip };
-    let token = word.get(start..).filter(|token| token.len() >= 15)?.trim_end_matches('.');
-    let (shape, least) = TOKEN_SHAPES.iter().find(|(shape, _)| token.starts_with(shape))?;
-    // Only these have dots in them. For the rest, a dot starts a file's extension.
-    let token = if shape.ends_with(['.', 'J']) { token } else { token.split('.').next()? };
-    let body = token.get(shape.len()..).filter(|body| body.len() >= *least)?;
-    // A name such as `sk-learn-notes-from-2027` is made of short words.
-    let is_random = body.split(['-', '_', '.']).any(|run| run.len() >= 12.min(*least));
-    is_random.then_some(start..start + token.len())
-}
-
-/// The flag by which a program takes a password, where its name does not say so.
-pub(super) fn password_flag(program: &str) -> Option<&'static str> {
-    match program {
-        "mysql" | "mysqldump" | "mysqladmin" | "mariadb" | "sshpass" | "login" | "mongosh" => {
-            Some("-p")
-        }
-        "redis-cli" => Some("-a"),
-        "curl" => Some("-u"),
-        "secret" => Some("-b"),
-        _ => None,
-    }
-}
-
-/// For MySQL, a word after `-p` and a gap is the database.
-pub(super) fn joins_password(program: &str) -> bool {
-    program.starts_with("mysql") || program == "mariadb"
-}
-
-/// The length of the flag that `word` starts with, if curl takes `user:password` by it.
-pub(super) fn login_flag(word: &str) -> Option<usize> {
-    let name = word.split('=').next()?;
-    if matches!(name, "--user" | "--proxy-user") {
-        return Some(name.len());
-    }
-    // Flags with no value may share its word, as in `-su`.
-    let rest = word.strip_prefix('-')?.trim_start_matches(|c| "fgiIkLNOsSv".contains(c));
-    rest.starts_with(['u', 'U']).then(|| word.len() - rest.len() + 1)
-}
-
-/// `gh secret set`, `az keyvault secret set` and `kubectl create secret` take it by a plain name.
-pub(super) fn stores_secret(program: &str, flag: &str) -> bool {
-    program == "secret" && matches!(flag, "--body" | "--value" | "--from-literal")
-}
-
-/// `aws configure set` and `npm config set` take a name and then its value.
-pub(super) fn precedes_secret(word: &str) -> bool {
-    (word.starts_with("aws_") && is_secret_name(word)) || word.ends_with("_authToken")
-}
-
 pub(super) fn is_word_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_-.".contains(c)
 }
@@ -173,17 +86,19 @@ fn is_value_char(c: char) -> bool {
     !c.is_whitespace() && !";&|<>()`'\"\\".contains(c)
 }
 
-struct Scanner<'a> {
+pub(super) struct Scanner<'a> {
     text: &'a str,
     programs: &'a [&'a str],
+    /// It is a value, and no script.
+    is_one_word: bool,
 }
 
 impl<'a> Scanner<'a> {
-    fn get(&self, span: Range<usize>) -> &'a str {
+    pub(super) fn get(&self, span: Range<usize>) -> &'a str {
         self.text.get(span).unwrap_or_default()
     }
 
-    fn from(&self, at: usize) -> &'a str {
+    pub(super) fn from(&self, at: usize) -> &'a str {
         self.get(at..self.text.len())
     }
 
@@ -191,8 +106,23 @@ impl<'a> Scanner<'a> {
         Some(at + self.from(at).find(wanted)?)
     }
 
-    fn run(&self, at: usize, wanted: impl Fn(char) -> bool) -> Range<usize> {
+    pub(super) fn run(&self, at: usize, wanted: impl Fn(char) -> bool) -> Range<usize> {
         at..self.find(at, |c| !wanted(c)).unwrap_or(self.text.len())
+    }
+
+    /// Past blanks, and past each backslash that continues the line, which none does in a comment.
+    fn after_blanks(&self, mut at: usize) -> usize {
+        loop {
+            at = self.run(at, |c| c == ' ' || c == '\t').end;
+            let line = || self.get(0..at).rsplit('\n').next().unwrap_or_default();
+            let is_comment = |word: &str| word.starts_with('#');
+            if !self.from(at).starts_with("\\\n")
+                || line().split([' ', '\t', ';', '&', '|', '(', '\'', '"']).any(is_comment)
+            {
+                return at;
+            }
+            at += 2;
+        }
     }
 
     /// Whether this gap between two words has an operator outside the `quote` that is open.
@@ -217,13 +147,22 @@ impl<'a> Scanner<'a> {
         let is_name = |name: &str| name.chars().all(is_word_char) && is_secret_name(name);
         let values = words.into_iter().filter_map(|word| {
             let flag = std::mem::replace(&mut before, word.clone());
-            let follows_flag = self.get(flag.clone()).starts_with("--")
-                && is_name(self.get(flag.clone()))
-                && self.get(flag.end..word.start).chars().all(|c| c == ' ');
+            let (gap, flag) = (flag.end, self.get(flag));
+            let follows_flag =
+                names_secret(flag) && is_name(flag) && self.after_blanks(gap) == word.start;
             let named = self.get(word.clone()).split_once('=').filter(|(name, _)| is_name(name));
-            let start = named
-                .map(|(name, _)| word.start + name.len() + 1)
-                .or(follows_flag.then_some(word.start))?;
+            let start = named.map(|(name, _)| word.start + name.len() + 1);
+            let Some(start) = start.or(follows_flag.then_some(word.start)) else {
+                let text = self.get(word.clone());
+                let (before, _) = text.split_once("://").filter(|_| !takes_script(flag))?;
+                let scheme = before.rsplit(|c| !is_word_char(c)).next()?;
+                let is_one_word = !text.contains(char::is_whitespace);
+                return self.url_password(
+                    scheme,
+                    word.start + before.len() + 3..word.end,
+                    is_one_word,
+                );
+            };
             let value = self.get(start..word.end);
             let is_quoted = ['"', '\'']
                 .iter()
@@ -257,12 +196,22 @@ impl<'a> Scanner<'a> {
     fn after_name(&self, word: &str, at: usize, program: &str) -> Option<Range<usize>> {
         let rest = self.from(at);
         if rest.starts_with("://") {
-            return self.url_password(at + 3);
+            return self.url_password(word, at + 3..self.text.len(), self.is_one_word);
         }
-        let after_blanks = |at| self.run(at, |c| c == ' ' || c == '\t').end;
-        if let Some(length) = login_flag(word).filter(|_| program == "curl") {
+        let after_blanks = |at| self.after_blanks(at);
+        let flag_value = |length| {
             let start = after_blanks(at - word.len() + length);
-            let login = self.value(start + usize::from(self.from(start).starts_with('=')))?;
+            self.value(start + usize::from(self.from(start).starts_with('=')))
+        };
+        if program == "curl"
+            && let Some(length) = cookie_flag(word)
+        {
+            // With no `=` in it, the value names a file.
+            let cookie = flag_value(length).filter(|it| self.get(it.clone()).contains('='));
+            return cookie.map(|cookie| self.more_cookies(cookie));
+        }
+        if let Some(length) = login_flag(word).filter(|_| program == "curl") {
+            let login = flag_value(length)?;
             let Some((user, password)) = self.get(login.clone()).split_once(':') else {
                 return Some(login);
             };
@@ -273,7 +222,7 @@ impl<'a> Scanner<'a> {
                 login.start + user.len() + 1..login.end
             });
         }
-        if password_flag(program).is_some_and(|flag| word.starts_with(flag)) {
+        if joined_flag(word, program).is_some() {
             let has_gap = word.len() == 2 && !joins_password(program);
             return self.value(if has_gap { after_blanks(at) } else { at - word.len() + 2 });
         }
@@ -283,25 +232,34 @@ impl<'a> Scanner<'a> {
         if word == "Bearer" && rest.starts_with(' ') {
             return self.value(after_blanks(at)).filter(|span| span.len() >= 12);
         }
-        let closed = rest.get(..3).unwrap_or(rest).trim_start_matches(['\\', '"', '\'', ']']);
+        if let Some(value) = self.in_source(word, at) {
+            return Some(value);
+        }
+        let near = if rest.starts_with("\\\n") { "" } else { rest.get(..3).unwrap_or(rest) };
+        let closers = near.len() - near.trim_start_matches(['\\', '"', '\'', ']']).len();
         if precedes_secret(word)
             && rest.starts_with(' ')
             && !self.from(after_blanks(at)).starts_with('=')
         {
             return self.value(after_blanks(at));
         }
-        let sign = after_blanks(at + rest.get(..3).unwrap_or(rest).len() - closed.len());
+        let sign = after_blanks(at + closers);
         let start = match self.from(sign).as_bytes() {
             [b'=', b'=', ..] | [b':', b':', ..] => return None,
             // To a shell, what follows `NAME= ` is a command.
-            [b'=', b' ' | b'\t', ..] if sign == at => return None,
+            [b'=', ..]
+                if sign == at && self.get(at..after_blanks(at + 1)).contains([' ', '\t']) =>
+            {
+                return None;
+            }
             // As Go, PHP and Ruby write it.
             [b':', b'=', b' ', ..] | [b'=', b'>', b' ', b'\'' | b'"', ..] => after_blanks(sign + 2),
             [b'=' | b':', ..] => after_blanks(sign + 1),
             [next, ..]
-                if word.starts_with("--")
+                if word.starts_with('-')
+                    && (word.starts_with("--") || names_secret(word))
                     && sign > at
-                    && closed.len() == rest.len().min(3)
+                    && closers == 0
                     && *next != b'-' =>
             {
                 sign
@@ -352,9 +310,14 @@ impl<'a> Scanner<'a> {
     }
 
     fn more_cookies(&self, mut span: Range<usize>) -> Range<usize> {
-        while self.from(span.end).starts_with("; ") {
-            let next = self.run(span.end + 2, is_value_char);
-            if !self.get(next.clone()).contains('=') {
+        while self.from(span.end).starts_with(';') {
+            let next = self.run(self.run(span.end + 1, |c| c == ' ').end, is_value_char);
+            // To a shell, this is an assignment.
+            if !self
+                .get(next.clone())
+                .split_once('=')
+                .is_some_and(|(name, _)| name.chars().all(is_word_char))
+            {
                 break;
             }
             span.end = next.end;
@@ -362,22 +325,20 @@ impl<'a> Scanner<'a> {
         span
     }
 
-    /// In `scheme://user:password@host`, the password; or the user, if that is all there is.
-    fn url_password(&self, at: usize) -> Option<Range<usize>> {
-        let authority = self.run(at, |c| (is_value_char(c) || c == '&') && c != '/' && c != '?');
-        let (login, _) = self.get(authority).rsplit_once('@')?;
-        let span = match login.split_once(':') {
-            Some((user, password)) if token(user, 0).is_none() && !password.is_empty() => {
-                at + user.len() + 1..at + login.len()
-            }
-            None if login.len() < 16 => return None,
-            _ => at..at + login.len(),
-        };
-        Some(span).filter(|span| self.is_inert(self.get(span.clone())))
+    /// The password in what follows `scheme://`.
+    fn url_password(
+        &self,
+        scheme: &str,
+        rest: Range<usize>,
+        is_one_word: bool,
+    ) -> Option<Range<usize>> {
+        let span = url::password(scheme, self.get(rest.clone()), is_one_word)?;
+        Some(rest.start + span.start..rest.start + span.end)
+            .filter(|span| self.is_inert(self.get(span.clone())))
     }
 
     /// A quoted or bare value. A reference to a variable is no secret.
-    fn value(&self, at: usize) -> Option<Range<usize>> {
+    pub(super) fn value(&self, at: usize) -> Option<Range<usize>> {
         let quote = ["\\\"", "\"", "'", "$'"].into_iter().find(|it| self.from(at).starts_with(it));
         let start = at + quote.map_or(0, str::len);
         if quote != Some("'") && self.from(start).starts_with('$') {
@@ -413,7 +374,7 @@ impl<'a> Scanner<'a> {
         let is_code = value.starts_with([' ', ';', '|', ')', ','])
             || (value.contains(' ') && value.contains([';', '|', '(']))
             // The far side splits the words of `ssh` again.
-            || (value.contains([' ', ';', '|']) && self.programs.contains(&"ssh"))
+            || (value.contains([' ', ';', '|', '&']) && self.programs.contains(&"ssh"))
             || (quote != "'" && (value.contains("$(") || value.contains('`')));
         (!is_code && self.is_inert(value)).then_some(start..start + length)
     }
