@@ -81,6 +81,7 @@ impl Walker<'_, '_> {
                 Some(Some(paths)) if !paths.is_empty() => {
                     texts.extend(paths.iter().map(|path| Text::new(path)));
                 }
+                _ if text.known().is_none() => texts.push(text.with_one_word(is_one_word(word))),
                 _ => texts.push(text),
             }
         }
@@ -253,6 +254,15 @@ impl Walker<'_, '_> {
         };
         Some(vec![Text::new(value)])
     }
+}
+
+/// Whether nothing in it is split, globbed or a list.
+fn is_one_word(word: &Word) -> bool {
+    word.iter().all(|part| match part {
+        Part::Bare(text) => !text.contains(['*', '?', '[', '{']),
+        Part::Quoted(_) => true,
+        Part::Expansion { source, quoted, .. } => *quoted && !source.contains(['@', '!']),
+    })
 }
 
 /// `${value%pattern}` and its three siblings.

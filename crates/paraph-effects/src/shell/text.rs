@@ -8,63 +8,93 @@ use paraph_core::Word;
 const FENCE: char = '\0';
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Text(String);
+pub(crate) struct Text {
+    text: String,
+    /// It stands in quotes, so whatever its unknown parts are, it is exactly one word.
+    is_one_word: bool,
+}
 
 impl Text {
+    /// What [`Self::outline`] has for an unknown part.
+    pub(crate) const GAP: char = FENCE;
+
+    fn fenced(text: String) -> Self {
+        Self { text, is_one_word: false }
+    }
+
     pub(crate) fn new(text: &str) -> Self {
-        Self(text.replace(FENCE, ""))
+        Self::fenced(text.replace(FENCE, ""))
     }
 
     pub(crate) fn unknown(source: &str) -> Self {
-        Self(format!("{FENCE}{}{FENCE}", source.replace(FENCE, "")))
+        Self::fenced(format!("{FENCE}{}{FENCE}", source.replace(FENCE, "")))
     }
 
     pub(crate) fn known(&self) -> Option<&str> {
-        Some(self.0.as_str()).filter(|text| !text.contains(FENCE))
+        Some(self.text.as_str()).filter(|text| !text.contains(FENCE))
+    }
+
+    /// The known parts, with one [`Self::GAP`] for each unknown one.
+    pub(crate) fn outline(&self) -> String {
+        self.text.split(FENCE).step_by(2).collect::<Vec<_>>().join("\0")
+    }
+
+    /// A piece of an outline.
+    pub(crate) fn outlined(piece: &str) -> Self {
+        Self::fenced(piece.replace(FENCE, "\0$…\0"))
+    }
+
+    pub(crate) fn is_one_word(&self) -> bool {
+        self.is_one_word
+    }
+
+    pub(super) fn with_one_word(self, is_one_word: bool) -> Self {
+        Self { is_one_word, ..self }
     }
 
     pub(crate) fn is(&self, text: &str) -> bool {
-        self.0 == text
+        self.text == text
     }
 
     /// What comes before the first unknown part.
     pub(crate) fn start(&self) -> &str {
-        self.0.split(FENCE).next().unwrap_or_default()
+        self.text.split(FENCE).next().unwrap_or_default()
     }
 
     /// What comes after the last unknown part.
     pub(crate) fn end(&self) -> &str {
-        self.0.rsplit(FENCE).next().unwrap_or_default()
+        self.text.rsplit(FENCE).next().unwrap_or_default()
     }
 
     /// Without its first `bytes` bytes, which must lie in [`Self::start`].
     pub(crate) fn after(&self, bytes: usize) -> Self {
-        Self(self.0.get(bytes..).unwrap_or_default().to_owned())
+        Self { text: self.text.get(bytes..).unwrap_or_default().to_owned(), ..*self }
     }
 
     pub(crate) fn push(&mut self, more: &Self) {
-        self.0 += &more.0;
+        self.text += &more.text;
+        self.is_one_word = false;
     }
 
     /// Puts `value` for each `mark` in the known parts.
     pub(crate) fn replace(&self, mark: &str, value: &Self) -> Self {
-        let parts = self.0.split(FENCE).enumerate().map(|(place, part)| match place % 2 {
-            0 if !mark.is_empty() => part.replace(mark, &value.0),
+        let parts = self.text.split(FENCE).enumerate().map(|(place, part)| match place % 2 {
+            0 if !mark.is_empty() => part.replace(mark, &value.text),
             _ => part.to_owned(),
         });
-        Self(parts.collect::<Vec<_>>().join("\0"))
+        Self::fenced(parts.collect::<Vec<_>>().join("\0"))
     }
 
     pub(crate) fn join<'a>(texts: impl IntoIterator<Item = &'a Self>) -> Self {
-        Self(texts.into_iter().map(|text| text.0.as_str()).collect::<Vec<_>>().join(" "))
+        Self::fenced(texts.into_iter().map(|text| text.text.as_str()).collect::<Vec<_>>().join(" "))
     }
 
     pub(crate) fn without_final_newlines(&self) -> Self {
-        Self(self.0.trim_end_matches('\n').to_owned())
+        Self::fenced(self.text.trim_end_matches('\n').to_owned())
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.0.len()
+        self.text.len()
     }
 
     pub(crate) fn word(&self) -> Word {
@@ -77,6 +107,6 @@ impl Text {
 
 impl fmt::Display for Text {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.split(FENCE).try_for_each(|part| f.write_str(part))
+        self.text.split(FENCE).try_for_each(|part| f.write_str(part))
     }
 }

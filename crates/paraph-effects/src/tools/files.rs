@@ -6,6 +6,7 @@ use std::path::Path;
 use paraph_core::{Access, FileEffect};
 use walkdir::WalkDir;
 
+use super::exclude::Excluded;
 use super::role::Role;
 use super::table::Reading;
 use crate::shell::{PROCESS_PATH, State, Stdin, Text, Walker};
@@ -60,14 +61,16 @@ impl Walker<'_, '_> {
         };
         let uses: &[FileUse] = match role {
             Role::Read | Role::Archive => &[Read],
-            Role::ReadAll | Role::Copy => &[ReadAll],
+            Role::ReadAll | Role::Copy => {
+                return self.all_but_excluded(ReadAll, text, reading, state);
+            }
             Role::List if is_known && self.found.is_folder(cwd, start) => &[Read],
             Role::Mount if start.starts_with(['/', '.']) => {
                 let outside =
                     start.split_once(':').map_or(text.clone(), |(path, _)| Text::new(path));
                 return self.path(Read, &outside, state);
             }
-            Role::Write | Role::NewArchive => &[Write],
+            Role::Write | Role::NewArchive | Role::Site => &[Write],
             Role::Overwrite if is_known && self.found.exists(cwd, start) => &[Write],
             Role::Mode | Role::ModeAll if is_mode() => &[],
             Role::Mode => &[Write],
@@ -104,7 +107,7 @@ impl Walker<'_, '_> {
             return;
         };
         if *how == Mirror {
-            self.path(FileUse::WriteAll, target, state);
+            self.all_but_excluded(FileUse::WriteAll, target, reading, state);
         }
         let sources: Vec<_> = with(&[Copy, Move, Alias, Link]).collect();
         let is_folder = *how != Onto
@@ -124,11 +127,18 @@ impl Walker<'_, '_> {
                 path.push(&Text::new("/"));
                 path.push(&name.map_or(source.clone(), Text::new));
             }
-            self.arrive(*role, source, &path, state);
+            self.arrive(*role, source, &path, reading, state);
         }
     }
 
-    fn arrive(&mut self, role: Role, source: &Text, target: &Text, state: &State) {
+    fn arrive(
+        &mut self,
+        role: Role,
+        source: &Text,
+        target: &Text,
+        reading: &Reading,
+        state: &State,
+    ) {
         let cwd = state.cwd.as_ref();
         self.path(FileUse::Write, target, state);
         let (Some(source), Some(target)) = (source.known(), target.known()) else { return };
@@ -146,7 +156,9 @@ impl Walker<'_, '_> {
                 .checked(Access::Create, FileEffect { path, written: None, tree: true });
         }
         // Two folders are merged, so only what the source holds is changed.
-        for entry in WalkDir::new(&folder).min_depth(1).sort_by_file_name().into_iter().flatten() {
+        let excluded = Excluded::of(reading);
+        let entries = WalkDir::new(&folder).min_depth(1).sort_by_file_name().into_iter();
+        for entry in entries.filter_entry(|it| !excluded.has_name(it.file_name())).flatten() {
             if !self.found.may_look() {
                 return self.found.opaque(format!("{folder} holds too much to look at"));
             }
@@ -160,6 +172,9 @@ impl Walker<'_, '_> {
         for role in &reading.roles {
             match role {
                 Role::Here => self.path(FileUse::Write, &Text::new("."), state),
+                Role::Site if reading.all(Role::Site).next().is_none() => {
+                    self.path(FileUse::Write, &Text::new("."), state)
+                }
                 Role::Download => {
                     for url in reading.all(Role::Url) {
                         let path = url.end().split(['?', '#']).next().unwrap_or_default();

@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use walkdir::WalkDir;
+
+use super::exclude::Excluded;
 use super::role::Role;
 use super::table::Reading;
 use crate::FileUse;
@@ -26,39 +29,59 @@ impl Walker<'_, '_> {
         }
     }
 
-    /// A read of each hidden file directly in `folder`, such as `.env`, that the search may print.
+    /// A read of each hidden file, such as `.env`, that the search may print. They are looked for
+    /// directly in `folder`, and below it only for a glob that is aimed at them.
     fn hidden_matches(&mut self, folder: &str, role: Role, reading: &Reading, state: &State) {
-        let globs = reading.all(Role::Glob).filter_map(Text::known);
-        let globs: Vec<_> =
-            globs.filter_map(|it| name_pattern(it.trim_start_matches("**/"))).collect();
+        let narrowing = if role == Role::ScanVisible { Role::Glob } else { Role::Only };
+        let globs = reading.all(narrowing).map(|it| it.known().unwrap_or("*"));
+        let globs: Vec<_> = globs.flat_map(alternatives).collect();
         if role == Role::ScanVisible && globs.is_empty() {
             return;
         }
-        let cwd = state.cwd.as_ref();
+        let names = || globs.iter().map(|it| it.trim_start_matches("**/"));
+        let is_aimed = names().any(|it| it.starts_with('.') || it.starts_with("*.env"));
+        let (only, excluded) =
+            (names().map(name_pattern).collect::<Vec<_>>(), Excluded::of(reading));
         let needles: Vec<_> = reading.all(Role::Pattern).chain(reading.all(Role::Needle)).collect();
-        let only: Vec<_> =
-            reading.all(Role::Only).map(|it| it.known().and_then(name_pattern)).collect();
-        let entries = self.found.locate(cwd, folder).and_then(|folder| fs::read_dir(folder).ok());
-        let mut entries: Vec<_> = entries.into_iter().flatten().flatten().collect();
-        entries.sort_by_key(fs::DirEntry::file_name);
-        for entry in entries {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let is_included = match role {
-                Role::ScanVisible => globs.iter().any(|it| it.matches(&name)),
-                _ => {
-                    only.is_empty()
-                        || only.iter().any(|it| it.as_ref().is_none_or(|it| it.matches(&name)))
-                }
-            };
-            let file = (name.starts_with('.') && is_included).then(|| entry.metadata().ok());
+        let cwd = state.cwd.as_ref();
+        let Some(root) = self.found.locate(cwd, folder) else { return };
+        let depth = if is_aimed { usize::MAX } else { 1 };
+        for entry in WalkDir::new(&root).min_depth(1).max_depth(depth).sort_by_file_name() {
+            if !self.found.may_look() {
+                return self.found.opaque(format!("{root} holds too much to look at"));
+            }
+            let Ok(entry) = entry else { continue };
+            let name = entry.file_name().to_string_lossy();
+            let is_searched = name.starts_with('.')
+                && !excluded.has_name(entry.file_name())
+                && (only.is_empty()
+                    || only.iter().any(|it| it.as_ref().is_none_or(|it| it.matches(&name))));
+            let file = is_searched.then(|| entry.metadata().ok());
             let Some(file) = file.flatten().filter(fs::Metadata::is_file) else { continue };
             let bytes = (file.len() <= MOST_BYTES).then(|| fs::read(entry.path()).ok()).flatten();
             let text = bytes.map(|bytes| String::from_utf8_lossy(&bytes).to_lowercase());
             if text.is_none_or(|text| {
                 needles.is_empty() || needles.iter().any(|it| may_match(it, &text))
             }) {
-                self.found.file(FileUse::Read, cwd, &format!("{folder}/{name}"));
+                let rest = entry.path().strip_prefix(&root).unwrap_or(entry.path());
+                self.found.file(FileUse::Read, cwd, &format!("{folder}/{}", rest.display()));
             }
+        }
+    }
+}
+
+/// The globs that `*.{a,b}` stands for. Any further braces are widened to `*`.
+fn alternatives(glob: &str) -> Vec<String> {
+    let parts = glob.split_once('{').and_then(|(start, rest)| Some((start, rest.split_once('}')?)));
+    match parts {
+        None => vec![glob.to_owned()],
+        Some((start, (choices, end)))
+            if choices.contains('{') || end.contains('{') || glob.len() > 1024 =>
+        {
+            vec![format!("{start}*")]
+        }
+        Some((start, (choices, end))) => {
+            choices.split(',').map(|choice| format!("{start}{choice}{end}")).collect()
         }
     }
 }

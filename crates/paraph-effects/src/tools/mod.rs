@@ -1,18 +1,24 @@
 //! What programs do with their arguments, by one table, and the programs that they run in turn.
 
+mod awk;
+mod exclude;
+mod exec;
 mod files;
 mod find;
 mod grep;
 mod role;
 mod runners;
+mod scripts;
+mod sed;
 mod table;
 
 use paraph_core::{Effect, Word};
 
+use self::exec::listed;
 use self::role::Role;
 use self::table::{Reading, Tool};
 use crate::shell::{State, Stdin, Text, Walker};
-use crate::{FileUse, limits, net, protected};
+use crate::{FileUse, net, protected};
 
 /// The git settings that make git run what the command does not show.
 const OPAQUE_SETTINGS: &[&str] =
@@ -30,19 +36,6 @@ const COMMAND_SETTINGS: &[&str] = &[
     "sequence.editor",
 ];
 
-/// The flags of git that rules are apt to name. git takes any start of a long flag for the whole.
-const GIT_FLAGS: &[&str] = &[
-    "--amend",
-    "--delete",
-    "--force",
-    "--force-with-lease",
-    "--global",
-    "--hard",
-    "--mirror",
-    "--no-verify",
-    "--prune",
-];
-
 /// The functions of common languages whose first argument is a file to open.
 const OPENERS: &[&str] = &["open", "Path", "expanduser", "readFile", "readFileSync", "File.read"];
 
@@ -50,20 +43,18 @@ impl Walker<'_, '_> {
     /// Follows a program that is started with these words.
     pub(crate) fn program(&mut self, words: &[Text], state: &State, stdin: &Stdin) {
         let Some((program, args)) = words.split_first() else { return };
-        self.found.add(Effect::Exec(listed(words)));
         let Some(path) = program.known() else {
+            self.found.add(Effect::Exec(listed(words)));
             return self.found.opaque(format!("the unknown program {program}"));
         };
         let name = path.rsplit('/').next().unwrap_or(path);
-        if name == "git" && args.iter().any(|arg| whole_flag(arg).is_some()) {
-            let whole = |word: &Text| whole_flag(word).map_or_else(|| word.clone(), Text::new);
-            self.found.add(Effect::Exec(listed(&words.iter().map(whole).collect::<Vec<_>>())));
-        }
+        self.exec(name, words);
         // rustup takes `+nightly` for itself.
         if let ("cargo", [toolchain, rest @ ..]) = (name, args)
             && toolchain.start().starts_with('+')
         {
-            self.found.add(Effect::Exec(listed(&[std::slice::from_ref(program), rest].concat())));
+            let words = [std::slice::from_ref(program), rest].concat();
+            return self.nested(|walker| walker.program(&words, state, stdin));
         }
         if name == "paraph" {
             let args: Vec<_> = args.iter().map(Text::word).collect();
@@ -83,31 +74,41 @@ impl Walker<'_, '_> {
     }
 
     fn tool(&mut self, name: &str, args: &[Text], state: &State, stdin: &Stdin) {
-        let args = match args {
-            [set, rest @ ..] if name == "git.config" && set.is("set") => rest,
-            _ => args,
-        };
         let reading = Tool::named(name).read(args);
         let mut inner = state.clone();
-        for folder in reading.all(Role::Folder) {
-            inner.cwd = folder.known().and_then(|it| self.found.locate(inner.cwd.as_ref(), it));
+        for folder in reading.all(Role::Folder).filter(|_| !reading.is_ordered) {
+            self.enter(folder, &mut inner);
         }
         for (role, text) in &reading.values {
+            match role {
+                Role::Folder if reading.is_ordered => self.enter(text, &mut inner),
+                Role::Mount => self.mount(name, text),
+                _ => {}
+            }
             // An archive is opened before the program moves to its other folder.
             let from =
                 if matches!(role, Role::Archive | Role::NewArchive) { state } else { &inner };
             self.argument(*role, text, &reading, from, stdin);
         }
+        self.scripts(&reading, &inner);
         self.transfer(&reading, &inner);
         self.grep(&reading, &inner);
         self.unnamed_files(&reading, &inner, stdin);
         match reading.rest {
+            // `bun` takes a file in the same place.
+            Some((Role::Subcommand, words @ [file, ..])) if file.start().contains(['/', '.']) => {
+                words.iter().for_each(|word| self.maybe(word, &inner));
+            }
             Some((Role::Subcommand, [subcommand, args @ ..])) => {
                 self.tool(&format!("{name}.{subcommand}"), args, &inner, stdin);
             }
             Some((role, words)) => self.run(role, words, &reading, inner, stdin),
             None => {}
         }
+    }
+
+    fn enter(&self, folder: &Text, state: &mut State) {
+        state.cwd = folder.known().and_then(|it| self.found.locate(state.cwd.as_ref(), it));
     }
 
     fn argument(
@@ -180,6 +181,7 @@ impl Walker<'_, '_> {
                 }
             }
             Role::Shell => self.shell(text, &[], state, stdin),
+            Role::Cargo => self.shell(&Text::join([&Text::new("cargo"), text]), &[], state, stdin),
             Role::Code => self.code(text, state),
             Role::Revision => {
                 let colon = text.start().find(':');
@@ -219,14 +221,19 @@ impl Walker<'_, '_> {
         effect.into_iter().for_each(|effect| self.found.add(effect));
     }
 
-    /// Code in another language is not followed, but `open('.env')` is plain to see.
-    fn code(&mut self, code: &Text, state: &State) {
+    /// What holds for code in any language.
+    fn foreign(&mut self, code: &Text) {
         if code.known().is_none() && code.start().trim().is_empty() && code.end().trim().is_empty()
         {
             self.found.opaque(format!("the unknown program {code}"));
         }
+        self.mention(&code.to_string());
+    }
+
+    /// Code in another language is not followed, but `open('.env')` is plain to see.
+    fn code(&mut self, code: &Text, state: &State) {
+        self.foreign(code);
         let code = code.to_string();
-        self.mention(&code);
         for (callee, rest) in code.split('(').zip(code.split('(').skip(1)) {
             let opens = OPENERS.iter().any(|name| callee.ends_with(name));
             let path = rest.strip_prefix(['\'', '"']).and_then(|it| it.split(['\'', '"']).next());
@@ -241,20 +248,4 @@ impl Reading<'_> {
     fn all(&self, role: Role) -> impl Iterator<Item = &Text> {
         self.values.iter().filter(move |(it, _)| *it == role).map(|(_, text)| text)
     }
-}
-
-/// A glob can make a command very long. Rules look at its first words and its flags.
-fn listed(words: &[Text]) -> Vec<Word> {
-    let (first, rest) = words.split_at(words.len().min(limits::LISTED_WORDS));
-    let kept = rest.iter().filter(|word| word.known().is_none_or(|it| it.starts_with('-')));
-    let mut listed: Vec<_> = first.iter().chain(kept).map(Text::word).collect();
-    let left_out = words.len() - listed.len();
-    listed.extend((left_out > 0).then(|| Word::Known(format!("[{left_out} more words]"))));
-    listed
-}
-
-/// The one of [`GIT_FLAGS`] that this is a short form of.
-fn whole_flag(word: &Text) -> Option<&'static str> {
-    let start = word.known()?.split('=').next().filter(|it| it.len() > 2)?;
-    GIT_FLAGS.iter().copied().find(|flag| flag.starts_with(start)).filter(|flag| *flag != start)
 }

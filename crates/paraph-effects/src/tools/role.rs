@@ -49,6 +49,10 @@ roles! {
     Only = "only",
     /// The names that a search takes in, even if they are hidden.
     Glob = "glob",
+    /// A name that is left out of each folder.
+    Exclude = "exclude",
+    /// `Exclude`, or a path as the operands spell it.
+    Omit = "omit",
     /// Data, or `@file` to send a file.
     Upload = "upload",
     /// `path:inside`, which shares all of a path with a container.
@@ -66,6 +70,8 @@ roles! {
     ModeAll = "mode-all",
     Remove = "remove",
     NewFolder = "new-folder",
+    /// The folder that a project is set up in. With none, it is the current one.
+    Site = "site",
     EmptyFolder = "empty-folder",
     /// Where the other paths start.
     Folder = "folder",
@@ -117,6 +123,8 @@ roles! {
     Command = "command",
     /// The rest is a command whose program is named as a package, perhaps with a version.
     Package = "package",
+    /// The rest is an image, and the words for its container.
+    Image = "image",
     /// The rest is a Python module that runs as a command.
     Module = "module",
     /// The rest is a command that gets more words from standard input.
@@ -127,6 +135,8 @@ roles! {
     Search = "search",
     /// A script for a shell.
     Shell = "shell",
+    /// What follows `cargo` in a script for a shell.
+    Cargo = "cargo",
     /// The rest, joined, is a script for a shell.
     ShellWords = "shell-words",
     /// The rest is a script for a shell, and its arguments.
@@ -139,6 +149,8 @@ roles! {
     Script = "script",
     /// A program in another language, which is not read.
     Code = "code",
+    Awk = "awk",
+    Sed = "sed",
 }
 
 impl Role {
@@ -146,7 +158,12 @@ impl Role {
     pub(super) fn takes_rest(self) -> bool {
         use Role::*;
         matches!(self, Subcommand | Command | Package | Module | Each | Search | Script)
-            || matches!(self, ShellWords | ShellArgs | ShellScript | ShellStdin)
+            || matches!(self, ShellWords | ShellArgs | ShellScript | ShellStdin | Image)
+    }
+
+    /// Whether a flag that the table does not know could undo it.
+    pub(super) fn needs_every_flag(self) -> bool {
+        matches!(self, Self::Image | Self::Exclude | Self::Omit)
     }
 
     pub(super) fn takes_operand(self) -> bool {

@@ -11,7 +11,9 @@ pub(super) struct Tool {
     /// Each with whether it takes any number.
     operands: Vec<(Role, bool)>,
     flags: Vec<Flag>,
+    optional: Option<&'static str>,
     bundles: bool,
+    is_ordered: bool,
     is_remote: bool,
 }
 
@@ -25,10 +27,14 @@ struct Flag {
 #[derive(Default)]
 pub(super) struct Reading<'a> {
     pub(super) values: Vec<(Role, Text)>,
+    /// Those of the values that leave something out of every operand.
+    pub(super) exclusions: Vec<(Role, Text)>,
     /// The role that takes the rest of the words, even if there are none.
     pub(super) rest: Option<(Role, &'a [Text])>,
     /// The role of each operand, filled or not.
     pub(super) roles: Vec<Role>,
+    /// The values are in the order of the words, which matters.
+    pub(super) is_ordered: bool,
     pub(super) is_remote: bool,
 }
 
@@ -53,6 +59,8 @@ impl Tool {
         for item in items {
             match item {
                 "+bundle" => tool.bundles = true,
+                "+ordered" => tool.is_ordered = true,
+                _ if item.starts_with('?') => tool.optional = item.get(1..),
                 "+remote" => tool.is_remote = true,
                 _ if item.starts_with(['-', ':']) => tool.flags.push(Flag::parse(item)?),
                 _ => tool
@@ -64,31 +72,56 @@ impl Tool {
     }
 
     pub(super) fn read<'a>(&self, args: &'a [Text]) -> Reading<'a> {
-        let mut sorter = Sorter { tool: self, ahead: args, values: vec![], recasts: vec![] };
+        let mut sorter = Sorter::new(self, args);
         let (mut operands, mut flags_ended) = (vec![], false);
+        let mut optional = self.optional;
         let is_search = matches!(self.operands.as_slice(), [(Role::Search, _)]);
-        while let Some((word, after)) = sorter.ahead.split_first().filter(|_| !is_search) {
+        while let Some((word, after)) =
+            sorter.ahead.split_first().filter(|_| !is_search && sorter.rest.is_none())
+        {
             let before = std::mem::replace(&mut sorter.ahead, after);
             if !flags_ended && word.is("--") {
                 flags_ended = true;
-            } else if flags_ended || !sorter.flag(word, self.bundles && before.len() == args.len())
+                sorter.rest = sorter.find("--").and_then(|flag| flag.value);
+            } else if (flags_ended
+                || !sorter.flag(word, self.bundles && before.len() == args.len()))
+                && !optional.take().is_some_and(|it| word.is(it))
             {
                 if sorter.slots().nth(operands.len()).is_some_and(|(role, _)| role.takes_rest()) {
                     sorter.ahead = before;
                     break;
                 }
-                operands.push(word);
+                sorter.is_unsure |= word.start().is_empty();
+                operands.push((sorter.values.len(), word));
             }
         }
         let slots: Vec<_> = sorter.slots().collect();
         let last = slots.iter().position(|(role, _)| role.takes_rest());
         let (own, rest) = slots.split_at(last.unwrap_or(slots.len()));
-        let roles = (0..operands.len()).map(|place| role_at(own, place, operands.len()));
-        let values = sorter.values.iter().map(|(role, text)| (sorter.recast(*role), text.clone()));
+        let mut values = Vec::with_capacity(sorter.values.len() + operands.len());
+        let mut flags = sorter.values.iter().map(|(role, text)| match sorter.recast(*role) {
+            // A flag does away with an operand, never with its own value.
+            Role::None => (*role, text.clone()),
+            role => (role, text.clone()),
+        });
+        for (place, (flags_before, word)) in operands.iter().enumerate() {
+            let due =
+                if self.is_ordered { flags_before + place - values.len() } else { usize::MAX };
+            values.extend(flags.by_ref().take(due));
+            values.push((role_at(own, place, operands.len()), (*word).clone()));
+        }
+        values.extend(flags);
+        let early = operands.first().filter(|_| self.is_ordered).map_or(usize::MAX, |it| it.0);
+        let exclusions = values
+            .iter()
+            .take(early)
+            .filter(|(role, _)| matches!(role, Role::Exclude | Role::Omit));
         Reading {
-            values: values.chain(roles.zip(operands.iter().map(|&text| text.clone()))).collect(),
-            rest: rest.first().map(|(role, _)| (*role, sorter.ahead)),
+            exclusions: exclusions.cloned().collect(),
+            values,
+            rest: sorter.rest.or(rest.first().map(|it| it.0)).map(|role| (role, sorter.ahead)),
             roles: self.operands.iter().map(|(role, _)| sorter.recast(*role)).collect(),
+            is_ordered: self.is_ordered,
             is_remote: self.is_remote,
         }
     }
@@ -124,11 +157,22 @@ struct Sorter<'t, 'a> {
     ahead: &'a [Text],
     values: Vec<(Role, Text)>,
     recasts: Vec<(Role, Role)>,
+    /// The role that a flag has given to all the words ahead.
+    rest: Option<Role>,
+    /// There has been a long flag that is not listed, or a word that may be one.
+    is_unsure: bool,
 }
 
-impl<'t> Sorter<'t, '_> {
+impl<'t, 'a> Sorter<'t, 'a> {
+    fn new(tool: &'t Tool, ahead: &'a [Text]) -> Self {
+        Self { tool, ahead, values: vec![], recasts: vec![], rest: None, is_unsure: false }
+    }
+
     /// In the table's order, so that the order of the flags makes no difference.
     fn recast(&self, role: Role) -> Role {
+        if self.is_unsure && role.needs_every_flag() {
+            return Role::Text;
+        }
         let all = self.tool.flags.iter().flat_map(|flag| &flag.recasts);
         all.filter(|recast| self.recasts.contains(recast))
             .fold(role, |role, &(from, to)| if role == from { to } else { role })
@@ -154,9 +198,10 @@ impl<'t> Sorter<'t, '_> {
         if let Some(flag) = keyed.or(self.find(name).filter(|_| name.len() > 2)) {
             self.take(flag, joined);
         } else if start.starts_with("--") {
+            self.is_unsure = true;
             self.values.extend(joined.map(|value| (self.unlisted_value(), value)));
         } else if start.starts_with('-') && !word.is("-") || is_bundle {
-            for (at, letter) in start.char_indices() {
+            for (at, letter) in start.char_indices().filter(|(_, letter)| *letter != '-') {
                 let Some(flag) = self.find(&format!("-{letter}")) else { continue };
                 let joined = (flag.value.is_some() && start.starts_with('-'))
                     .then(|| word.after(at + letter.len_utf8()));
@@ -174,7 +219,10 @@ impl<'t> Sorter<'t, '_> {
 
     /// `--name=value` may name a file, unless the program takes only text.
     fn unlisted_value(&self) -> Role {
-        if self.tool.operands == [(Role::Text, true)] { Role::Text } else { Role::Maybe }
+        match self.tool.operands.as_slice() {
+            [(Role::Text | Role::Image, true)] => Role::Text,
+            _ => Role::Maybe,
+        }
     }
 
     fn take(&mut self, flag: &Flag, joined: Option<Text>) {

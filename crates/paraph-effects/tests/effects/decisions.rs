@@ -37,8 +37,54 @@ fn the_starter_policy_holds_each_spelling_of_what_it_holds() {
         "docker buildx build --push .",
         "git subtree push --prefix dist origin pages",
         "git config --system user.name a",
+        "git config --global user.name ''",
+        "git config set --global user.name a",
+        "git config --global --unset user.name",
+        "git config --global --remove-section user",
+        "git config --global -e",
+        "git config edit --global",
+        "git config --global user.name \"$x\"",
+        "git restore .",
+        "git restore --staged --worktree .",
+        "git restore --staged --work .",
+        "git restore -SW .",
+        "git restore -sStable .",
+        "git restore --source main .",
+        "git -C \"$x\" push",
+        "git -C \"$x\" \"$x\"",
+        "git -C $x status",
+        "git -C \"$@\" status",
+        "git -C \"$x\"/* status",
+        "f() { git -C $1 status; }; f \"$x\"",
+        "git -C \"$x\" rm a",
+        "docker run -v /usr:/a img",
+        "docker run --rm -itv data:/a img pytest -v",
+        "docker run --cap-add ALL -v data:/a img",
+        "docker --context dev container run -v data:/a img",
+        "docker run $flags img",
+        "git init /srv/new",
+        "git -C /srv init",
+        "tar czf /tmp/a.tgz --exclude .git .",
     ];
-    let allowed = ["git checkout -b work main", "git checkout main -- src", "git switch main"];
+    let allowed = [
+        "git checkout -b work main",
+        "git checkout main -- src",
+        "git switch main",
+        "git config --global --list",
+        "git config -l --system",
+        "git config --global user.name",
+        "git config --global --get user.name",
+        "git config get --global user.name",
+        "git restore --staged .",
+        "git restore -S -- :/",
+        "git -C \"$x\" status",
+        "ls | while read -r d; do git -C \"$d/app\" log -1; done",
+        "npm --prefix \"$x\" test",
+        "docker run img pytest -v",
+        "docker run --rm -it -e A=1 --name a img -v",
+        "tar czf /tmp/a.tgz --exclude .env .",
+        "rsync -a --exclude .env ./ /tmp/",
+    ];
     let cases = held.map(|it| ("hold", it)).into_iter().chain(allowed.map(|it| ("allow", it)));
     Fixture::new(paraph_core::STARTER_POLICY).expect(cases);
 }
@@ -126,6 +172,20 @@ fn a_folder_counts_against_floating_rules_only_if_it_holds_a_match() {
     fixture.write("app/a/deep/tls.pem", "");
     fixture.write("app/b/deep/tls.txt", "");
     fixture.expect([("deny", "rm -r a"), ("deny", "mv a c"), ("allow", "rm -r b; mv b c")]);
+}
+
+#[test]
+fn what_is_left_out_of_a_folder_does_not_hide_the_rest() {
+    let fixture = Fixture::new(POLICY);
+    fixture.write("app/src/api/.env", "KEY=1");
+    fixture.expect([
+        ("allow", "tar cf x.tar --exclude .env ."),
+        ("allow", "tar cf x.tar --exclude api src"),
+        ("deny", "tar cf x.tar --exclude ./.env ."),
+        ("deny", "tar cf x.tar --exclude '*.rs' src"),
+        ("deny", "rg KEY -g '*.env'"),
+        ("allow", "rg OTHER -g '*.env'"),
+    ]);
 }
 
 #[test]
