@@ -43,6 +43,20 @@ impl Walker<'_, '_> {
         }
     }
 
+    /// Wherever bash takes `a[$(b)]` for a number or a name it runs `b`, however that was quoted.
+    pub(super) fn subscripts<'t>(&mut self, texts: impl IntoIterator<Item = &'t Text>) {
+        for text in texts.into_iter().filter(|text| text.has('[')) {
+            let runs = |piece: &str| {
+                let open = piece.match_indices('[').map(|(at, _)| piece.split_at(at));
+                let mut open = open.filter(|(name, _)| name.ends_with(is_name_char));
+                open.next().is_some_and(|(_, inside)| inside.contains("$(") || inside.contains('`'))
+            };
+            if text.outline().split(']').any(runs) {
+                self.found.opaque(format!("a command in the subscript of {text}"));
+            }
+        }
+    }
+
     fn call(&mut self, place: usize, words: &[Text], state: &State, stdin: &Stdin) -> Outcome {
         let Some(function) = self.functions.get_mut(place) else { return Outcome::default() };
         function.uncalled_in = None;
@@ -66,6 +80,10 @@ impl Walker<'_, '_> {
         let has =
             |letter| args.iter().take_while(is_flag).any(|flag| flag.start().contains(letter));
         self.idle.get_or_insert_with(|| Effect::exec([program.to_string()]));
+        let takes_names = matches!(program.start(), "let" | "test" | "[" | "read" | "unset");
+        if takes_names || declares(program) || (program.is("printf") && has('v')) {
+            self.subscripts(args);
+        }
         let mut after = state.clone();
         match program.known().unwrap_or_default() {
             name @ ("cd" | "pushd" | "popd") => {

@@ -169,6 +169,15 @@ impl Walker<'_, '_> {
         match expansion {
             Expansion::Variable { name, operator, operand } => {
                 let operand = (!operand.is_empty()).then(|| self.unsplit(operand, state));
+                // A subscript, an offset and `@P` are expanded once more.
+                if let Some(Field { text, .. }) = operand.as_ref().filter(|_| operator.is_empty()) {
+                    let (outline, is_pattern) = (text.outline(), text.start().starts_with('/'));
+                    if outline.ends_with("@P")
+                        || !is_pattern && (outline.contains("$(") || outline.contains('`'))
+                    {
+                        self.found.opaque(format!("what ${{{name}{text}}} runs"));
+                    }
+                }
                 let is_set_here = operator.ends_with('=')
                     && self
                         .variable(name, state)

@@ -1,7 +1,7 @@
-//! Reads words: quotes, expansions and here-documents.
+//! Reads words: quotes and expansions.
 
-use super::parse::{Heredoc, Parsed, Parser, SyntaxError};
-use super::syntax::{Expansion, Node, Part, Word, is_name_char};
+use super::parse::{Parsed, Parser, SyntaxError};
+use super::syntax::{Expansion, Node, Part, Word, is_name, is_name_char};
 use super::unescape;
 use crate::limits;
 
@@ -117,48 +117,17 @@ impl<'a> Parser<'a> {
     /// `((…))`, unless the brackets close apart, which makes them two subshells.
     pub(super) fn arithmetic(&mut self) -> Parsed<Option<Word>> {
         let Some(inside) = self.rest.strip_prefix("((") else { return Ok(None) };
-        let mut open = 0usize;
-        let close = inside.find(|c| {
-            open += usize::from(c == '(');
-            c == ')' && open.checked_sub(1).map(|less| open = less).is_none()
-        });
-        let (text, rest) = inside.split_at(close.ok_or(SyntaxError::Missing("))"))?);
+        let (text, rest) = inside.split_at(closing(inside).ok_or(SyntaxError::Missing("))"))?);
         let Some(rest) = rest.strip_prefix("))") else { return Ok(None) };
         self.rest = rest;
-        let parts = self.inner(text, |inner| inner.parts(Within::Document))?;
+        let parts = self.document(text)?;
         let source = format!("$(({text}))");
         Ok(Some(vec![Part::Expansion { source, quoted: true, of: Expansion::Other(parts) }]))
     }
 
-    fn heredoc(&mut self, heredoc: &Heredoc) -> Parsed<()> {
-        let (mut text, mut line) = (String::new(), String::new());
-        while !self.rest.is_empty() {
-            let start = self.rest;
-            let piece = self.take_while(|c| c != '\n');
-            self.eat("\n");
-            line += if heredoc.strips_tabs { piece.trim_start_matches('\t') } else { piece };
-            let backslashes = piece.len() - piece.trim_end_matches('\\').len();
-            if !heredoc.is_literal && backslashes % 2 == 1 {
-                line.pop();
-                continue;
-            }
-            if line == heredoc.end {
-                break;
-            }
-            // Inside `$(…)`, bash also ends the text at `END)`.
-            let after_end = start.strip_prefix(&heredoc.end).filter(|rest| rest.starts_with(')'));
-            if let Some(rest) = after_end.filter(|_| self.substitutions > 0) {
-                self.rest = rest;
-                break;
-            }
-            text.extend([std::mem::take(&mut line).as_str(), "\n"]);
-        }
-        let word = match heredoc.is_literal {
-            true => vec![Part::Quoted(text)],
-            false => self.inner(&text, |inner| inner.parts(Within::Document))?,
-        };
-        heredoc.text.get_or_init(|| word);
-        Ok(())
+    /// A text in which only expansions and their escapes are special.
+    pub(super) fn document(&mut self, text: &str) -> Parsed<Word> {
+        self.inner(text, |inner| inner.parts(Within::Document))
     }
 
     fn parts(&mut self, within: Within) -> Parsed<Word> {
@@ -176,7 +145,7 @@ impl<'a> Parser<'a> {
         let is_special = |c| match c {
             '\\' | '$' | '`' => true,
             '"' => within != Within::Document,
-            '\'' => !quoted,
+            '\'' => !matches!(within, Within::DoubleQuotes | Within::Document),
             _ => ends(c),
         };
         let mut word = Word::new();
@@ -208,6 +177,9 @@ impl<'a> Parser<'a> {
         quoted: bool,
     ) -> Parsed<Option<Expansion>> {
         match self.next() {
+            Some('\\') if quoted && within != Within::Document && self.eat("'") => {
+                push(word, "\\'", true)
+            }
             Some('\\') => {
                 let escapes = |c: &char| match within {
                     Within::Document => "$`\\\n".contains(*c),
@@ -218,6 +190,14 @@ impl<'a> Parser<'a> {
                     Some('\n') => {}
                     c => push(word, c.unwrap_or('\\').encode_utf8(&mut [0; 4]), true),
                 }
+            }
+            // In `"${x:-'…'}"` these quote nothing, yet to bash, unlike sh, they hide a brace.
+            Some('\'') if quoted => {
+                let text = self.take_while(|c| !"'\"}".contains(c));
+                self.close("'")?;
+                push(word, "'", true);
+                word.extend(self.document(text)?);
+                push(word, "'", true);
             }
             Some('\'') => {
                 word.push(Part::Quoted(self.take_while(|c| c != '\'').to_owned()));
@@ -231,7 +211,12 @@ impl<'a> Parser<'a> {
             }
             Some('`') => return self.backticks(within == Within::DoubleQuotes).map(Some),
             _ if !quoted && self.eat("'") => {
-                let text = unescape(self.escaped_until('\''));
+                let text = self.escaped_until('\'');
+                // Shells differ in these.
+                if text.split(r"\\").any(|it| it.contains(r"\c") || it.contains(r"\x{")) {
+                    return Err(SyntaxError::Unexpected('\\'));
+                }
+                let text = unescape(text);
                 // The shell's strings end at a zero byte.
                 word.push(Part::Quoted(text.split('\0').next().unwrap_or_default().to_owned()));
                 self.close("'")?;
@@ -259,12 +244,15 @@ impl<'a> Parser<'a> {
             Some('=') if self.eat("(") => Expansion::Array(self.nested(|parser| {
                 let mut items = vec![];
                 while let Some(item) = parser.skip_lines().and_then(|()| parser.word())? {
+                    if opens_subscript(&item, false) {
+                        return Err(SyntaxError::Missing("]"));
+                    }
                     items.push(item);
                 }
                 Ok(items)
             })?),
             Some('?' | '*' | '+' | '@' | '!') if self.eat("(") => {
-                Expansion::Other(self.nested(|parser| parser.parts(Within::Pattern))?)
+                Expansion::Other(self.nested(|parser| parser.operand(Within::Pattern))?)
             }
             _ => return Ok(None),
         };
@@ -278,6 +266,10 @@ impl<'a> Parser<'a> {
         }
         if self.eat("(") {
             return Ok(Some(Expansion::Output(self.substitution()?)));
+        }
+        // To bash, `$[…]` is arithmetic, and to sh it is text.
+        if !quoted && self.peek() == Some('[') {
+            return Err(SyntaxError::Unexpected('['));
         }
         let braced = self.eat("{");
         // Since bash 5.3, `${ command; }` runs the command.
@@ -301,9 +293,17 @@ impl<'a> Parser<'a> {
         let operator = self.eat_any(OPERATORS).unwrap_or_default().to_owned();
         // Quotes around the whole do not quote a pattern.
         let quoted = quoted && !operator.starts_with(['%', '#']);
-        let operand = self.parts(Within::Braces { quoted })?;
+        let operand = self.operand(Within::Braces { quoted })?;
         self.close("}")?;
         Ok(Some(Expansion::Variable { name, operator, operand }))
+    }
+
+    /// What stands in `${…}` or `@(…)`, where only some shells run a `<(…)`.
+    fn operand(&mut self, within: Within) -> Parsed<Word> {
+        let word = self.parts(within)?;
+        let runs =
+            |part: &Part| matches!(part, Part::Bare(it) if it.contains("<(") || it.contains(">("));
+        if word.iter().any(runs) { Err(SyntaxError::Unexpected('(')) } else { Ok(word) }
     }
 
     fn substitution(&mut self) -> Parsed<Node> {
@@ -335,6 +335,37 @@ impl<'a> Parser<'a> {
     fn close(&mut self, closer: &'static str) -> Parsed<()> {
         if self.eat(closer) { Ok(()) } else { Err(SyntaxError::Missing(closer)) }
     }
+}
+
+/// Where the first bracket is that closes none of this text's own, and is not quoted.
+fn closing(text: &str) -> Option<usize> {
+    let (mut open, mut quote, mut chars) = (0usize, None, text.char_indices());
+    loop {
+        match (chars.next()?, quote) {
+            ((_, c), Some(closer)) if c == closer => quote = None,
+            ((_, '\\'), None | Some('"')) => drop(chars.next()),
+            ((_, c @ ('\'' | '"')), None) => quote = Some(c),
+            ((_, '('), None) => open += 1,
+            ((at, ')'), None) if open == 0 => return Some(at),
+            ((_, ')'), None) => open -= 1,
+            _ => {}
+        }
+    }
+}
+
+/// Whether it starts `name[…` or `[…` and leaves it open. bash reads on to the bracket's end,
+/// through blanks and operators.
+pub(super) fn opens_subscript(word: &Word, is_named: bool) -> bool {
+    let Some(Part::Bare(start)) = word.first() else { return false };
+    let count = |bracket| {
+        let in_part =
+            |it: &Part| if let Part::Bare(it) = it { it.matches(bracket).count() } else { 0 };
+        word.iter().map(in_part).sum::<usize>()
+    };
+    start
+        .split_once('[')
+        .is_some_and(|(name, _)| if is_named { is_name(name) } else { name.is_empty() })
+        && count('[') > count(']')
 }
 
 fn push(word: &mut Word, text: &str, quoted: bool) {

@@ -8,6 +8,7 @@ mod glob;
 mod lex;
 mod output;
 mod parse;
+mod redirect;
 mod state;
 mod syntax;
 mod text;

@@ -1,14 +1,15 @@
-//! Parses commands: the grammar of POSIX sh, with the additions of bash. Words are in `lex`.
+//! Parses commands: the grammar of POSIX sh, with the additions of bash. Words are in `lex`,
+//! and redirections in `redirect`.
 //!
 //! It never backtracks and its depth is limited, so its time grows with the text alone.
 
-use std::cell::OnceCell;
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::lex::opens_subscript;
+use super::redirect::Heredoc;
 use super::syntax::{
-    Assignment, AssignmentKind, Expansion, Node, Part, Redirect, Target, Word, bare, is_name,
-    is_name_char,
+    Assignment, AssignmentKind, Expansion, Node, Part, Redirect, Word, bare, is_name, is_name_char,
 };
 use crate::limits;
 
@@ -39,13 +40,6 @@ pub(super) struct Parser<'a> {
     pub(super) literals: Vec<&'a str>,
     /// Here-documents whose text starts after the next newline.
     pub(super) pending: Vec<Heredoc>,
-}
-
-pub(super) struct Heredoc {
-    pub(super) end: String,
-    pub(super) strips_tabs: bool,
-    pub(super) is_literal: bool,
-    pub(super) text: Rc<OnceCell<Word>>,
 }
 
 /// A shell runs the lines before a mistake, so those are returned with it.
@@ -159,14 +153,29 @@ impl<'a> Parser<'a> {
         } else if self.keyword("function") {
             let name = self.required_word()?;
             self.function(&name)?
-        } else if self.keyword("time") {
-            self.keyword("-p");
+        } else if self.time() {
             self.pipeline()?
         } else if self.keyword("coproc") {
             Node::Subshell(Box::new(self.nested(Self::command)?))
         } else {
             return Ok(None);
         }))
+    }
+
+    /// The keyword. With other flags it is left to be read as the program.
+    fn time(&mut self) -> bool {
+        let start = self.rest;
+        if !self.keyword("time") {
+            return false;
+        }
+        self.keyword("-p");
+        self.keyword("--");
+        self.skip_blanks();
+        let is_keyword = self.peek() != Some('-');
+        if !is_keyword {
+            self.rest = start;
+        }
+        is_keyword
     }
 
     pub(super) fn list_until(&mut self, closer: &'static str) -> Parsed<Node> {
@@ -218,9 +227,12 @@ impl<'a> Parser<'a> {
         if !self.keyword("in") {
             return Err(SyntaxError::Missing("in"));
         }
+        // The arms that end in `;&` or `;;&`, after which a later one may run.
+        let mut chain = vec![];
         loop {
             self.skip_lines()?;
             if self.keyword("esac") {
+                arms.extend((!chain.is_empty()).then_some(Node::Sequence(chain)));
                 return Ok(Node::Case { words, arms });
             }
             self.eat("(");
@@ -231,21 +243,33 @@ impl<'a> Parser<'a> {
                     break;
                 }
             }
-            arms.push(self.list()?);
-            self.eat_any(&[";;&", ";;", ";&"]);
+            let arm = self.list()?;
+            let goes_on = self.eat_any(&[";;&", ";;", ";&"]).is_some_and(|it| it != ";;");
+            match goes_on || !chain.is_empty() {
+                true => chain.push(Node::Case { words: vec![], arms: vec![arm] }),
+                false => arms.push(arm),
+            }
         }
     }
 
     fn test(&mut self) -> Parsed<Node> {
         let mut words = vec![];
-        while !self.keyword("]]") {
+        loop {
+            while !self.take_while(|c| c == ' ' || c == '\t').is_empty() || self.eat("\\\n") {}
+            // In a regular expression it starts no comment.
+            if self.peek() == Some('#') {
+                return Err(SyntaxError::Unexpected('#'));
+            }
+            if self.keyword("]]") {
+                return Ok(Node::Test(words));
+            }
             match self.word()? {
                 Some(word) => words.push(word),
+                None if self.peek() == Some('\n') => self.skip_lines()?,
                 // Here `<`, `(` and `|` compare and group.
                 None => drop(self.next().ok_or(SyntaxError::Missing("]]"))?),
             }
         }
-        Ok(Node::Test(words))
     }
 
     fn function(&mut self, name: &Word) -> Parsed<Node> {
@@ -266,8 +290,16 @@ impl<'a> Parser<'a> {
                 redirects.push(redirect);
             } else if let (start, Some(word)) = (self.rest, self.word()?) {
                 let is_literal = !word.iter().any(|part| matches!(part, Part::Expansion { .. }));
-                self.literals
-                    .extend(start.get(..start.len() - self.rest.len()).filter(|_| is_literal));
+                let source = start.get(..start.len() - self.rest.len()).unwrap_or_default();
+                self.literals.extend(is_literal.then_some(source));
+                if words.is_empty() && opens_subscript(&word, true) {
+                    return Err(SyntaxError::Missing("]"));
+                }
+                // A line that is continued inside a keyword or a descriptor leaves it one.
+                if bare(&word).is_some_and(|text| text.len() < source.len() && self.is_syntax(text))
+                {
+                    return Err(SyntaxError::Unexpected('\\'));
+                }
                 match assigned(&word).filter(|_| words.is_empty()) {
                     Some(_) => assignments.extend(assignment(word)),
                     None => words.push(word),
@@ -285,48 +317,11 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn redirect(&mut self) -> Parsed<Option<Redirect>> {
-        const OPERATORS: &[&str] =
-            &["<<<", "<<-", "<<", "<>", "<&", "<", "&>>", "&>", ">>", ">|", ">&", ">"];
-        self.skip_blanks();
-        let start = self.rest;
-        let descriptor = self.take_while(|c| c.is_ascii_digit());
-        let is_other = ["<(", ">("].iter().any(|process| self.rest.starts_with(process))
-            || (!descriptor.is_empty() && self.rest.starts_with('&'));
-        let Some(operator) = self.eat_any(OPERATORS).filter(|_| !is_other) else {
-            self.rest = start;
-            return Ok(None);
-        };
-        let mut word = self.required_word()?;
-        let target = match operator {
-            "<" => Target::Read(word),
-            "<&" | ">&" => Target::Duplicate(word),
-            "<<<" => {
-                word.push(Part::Quoted("\n".into()));
-                Target::Here(Rc::new(word.into()))
-            }
-            "<<" | "<<-" => Target::Here(self.await_heredoc(&word, operator == "<<-")),
-            _ => Target::Write(word),
-        };
-        Ok(Some(Redirect {
-            is_stdin: operator.starts_with('<') && matches!(descriptor, "" | "0"),
-            target,
-        }))
-    }
-
-    fn await_heredoc(&mut self, word: &Word, strips_tabs: bool) -> Rc<OnceCell<Word>> {
-        let texts = word.iter().map(|part| match part {
-            Part::Bare(text) | Part::Quoted(text) | Part::Expansion { source: text, .. } => &**text,
-        });
-        let is_literal = word.iter().any(|part| matches!(part, Part::Quoted(_)));
-        let text = Rc::new(OnceCell::new());
-        self.pending.push(Heredoc {
-            end: texts.collect(),
-            strips_tabs,
-            is_literal,
-            text: text.clone(),
-        });
-        text
+    /// Whether the word that has just been read could have been a keyword or a descriptor.
+    fn is_syntax(&self, word: &str) -> bool {
+        self.rest.starts_with(['<', '>'])
+            || CLOSERS.contains(&word)
+            || matches!(word, "!" | "{" | "if" | "while" | "until" | "coproc" | "function")
     }
 }
 

@@ -60,6 +60,8 @@ pub(super) struct Redirect {
 pub(super) enum Target {
     Read(Word),
     Write(Word),
+    /// `<>`.
+    Edit(Word),
     /// `>&word`: a descriptor if it is a number, and otherwise a file.
     Duplicate(Word),
     /// A here-string, or a here-document, whose text comes only after the end of its line.

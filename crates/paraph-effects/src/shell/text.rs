@@ -52,6 +52,10 @@ impl Text {
         Self { is_one_word, ..self }
     }
 
+    pub(super) fn has(&self, c: char) -> bool {
+        self.text.contains(c)
+    }
+
     pub(crate) fn is(&self, text: &str) -> bool {
         self.text == text
     }

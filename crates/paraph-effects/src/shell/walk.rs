@@ -202,7 +202,10 @@ impl<'f, 'c> Walker<'f, 'c> {
                 return self.redirected(node, redirects, state, stdin);
             }
             Node::Test(words) => {
-                words.iter().for_each(|word| drop(self.single(word, state)));
+                for word in words {
+                    let text = self.single(word, state);
+                    self.subscripts([&text]);
+                }
                 return Outcome::either(after_arithmetic(words, state.clone()));
             }
             Node::Pipeline(nodes) => {
@@ -317,8 +320,11 @@ impl<'f, 'c> Walker<'f, 'c> {
                 Target::Here(text) => {
                     Stdin::Text(text.get().map(|text| self.single(text, state)).unwrap_or_default())
                 }
-                Target::Read(word) => {
+                Target::Read(word) | Target::Edit(word) => {
                     let paths = self.fields(word, state);
+                    if matches!(target, Target::Edit(_)) {
+                        written.extend(paths.clone());
+                    }
                     paths.iter().for_each(|path| self.open(FileUse::Read, path, state));
                     paths.into_iter().next().map_or(Stdin::Unknown, Stdin::File)
                 }
@@ -383,7 +389,9 @@ impl<'f, 'c> Walker<'f, 'c> {
                 AssignmentKind::Array => self.fields(word, &assigned),
                 _ => vec![self.single(word, &assigned)],
             });
-            let values = Some(values.collect()).filter(|_| *kind != AssignmentKind::Partial);
+            let values: Vec<_> = values.collect();
+            self.subscripts(&values);
+            let values = Some(values).filter(|_| *kind != AssignmentKind::Partial);
             self.assign(&mut assigned, name, values, !args.is_empty());
         }
         self.output = None;
