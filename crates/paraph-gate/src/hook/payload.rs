@@ -101,6 +101,10 @@ const OTHER_EVENTS: &[&str] = &[
     "userpromptsubmit",
 ];
 
+fn follows_tool(event: &str) -> bool {
+    matches!(event, "posttooluse" | "posttoolusefailure" | "aftertool")
+}
+
 /// `None` for an event that is not about a tool call.
 pub(super) fn parse(host: Host, bytes: &[u8]) -> Result<Option<Call<'_>>, Error> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
@@ -120,8 +124,10 @@ pub(super) fn parse(host: Host, bytes: &[u8]) -> Result<Option<Call<'_>>, Error>
     let phase = match event.to_ascii_lowercase().as_str() {
         _ if payload.review_only == Some(true) => Phase::Rehearsal,
         "pretooluse" | "beforetool" | "preskillshellcommand" => Phase::Before,
-        "posttooluse" | "aftertool" => Phase::After { output, error },
-        "posttoolusefailure" => Phase::After { output, error: error.or(Some("failed".into())) },
+        name if follows_tool(name) => {
+            let failed = || name.ends_with("failure").then(|| "failed".into());
+            Phase::After { output, error: error.or_else(failed) }
+        }
         // Cursor's older events. `connect` registers none, but a user may have.
         older @ ("beforeshellexecution" | "beforereadfile" | "beforemcpexecution") => {
             (tool, input) = match older {
@@ -188,8 +194,7 @@ pub(super) fn has_run(bytes: &[u8]) -> bool {
         fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
             while let Some(key) = members.next_key::<String>()? {
                 if key == "hook_event_name" {
-                    let event = members.next_value::<String>()?.to_ascii_lowercase();
-                    *self.0 = event.starts_with("posttooluse") || event == "aftertool";
+                    *self.0 = follows_tool(&members.next_value::<String>()?.to_ascii_lowercase());
                     break;
                 }
                 // Copilot does not name the event.

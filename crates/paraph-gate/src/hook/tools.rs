@@ -275,9 +275,13 @@ fn is_on_a_plan(effect: &Effect, context: &Context) -> bool {
 }
 
 fn shell(input: &Json, context: &Context) -> Result<Vec<Effect>, Error> {
-    match (text(input, &["command", "cmd", "input"]), texts(input.get("command")).as_slice()) {
+    match (text(input, &["command", "cmd"]), texts(input.get("command")).as_slice()) {
         (Some(command), _) => Ok(context.shell(command)),
-        (None, []) => Err(Error::Missing("command")),
+        // Copilot types into a running shell, perhaps nothing, and names the keys.
+        (None, []) => match input.get("input").and_then(Json::as_str) {
+            Some(typed) => Ok(context.shell(&typed.replace("{enter}", "\n"))),
+            None => Err(Error::Missing("command")),
+        },
         (None, words) => Ok(context.argv(words)),
     }
 }
@@ -312,7 +316,7 @@ fn effects(kind: Kind, input: &Json, context: &Context) -> Result<Vec<Effect>, E
             let start = literal.rfind('/').and_then(|slash| literal.get(..=slash));
             context.within(path().unwrap_or("."))?.file(FileUse::Read, start.unwrap_or("."))
         }
-        Kind::Search => search(input, context),
+        Kind::Search => search(input, context)?,
         Kind::Patch => {
             let patch = input.as_str().or(text(input, &["command", "input", "patch"]));
             context.patch(patch.ok_or(Error::Missing("command"))?)
@@ -333,24 +337,37 @@ fn effects(kind: Kind, input: &Json, context: &Context) -> Result<Vec<Effect>, E
     })
 }
 
-/// A read of the folder, and of any file that the search is narrowed to by name.
-fn search(input: &Json, context: &Context) -> Vec<Effect> {
+/// A read of the folder, of any file that the search is narrowed to by name, and of each hidden one
+/// that a wider glob takes in and the search may print.
+fn search(input: &Json, context: &Context) -> Result<Vec<Effect>, Error> {
     let mut folders =
         [texts(input.get("paths")), text(input, PATHS).into_iter().collect()].concat();
     folders.extend(folders.is_empty().then_some("."));
-    let glob = text(input, &["glob", "include", "include_pattern", "includePattern"])
-        .map(|glob| glob.trim_start_matches("**/"))
-        .filter(|glob| !glob.starts_with(['*', '!']));
+    let globs = text(input, &["glob", "include", "include_pattern", "includePattern"]);
+    // Claude Code takes a list.
+    let globs = globs.unwrap_or_default().split_whitespace();
+    let globs = globs.flat_map(|glob| glob.split(move |c| c == ',' && !glob.contains('{')));
+    // Cursor lists files by this tool, with an empty pattern.
+    let prints = !matches!(text(input, &["output_mode"]), Some("files_with_matches" | "count"));
+    let pattern = text(input, &["pattern", "query"]).unwrap_or_default();
     let mut effects = vec![];
     for folder in folders {
         effects.extend(context.file(FileUse::Search, folder));
-        if let Some(glob) = glob {
-            // A name matches at any depth. Only a hidden one is worth a walk of the whole folder.
-            let depth = if glob.starts_with('.') && !glob.contains('/') { "**/" } else { "" };
-            effects.extend(context.files(FileUse::Read, &format!("{folder}/{depth}{glob}")));
+        let mut wide = vec!["rg", "-e", pattern];
+        for glob in globs.clone().map(|glob| glob.trim_start_matches("**/")) {
+            if glob.starts_with(['*', '!']) || glob.contains('{') {
+                wide.extend(["-g", glob]);
+            } else if !glob.is_empty() {
+                // A name matches at any depth. Only a hidden one is worth a walk of the whole folder.
+                let depth = if glob.starts_with('.') && !glob.contains('/') { "**/" } else { "" };
+                effects.extend(context.files(FileUse::Read, &format!("{folder}/{depth}{glob}")));
+            }
+        }
+        if prints && wide.contains(&"-g") {
+            effects.extend(context.within(folder)?.argv(&wide).into_iter().skip(1));
         }
     }
-    effects
+    Ok(effects)
 }
 
 /// The first of these members that is a text, and not empty.

@@ -3,7 +3,7 @@
 use paraph_core::Json;
 use serde::Deserialize;
 
-use super::payload::Call;
+use super::payload::{Call, Phase};
 use super::tools;
 use crate::Host;
 
@@ -25,6 +25,10 @@ struct Told {
     #[serde(alias = "result_type")]
     result_type: Option<String>,
     background_task_id: Option<String>,
+    is_async: bool,
+    /// Claude Code's words for a status other than 0 that it takes for no error, as from `grep`.
+    return_code_interpretation: Option<String>,
+    success: Option<bool>,
     #[serde(alias = "textResultForLlm")]
     llm_content: Option<Json>,
 }
@@ -35,14 +39,23 @@ pub(super) fn of(call: &Call, output: &str) -> Verdict {
     if is_shell && call.host == Host::Codex {
         return UNKNOWN;
     }
-    // Cursor sends the JSON inside a string.
+    // Claude Code starts the error of a command with its status.
+    if let Phase::After { error: Some(error), .. } = &call.phase
+        && is_shell
+        && call.host == Host::ClaudeCode
+    {
+        return (error.lines().next().and_then(|it| number_after("Exit code ", it)), None);
+    }
+    // Cursor sends the JSON inside a string. From VS Code, a string is what the tool printed.
     let text = serde_json::from_str::<String>(output).unwrap_or_default();
-    let json = Some(if text.is_empty() { output } else { &text }).filter(|it| it.starts_with('{'));
+    let json = Some(if text.is_empty() || call.host == Host::Copilot { output } else { &text })
+        .filter(|it| it.starts_with('{'));
     let told: Told = json.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
     let for_model = told.llm_content.as_ref().and_then(Json::as_str).unwrap_or_default();
     let (exit, cut_short) = match call.host {
         _ if told.exit_code.is_some() => (told.exit_code, None),
-        _ if told.background_task_id.is_some() => UNKNOWN,
+        _ if told.background_task_id.is_some() || told.is_async => UNKNOWN,
+        _ if told.return_code_interpretation.is_some() => UNKNOWN,
         Host::Gemini if is_shell => gemini_shell(for_model),
         Host::Copilot if is_shell => (copilot_shell(for_model), None),
         Host::Cursor if is_shell => UNKNOWN,
@@ -64,7 +77,8 @@ impl Told {
             }
             (_, Some(kind @ ("failure" | "denied" | "rejected" | "timeout"))) => Some(kind.into()),
             _ if self.interrupted => Some("interrupted".into()),
-            _ => self.is_error.then(|| "the tool reported an error".into()),
+            _ => (self.is_error || self.success == Some(false))
+                .then(|| "the tool reported an error".into()),
         }
     }
 }

@@ -72,6 +72,22 @@ fn only_what_the_host_says_has_ended_well_reads_as_succeeded() {
         assert_eq!(stage(&copilot, copilot.shell("make"), result), expected, "{text}");
     }
 
+    let printed = json!({"toolResult": "{\"exit_code\": 0}"});
+    assert_eq!(stage(&copilot, copilot.shell("make"), printed), "unknown");
+
+    let claude = Host::new(&world, "claude-code");
+    for (call, response, expected) in [
+        (claude.shell("grep a b"), json!({"returnCodeInterpretation": "None found"}), "unknown"),
+        (claude.tool("Agent", json!({})), json!({"isAsync": true}), "unknown"),
+        (claude.tool("TaskUpdate", json!({})), json!({"success": false}), "failed"),
+    ] {
+        assert_eq!(stage(&claude, call, json!({"tool_response": response})), expected);
+    }
+    let failed =
+        json!({"hook_event_name": "PostToolUseFailure", "error": "Exit code 127\nno make"});
+    assert_eq!(stage(&claude, claude.shell("make"), failed), "failed");
+    assert_eq!(world.log().pop().unwrap()["outcome"]["exit"], 127);
+
     let codex = Host::new(&world, "codex");
     let printed = json!({"tool_response": "{\"exit_code\": 0}"});
     assert_eq!(stage(&codex, codex.shell("make"), printed), "unknown");

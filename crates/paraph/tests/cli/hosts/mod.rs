@@ -1,4 +1,4 @@
-//! The hooks, driven as each host's documented contract has it.
+//! The hooks, driven as each host's documented contract and published recordings have it.
 
 mod connect;
 mod day;

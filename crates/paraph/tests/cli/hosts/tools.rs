@@ -9,6 +9,7 @@ fn each_hosts_tools_become_the_right_effects() {
     world.write(".env", "");
     world.write("src/a.rs", "");
     world.write("api/.env.local", "");
+    world.write("web/.prod.env", "PORT=80");
     let patch =
         "*** Begin Patch\n*** Update File: src/a.rs\n+FILE TEXT\n*** Delete File: b\n*** End Patch";
     let cases: &[(&str, &str, Value, &str)] = &[
@@ -41,6 +42,31 @@ fn each_hosts_tools_become_the_right_effects() {
             "Grep",
             json!({"pattern": "x", "glob": "**/.env*"}),
             "read:., read:./.env, read:./api/.env.local",
+        ),
+        (
+            "claude-code",
+            "Grep",
+            json!({"pattern": "PORT", "glob": "*.env"}),
+            "read:., read:./web/.prod.env",
+        ),
+        (
+            "claude-code",
+            "Grep",
+            json!({"pattern": ".", "glob": "*.rs,*.env"}),
+            "read:., read:./.env, read:./web/.prod.env",
+        ),
+        (
+            "gemini",
+            "grep_search",
+            json!({"pattern": "PORT", "dir_path": "web", "include": "*.{rs,env}"}),
+            "read:./web, read:./web/.prod.env",
+        ),
+        ("claude-code", "Grep", json!({"pattern": "PORT", "glob": "*.rs"}), "read:."),
+        (
+            "cursor",
+            "Grep",
+            json!({"pattern": "", "glob": "**/*", "output_mode": "files_with_matches"}),
+            "read:.",
         ),
         ("claude-code", "Monitor", json!({"command": "shred x"}), "exec:shred x, create:./x"),
         (
@@ -97,6 +123,9 @@ fn each_hosts_tools_become_the_right_effects() {
         ("cursor", "Delete", json!({"file_path": "src"}), "delete:./src (and all in it)"),
         ("cursor", "MCP:add", json!("{\"text\": \"a\"}"), "call:mcp/add"),
         ("copilot", "view", json!({"path": ".env"}), "read:./.env"),
+        ("copilot", "view", json!("{\"path\": \"src/a.rs\"}"), "read:./src/a.rs"),
+        ("copilot", "write_bash", json!({"shellId": "0", "input": ""}), "exec:true"),
+        ("copilot", "write_bash", json!({"input": "git push{enter}"}), "exec:git push"),
         ("copilot", "create", json!({"path": "n", "file_text": "FILE TEXT"}), "create:./n"),
         ("copilot", "apply_patch", json!(patch), "write:./src/a.rs, delete:./b"),
         ("copilot", "read_file", json!({"filePath": ".env", "startLine": 1}), "read:./.env"),
