@@ -40,7 +40,8 @@ pub(super) fn in_context<'a>(
     let (mut before, mut program) = ("", None);
     words.map(move |word| {
         let current = *program.get_or_insert_with(|| word.rsplit('/').next().unwrap_or(word));
-        if takes_over(word, current, before.starts_with('-')) {
+        let may_wrap = current == "sshpass" || password_flag(current).is_none();
+        if takes_over(word, current, before.starts_with('-')) || word == "ssh" && may_wrap {
             program = Some(word);
         }
         (std::mem::replace(&mut before, word), current)

@@ -121,10 +121,8 @@ impl Masker {
     fn word(&self, word: &str, before: &str, program: &str) -> String {
         match flags::secret_start(word, before, program).filter(|start| *start < word.len()) {
             Some(start) => self.replace(word, Some(start..word.len())),
-            None if program == "ssh" || flags::takes_script(before) => {
-                self.replace(word, scan::secrets(word, &["sh"]))
-            }
-            None => self.text(word),
+            None if program == "ssh" || flags::takes_script(before) => self.text(word),
+            None => self.replace(word, scan::secrets_in_word(word)),
         }
     }
 

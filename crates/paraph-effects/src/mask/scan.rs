@@ -18,8 +18,16 @@ const LONGEST_QUOTED: usize = 8192;
 
 /// Where the secrets are, in order and apart. `programs` are those that the action runs.
 pub(super) fn secrets(text: &str, programs: &[&str]) -> Vec<Range<usize>> {
-    let is_one_word = programs.is_empty() && !text.contains(' ');
-    let scanner = Scanner { text, programs, is_one_word };
+    scan(&Scanner { text, programs, is_one_word: false })
+}
+
+/// The same in a word of a command that is no script.
+pub(super) fn secrets_in_word(text: &str) -> Vec<Range<usize>> {
+    scan(&Scanner { text, programs: &[], is_one_word: !text.contains(char::is_whitespace) })
+}
+
+fn scan(scanner: &Scanner) -> Vec<Range<usize>> {
+    let programs = scanner.programs;
     let (mut spans, mut at, mut in_key) = (vec![], 0, false);
     // The program, if any, that takes a password in a way of its own.
     let (mut program, mut quote, mut follows_flag) = ("", None, false);

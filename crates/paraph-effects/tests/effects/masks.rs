@@ -230,10 +230,14 @@ fn a_mask_never_hides_a_command() {
         "<password>a reboot</password>b",
         "x # --password \\\nreboot",
     ] {
-        for runner in ["ssh example.org", "docker exec app sh -c"] {
+        for runner in ["ssh example.org", "nice ssh example.org", "docker exec app sh -c"] {
             let action = stored(&masked(&fixture, &format!("{runner} '{script}'")));
-            assert_eq!(action.matches("reboot").count(), 2, "{action}");
+            let copies = if runner.starts_with("nice") { 3 } else { 2 };
+            assert_eq!(action.matches("reboot").count(), copies, "{action}");
         }
+        assert!(
+            MASKER().json(&Json::object([("run", script.into())])).to_string().contains("reboot")
+        );
     }
     for command in ["TOKEN='reboot now'; $TOKEN", "TOKEN='reboot now'; eval \"$TOKEN\""] {
         assert!(
