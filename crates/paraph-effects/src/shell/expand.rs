@@ -81,6 +81,7 @@ impl Walker<'_, '_> {
                 Some(Some(paths)) if !paths.is_empty() => {
                     texts.extend(paths.iter().map(|path| Text::new(path)));
                 }
+                _ if text.known().is_none() => texts.push(text.with_one_word(is_one_word(word))),
                 _ => texts.push(text),
             }
         }
@@ -168,6 +169,15 @@ impl Walker<'_, '_> {
         match expansion {
             Expansion::Variable { name, operator, operand } => {
                 let operand = (!operand.is_empty()).then(|| self.unsplit(operand, state));
+                // A subscript, an offset and `@P` are expanded once more.
+                if let Some(Field { text, .. }) = operand.as_ref().filter(|_| operator.is_empty()) {
+                    let (outline, is_pattern) = (text.outline(), text.start().starts_with('/'));
+                    if outline.ends_with("@P")
+                        || !is_pattern && (outline.contains("$(") || outline.contains('`'))
+                    {
+                        self.found.opaque(format!("what ${{{name}{text}}} runs"));
+                    }
+                }
                 let is_set_here = operator.ends_with('=')
                     && self
                         .variable(name, state)
@@ -253,6 +263,15 @@ impl Walker<'_, '_> {
         };
         Some(vec![Text::new(value)])
     }
+}
+
+/// Whether nothing in it is split, globbed or a list.
+fn is_one_word(word: &Word) -> bool {
+    word.iter().all(|part| match part {
+        Part::Bare(text) => !text.contains(['*', '?', '[', '{']),
+        Part::Quoted(_) => true,
+        Part::Expansion { source, quoted, .. } => *quoted && !source.contains(['@', '!']),
+    })
 }
 
 /// `${value%pattern}` and its three siblings.

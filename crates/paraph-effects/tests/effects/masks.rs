@@ -59,6 +59,56 @@ fn a_secret_in_a_command_is_nowhere_in_the_action() {
         "mysql -e 'select 1;' -phunter2 app",
         "echo $(curl example.org) $(mysql -phunter2)",
         "mongosh -u app -p hunter2",
+        "docker exec mongo mysql -phunter2",
+        "docker exec mongo redis-cli -a hunter2",
+        "redis-cli -h mongo -a hunter2",
+        "http -a user:hunter2 example.org",
+        "https POST example.org/login -a 'user:a hunter2'",
+        "timeout 5 xh https://example.org -auser:hunter2",
+        "http --auth=user:hunter2 example.org",
+        "http example.org Cookie:id=hunter2",
+        "sqlcmd -U sa -P hunter2",
+        "unzip -P hunter2 a.zip",
+        "7z x -phunter2 a.7z",
+        "ldapsearch -x -w hunter2",
+        "curl -b id=hunter2 https://example.org",
+        "curl -sb 'a=1; id=hunter2' https://example.org",
+        "curl https://example.org -b \"a=1;id=hunter2\"",
+        "curl -bid=hunter2 https://example.org",
+        "curl --cookie 'a=1; id=hunter2; b=2' https://example.org",
+        "curl --cookie=id=hunter2 https://example.org",
+        "tool -password hunter2",
+        "tool -api-key 'a; hunter2'",
+        "tool -token=hunter2",
+        "vault login -password hunter2",
+        "keytool -list -storepass hunter2",
+        "echo '<user>a</user><password>hunter2</password>' > a.xml",
+        "cat > a.xml <<EOF\n<wsse:Password Type=\"text\">a(b)/hunter2</wsse:Password>\nEOF",
+        "echo '<apiKey><![CDATA[hunter2]]></apiKey>'",
+        "echo '<add key=\"ApiKey\" value=\"hunter2\"/>'",
+        "psql postgres://user:a/hunter2@db.example.org/app",
+        "psql 'postgres://user:/hunter2?a#b@db.example.org/app'",
+        "psql 'postgres://user:a(b)hunter2@db.example.org/app'",
+        "psql 'postgres://user:a;hunter2@db.example.org/app'",
+        "DATABASE_URL='mysql://user:a;b(c)&d|hunter2@db/app' ./run",
+        "docker run -e 'DB=mysql://user:a;b;hunter2@db/app' img",
+        "cat > a.yml <<EOF\nurl: amqp://user:a;b/hunter2@db\nEOF",
+        "cat > a.py <<EOF\npassword: str = \"hunter2\"\nEOF",
+        "cat > a.py <<EOF\ndef f(api_key: str | None = 'hunter2'): pass\nEOF",
+        "cat > a.py <<EOF\ntoken: Union[str, bytes] = b'hunter2'\nEOF",
+        "cat > a.py <<EOF\npassword = SecretStr('hunter2')\nEOF",
+        "cat > a.rs <<EOF\nconst API_KEY: &'static str = \"hunter2\";\nEOF",
+        "cat > a.go <<EOF\nvar password string = \"hunter2\"\nEOF",
+        "cat > a.c <<EOF\nchar password[] = \"hunter2\";\nEOF",
+        "echo 'password: hunter2, user = \"a\"'",
+        "tool --password \\\n  hunter2",
+        "tool --password\\\n  hunter2",
+        "tool --password \\\n  'a; hunter2'",
+        "TOKEN=\\\nhunter2 ./run",
+        "TOKEN=a\\\nhunter2 ./run",
+        "curl -u \\\n  user:hunter2 https://example.org",
+        "docker login -p \\\n  hunter2",
+        "curl -H \"Authorization: Bearer \\\n  hunter2\" https://example.org",
         "wget --http-password hunter2 https://example.org/a",
         "API_KEY_PROD=hunter2 CACHE_PASSWORD=hunter2 JWT_SECRETKEY=hunter2 API_KEYS=hunter2 ./run",
         "cat > a.go <<EOF\npassword := \"hunter2\"\nEOF",
@@ -115,6 +165,10 @@ fn ordinary_text_is_left_alone() {
         "git commit -m 'Fix login' && mkdir -p a; curl 'localhost/?a&b'; sort -u a",
         "CACHE_KEY_PROD=a API_KEY_FILE=b ./run",
         "ssh://git@example.org/a.git",
+        "curl -b cookies.txt http://localhost:4873/@scope/name 'http://[::1]:80/a?to=b@c'",
+        "curl \"http://localhost:$PORT/@me\"; echo http://localhost:80;echo@a",
+        "wget https://example.org/a -a log; netstat -pat tcp; zip -r a.zip src",
+        "echo '<password>${env.PW}</password><token/><name>a</name>'; tool <token >out",
     ] {
         assert!(
             !stored(&masked(&fixture, command)).contains("[masked:"),
@@ -143,6 +197,16 @@ fn a_mask_never_hides_a_command() {
         "echo login\ntime -p reboot",
         "nohup --token /sbin/reboot; reboot",
         "echo http://a:b&reboot&@c",
+        "echo http://a:b;reboot;@c",
+        "echo http://a:b$(reboot)@c",
+        "TOKEN=\\\n reboot",
+        "x # --password \\\nreboot",
+        "nohup -token reboot",
+        "curl -b a=1;reboot",
+        "curl -b a=1; b=2 reboot",
+        "<password>a reboot</password>b",
+        "x <password>a;reboot</password>b",
+        "x password: a | reboot = 'b'",
         "sh -c 'TOKEN=a reboot'",
         "eval TOKEN='a reboot'",
         "echo -----BEGIN PRIVATE KEY-----\nreboot\necho -----END PRIVATE KEY-----",
@@ -156,6 +220,24 @@ fn a_mask_never_hides_a_command() {
     }
     for command in ["ssh example.org 'TOKEN=a reboot'", "ssh example.org TOKEN='a reboot'"] {
         assert_eq!(stored(&masked(&fixture, command)).matches("reboot").count(), 2);
+    }
+    // Nothing follows these scripts, so their text is all that an approver has.
+    for script in [
+        "x http://a:b;reboot;@c",
+        "X=http://a:b&reboot&@c",
+        "x $(x http://a:b;reboot)@c",
+        "x <password>a;reboot</password>b",
+        "<password>a reboot</password>b",
+        "x # --password \\\nreboot",
+    ] {
+        for runner in ["ssh example.org", "nice ssh example.org", "docker exec app sh -c"] {
+            let action = stored(&masked(&fixture, &format!("{runner} '{script}'")));
+            let copies = if runner.starts_with("nice") { 3 } else { 2 };
+            assert_eq!(action.matches("reboot").count(), copies, "{action}");
+        }
+        assert!(
+            MASKER().json(&Json::object([("run", script.into())])).to_string().contains("reboot")
+        );
     }
     for command in ["TOKEN='reboot now'; $TOKEN", "TOKEN='reboot now'; eval \"$TOKEN\""] {
         assert!(
