@@ -203,6 +203,7 @@ impl Kernel {
             sequencer.unlogged.forget(now);
             sequencer.follower.log(self)?.state.forget(now);
             drop(sequencer);
+            self.store.tidy();
             self.store.shared().map_or(Ok(()), |shared| shared.forget())?;
         }
         Ok(())

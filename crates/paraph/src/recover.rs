@@ -158,6 +158,7 @@ impl Old {
             Err(newer @ StoreError::Newer(_)) => return Err(newer.into()),
             // A database that is away is not a log that is lost.
             Err(away @ StoreError::Failed(_)) if storage.is_shared() => return Err(away.into()),
+            Err(passing @ (StoreError::Full | StoreError::Locked)) => return Err(passing.into()),
             opened => opened.ok(),
         };
         let size = store.as_ref().and_then(|store| store.head().ok()?).map_or(0, |(_, size)| size);

@@ -5,6 +5,7 @@ mod memory;
 mod packed;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod room;
 mod sqlite;
 
 use paraph_audit::Source;
@@ -30,6 +31,9 @@ pub trait Store: Source + Send {
     /// Removes these entries' bodies, and every copy of any body that was removed before. It can
     /// be repeated. `patient` lets it wait a moment for readers that still hold such a copy.
     fn erase(&self, entries: &[u64], patient: bool) -> Result<(), StoreError>;
+
+    /// Called every few seconds, apart from any commit.
+    fn tidy(&self) {}
 
     /// `None` unless it is meant for several kernels at once.
     fn shared(&self) -> Option<&dyn Shared> {
@@ -87,6 +91,10 @@ pub enum StoreError {
     Foreign,
     #[error("something else has written to the store")]
     Conflict,
+    #[error("it is locked; try again, and see whether another program is writing to log.db")]
+    Locked,
+    #[error("its disk is full, or very nearly; make room there")]
+    Full,
     #[error("an audit, export or backup is still reading an older copy")]
     StillRead,
     #[error(

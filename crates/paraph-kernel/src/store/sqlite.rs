@@ -12,12 +12,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use paraph_audit::{Source, Unreadable};
-use paraph_core::Stored;
-use parking_lot::Mutex;
+use paraph_core::{Stored, limits};
+use parking_lot::{Mutex, RwLock};
+use rusqlite::ffi::SQLITE_IOERR_SHMSIZE;
 use rusqlite::types::{FromSqlError, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
 
 use super::packed::{pack, unpack};
+use super::room::{Room, beside};
 use super::{READ_BYTES, Store, StoreError};
 
 const APPLICATION_ID: u32 = u32::from_be_bytes(*b"prph");
@@ -29,6 +31,7 @@ const IDLE_READERS: usize = 4;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 /// What a WAL comes to before SQLite starts over in it: 1,000 pages, each with a header.
 const WAL_BYTES: u64 = 1000 * (4096 + 24);
+const OVERGROWN_BYTES: u64 = 16 * WAL_BYTES;
 /// A kernel that makes this many commits is likely to make many more.
 const FEW_COMMITS: u64 = 24;
 
@@ -36,7 +39,11 @@ pub struct SqliteStore {
     path: PathBuf,
     // Declared first, so closed first: only a writer that closes last folds the WAL into the file.
     readers: Mutex<Vec<Connection>>,
-    writer: Mutex<Connection>,
+    /// `None` if it could not be opened again.
+    writer: Mutex<Option<Connection>>,
+    /// Shared by those who have taken a reader out.
+    reading: RwLock<()>,
+    room: Room,
     /// Then `writer` only reads, within one transaction, and is the only reader.
     is_snapshot: bool,
     /// Since the WAL was last empty.
@@ -67,9 +74,10 @@ impl SqliteStore {
     /// The log as it is now, whatever a running kernel goes on to add or erase.
     pub fn snapshot(path: &Path) -> Result<Self, StoreError> {
         let store = Self::open_with(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        store.writer.lock().execute_batch("BEGIN")?;
+        let store = Self { is_snapshot: true, ..store };
+        store.with_writer(|only| Ok(only.execute_batch("BEGIN")?))?;
         store.head()?;
-        Ok(Self { is_snapshot: true, ..store })
+        Ok(store)
     }
 
     /// From now on it can be read, and never opened for a kernel. This can be repeated.
@@ -79,32 +87,12 @@ impl SqliteStore {
     }
 
     fn open_with(path: &Path, flags: OpenFlags) -> Result<Self, StoreError> {
-        if matches!(path.try_exists(), Ok(false)) {
-            return Err(StoreError::Damaged("its file is missing".to_owned()));
-        }
-        let writer = connect(path, flags)?;
-        let pragma = |name| writer.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
-        match (pragma("application_id")?, pragma("user_version")?) {
-            (MOVED_ID, VERSION) if flags.contains(OpenFlags::SQLITE_OPEN_READ_WRITE) => {
-                return Err(StoreError::Moved);
-            }
-            (APPLICATION_ID | MOVED_ID, VERSION) => {}
-            (APPLICATION_ID | MOVED_ID, newer) => return Err(StoreError::Newer(newer)),
-            _ => return Err(StoreError::Foreign),
-        }
-        // A trigger could drop what is appended, after the checks at start-up have passed.
-        if writer.query_one(
-            "SELECT count(*) FROM sqlite_schema WHERE type IN ('trigger', 'view')",
-            [],
-            |row| row.get::<_, u32>(0),
-        )? > 0
-        {
-            return Err(StoreError::Foreign);
-        }
         Ok(Self {
             path: path.to_owned(),
             readers: Mutex::default(),
-            writer: Mutex::new(writer),
+            writer: Mutex::new(Some(connect_to_log(path, flags)?)),
+            reading: RwLock::default(),
+            room: Room::around(path),
             is_snapshot: false,
             commits: AtomicU64::new(0),
         })
@@ -113,30 +101,89 @@ impl SqliteStore {
     /// Syncing a file that has grown takes half as long again, so the WAL gets its whole length at
     /// once. SQLite stops reading it at the first zeros. The caller holds the write lock.
     fn lengthen_wal(&self) -> std::io::Result<()> {
-        let mut name = self.path.clone().into_os_string();
-        name.push("-wal");
-        let mut wal = File::options().append(true).open(name)?;
+        let mut wal = File::options().append(true).open(beside(&self.path, "-wal"))?;
         let missing = WAL_BYTES.saturating_sub(wal.metadata()?.len());
         wal.write_all(&vec![0; missing as usize])
+    }
+
+    fn with_writer<T>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let mut writer = self.writer.lock();
+        let done = work(match &mut *writer {
+            Some(open) => open,
+            closed => closed.insert(connect_to_log(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE)?),
+        });
+        drop(writer);
+        done.inspect_err(|error| self.reopen_after(error))
     }
 
     fn with_reader(
         &self,
         read: impl FnOnce(&Connection) -> rusqlite::Result<()>,
-    ) -> rusqlite::Result<()> {
+    ) -> Result<(), StoreError> {
         if self.is_snapshot {
-            return read(&self.writer.lock());
+            return self.with_writer(|only| Ok(read(only)?));
         }
-        let idle = self.readers.lock().pop();
-        let reader =
-            idle.map_or_else(|| connect(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY), Ok)?;
-        read(&reader)?;
-        let mut readers = self.readers.lock();
-        if readers.len() < IDLE_READERS {
-            readers.push(reader);
-        }
-        Ok(())
+        let with_own = || {
+            self.room.for_reading()?;
+            let _reading = self.reading.read();
+            let idle = self.readers.lock().pop();
+            let reader =
+                idle.map_or_else(|| connect(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY), Ok)?;
+            read(&reader)?;
+            let mut readers = self.readers.lock();
+            if readers.len() < IDLE_READERS {
+                readers.push(reader);
+            }
+            Ok(())
+        };
+        with_own().inspect_err(|error| self.reopen_after(error))
     }
+
+    /// Whoever is in the way may be this very process.
+    fn reopen_after(&self, error: &StoreError) {
+        if matches!(error, StoreError::Locked | StoreError::StillRead) {
+            self.reopen();
+        }
+    }
+
+    /// SQLite does not notice when it fails to release a lock, and holds that lock until the
+    /// process has no connection left.
+    fn reopen(&self) {
+        if self.is_snapshot {
+            return;
+        }
+        let (_no_reader, mut writer) = (self.reading.write(), self.writer.lock());
+        self.readers.lock().clear();
+        *writer = None;
+        // If this fails, its next use tries again and says why.
+        *writer = connect_to_log(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE).ok();
+        self.commits.store(0, Ordering::Relaxed);
+    }
+}
+
+fn connect_to_log(path: &Path, flags: OpenFlags) -> Result<Connection, StoreError> {
+    if matches!(path.try_exists(), Ok(false)) {
+        return Err(StoreError::Damaged("its file is missing".to_owned()));
+    }
+    let log = connect(path, flags)?;
+    let pragma = |name| log.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
+    match (pragma("application_id")?, pragma("user_version")?) {
+        (MOVED_ID, VERSION) if flags.contains(OpenFlags::SQLITE_OPEN_READ_WRITE) => {
+            return Err(StoreError::Moved);
+        }
+        (APPLICATION_ID | MOVED_ID, VERSION) => {}
+        (APPLICATION_ID | MOVED_ID, newer) => return Err(StoreError::Newer(newer)),
+        _ => return Err(StoreError::Foreign),
+    }
+    // A trigger could drop what is appended, after the checks at start-up have passed.
+    let others = "SELECT count(*) FROM sqlite_schema WHERE type IN ('trigger', 'view')";
+    if log.query_one(others, [], |row| row.get::<_, u32>(0))? > 0 {
+        return Err(StoreError::Foreign);
+    }
+    Ok(log)
 }
 
 /// Adds to `found` until the range ends, an entry is missing or there is enough.
@@ -167,7 +214,8 @@ fn read_into(
     Ok(())
 }
 
-fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
+fn connect(path: &Path, flags: OpenFlags) -> Result<Connection, StoreError> {
+    Room::around(path).for_opening()?;
     let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     // macOS flushes the drive's own cache only under `fullfsync`. `secure_delete` wipes the first
@@ -201,6 +249,9 @@ impl Source for SqliteStore {
             // The next read starts at the bad entry, and names it.
             _ if !found.is_empty() => Ok(found),
             Ok(()) => Err(Unreadable::missing(range.start)),
+            Err(passing @ (StoreError::Locked | StoreError::Full)) => {
+                Err(Unreadable { is_away: true, ..Unreadable::new(range.start, passing) })
+            }
             Err(error) => Err(Unreadable::new(range.start, error)),
         }
     }
@@ -208,9 +259,11 @@ impl Source for SqliteStore {
 
 impl Store for SqliteStore {
     fn head(&self) -> Result<Option<(String, u64)>, StoreError> {
+        self.room.for_reading()?;
         // One statement, so that a kernel which is appending cannot come between its parts.
         let select = "SELECT checkpoint, entry + (leaf IS NOT NULL), (SELECT min(entry) FROM entries) FROM entries ORDER BY entry DESC LIMIT 1";
-        let row = self.writer.lock().query_one(select, [], |row| row.try_into()).optional()?;
+        let row = self
+            .with_writer(|it| Ok(it.query_one(select, [], |row| row.try_into()).optional()?))?;
         match row.unwrap_or_default() {
             (None::<String>, 0_i64, 0_i64) => Ok(None),
             (_, _, ..0) => Err(StoreError::Conflict),
@@ -221,10 +274,12 @@ impl Store for SqliteStore {
     }
 
     fn append(&self, first: u64, entries: &[Stored], checkpoint: &str) -> Result<(), StoreError> {
-        let writer = self.writer.lock();
-        let write = || {
+        let write = |writer: &Connection| {
+            self.room.for_writing(|| entries.iter().map(|stored| stored.bytes() as u64).sum())?;
             writer.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
-            if self.commits.fetch_add(1, Ordering::Relaxed) == FEW_COMMITS {
+            if self.commits.fetch_add(1, Ordering::Relaxed) == FEW_COMMITS
+                && self.room.for_writing(|| WAL_BYTES).is_ok()
+            {
                 // Without it, commits are only slower.
                 let _ = self.lengthen_wal();
             }
@@ -245,39 +300,55 @@ impl Store for SqliteStore {
             }
             Ok(writer.prepare_cached("COMMIT")?.execute([])?)
         };
-        let written = write();
-        if !writer.is_autocommit() {
-            writer.execute_batch("ROLLBACK")?;
-        }
-        written.map(drop)
+        self.with_writer(|writer| {
+            let written = write(writer);
+            if !writer.is_autocommit() {
+                writer.execute_batch("ROLLBACK")?;
+            }
+            written.map(drop)
+        })
     }
 
     /// Zeros of the same length are written over the body where it lies. Removing it would move its
     /// neighbours, and a row that moves can leave a copy behind in the free part of its old page.
     fn erase(&self, entries: &[u64], patient: bool) -> Result<(), StoreError> {
-        let mut writer = self.writer.lock();
-        let transaction = writer.transaction()?;
-        for entry in entries {
-            transaction
-                .prepare_cached(
-                    "UPDATE entries SET body = zeroblob(octet_length(body)) WHERE entry = ?",
-                )?
-                .execute([row_id(*entry)])?;
+        self.with_writer(|writer| {
+            self.room.for_reading()?;
+            let transaction = writer.transaction()?;
+            for entry in entries {
+                self.room.for_writing(|| limits::BODY_BYTES as u64)?;
+                transaction
+                    .prepare_cached(
+                        "UPDATE entries SET body = zeroblob(octet_length(body)) WHERE entry = ?",
+                    )?
+                    .execute([row_id(*entry)])?;
+            }
+            transaction.commit()?;
+            writer.busy_timeout(if patient { BUSY_TIMEOUT / 5 } else { Duration::ZERO })?;
+            let is_busy = writer.query_one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
+            writer.busy_timeout(BUSY_TIMEOUT)?;
+            self.commits.store(0, Ordering::Relaxed);
+            if is_busy? { Err(StoreError::StillRead) } else { Ok(()) }
+        })
+    }
+
+    /// A lock that was never released can also fail nothing, and only keep the WAL growing.
+    fn tidy(&self) {
+        if beside(&self.path, "-wal").metadata().is_ok_and(|wal| wal.len() > OVERGROWN_BYTES) {
+            self.reopen();
         }
-        transaction.commit()?;
-        writer.busy_timeout(if patient { BUSY_TIMEOUT / 5 } else { Duration::ZERO })?;
-        let is_busy = writer.query_one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
-        writer.busy_timeout(BUSY_TIMEOUT)?;
-        self.commits.store(0, Ordering::Relaxed);
-        if is_busy? { Err(StoreError::StillRead) } else { Ok(()) }
     }
 }
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
+        let detail = error.sqlite_error().map(|it| it.extended_code.get());
         match error.sqlite_error_code() {
             Some(ErrorCode::ConstraintViolation) => Self::Conflict,
             Some(ErrorCode::NotADatabase) => Self::Foreign,
+            Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed) => Self::Locked,
+            Some(ErrorCode::DiskFull) => Self::Full,
+            _ if detail == Some(SQLITE_IOERR_SHMSIZE) => Self::Full,
             Some(ErrorCode::SystemIoFailure | ErrorCode::CannotOpen) => {
                 Self::Failed(format!("{error}; see whether the home's disk is full or failing"))
             }
