@@ -1,14 +1,24 @@
-"""For the tests that fill a server to a stated limit."""
+"""For the tests that take a server to a limit, and wait for what it then does."""
 
 import os
 import resource
+import time
 
 import pytest
 
 large = pytest.mark.skipif("PARAPH_TEST_LARGE" not in os.environ, reason="it is slow")
 
 
-def cap(pid):
-    """1 GiB of memory, and two minutes of processor time."""
+def cap(pid=0):
+    """1 GiB of memory, and two minutes of processor time. 0 is this process."""
     resource.prlimit(pid, resource.RLIMIT_DATA, (1 << 30, 1 << 30))
     resource.prlimit(pid, resource.RLIMIT_CPU, (120, 120))
+
+
+def eventually(look, seconds=60):
+    """Polls until there is something. The limit only keeps a broken test from hanging."""
+    end = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < end, "it never happened"
+        time.sleep(0.02)
+    return found

@@ -1,11 +1,13 @@
 """A scratch user and home for the real program, which PARAPH_BIN names."""
 
+import base64
 import json
 import os
 import subprocess
 from pathlib import Path
 
 import pytest
+from protocol_client import Identity
 
 
 class World:
@@ -14,6 +16,7 @@ class World:
         self.program = os.environ.get("PARAPH_BIN", str(default))
         self.home, self.app = root / "paraph", root / "user/app"
         self.app.mkdir(parents=True)
+        self.before_start = None
         self.env = {
             "PATH": os.environ["PATH"],
             "HOME": str(root / "user"),
@@ -29,12 +32,17 @@ class World:
             capture_output=True,
             text=True,
             timeout=120,
+            preexec_fn=self.before_start,
         )
         assert ran.returncode == status, ran
         return ran.stdout
 
     def json(self, *words, status=0):
         return json.loads(self.run(*words, "--json", status=status))
+
+    def identity(self, name):
+        file = json.loads((self.home / f"keys/{name}.key").read_text())
+        return Identity(file["identity"], base64.b64decode(file["secret"]), file["log"])
 
 
 @pytest.fixture

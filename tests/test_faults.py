@@ -3,50 +3,34 @@
 Each test tries a few of its places for a fault. With PARAPH_TEST_EVERY_CALL set, it tries them all.
 """
 
-import base64
 import json
 import os
 import random
 import re
 import shutil
 import subprocess
-from collections import Counter
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 
 import pytest
-from protocol_client import Identity, Kernel
+from caps import eventually, large
+from protocol_client import Kernel
+from tracing import injecting, kernel_traced, strace, traced
 
-CALLS = (
-    "openat,mkdir,mkdirat,write,pwrite64,pread64,fsync,fdatasync,ftruncate,fcntl,flock,chmod,"
-    "fchmod,fchown,rename,renameat,renameat2,link,linkat,unlink,unlinkat,rmdir"
-)
 FAULTS = ["error=EIO", "signal=KILL"]
+# Bytes of the -shm file.
+WRITE_LOCK, READ_LOCK = 120, 124
+# How each is made, its size in MiB, and how it is mounted.
+DISKS = {
+    "ext4": ("mkfs.ext4 -q -m0 -b4096", 32, "commit=600,data=writeback,noauto_da_alloc"),
+    "ext4-1k": ("mkfs.ext4 -q -m0 -b1024", 16, "defaults"),
+    "btrfs": ("mkfs.btrfs -q", 128, "defaults"),
+}
 
 
 def some(places, count):
     if os.environ.get("PARAPH_TEST_EVERY_CALL"):
         return places
     return random.Random(11).sample(places, min(count, len(places)))
-
-
-def strace(world, *words):
-    output = world.app / "trace"
-    return ["strace", "-qq", "-f", "-y", "-o", output, "-e", f"trace={CALLS}", *words]
-
-
-def traced(world):
-    """The calls of the last trace that touched the home: each with its number in its thread."""
-    counts, places = Counter(), {}
-    for line in (world.app / "trace").read_text(errors="replace").splitlines():
-        if found := re.match(r"(\d+) +(\w+)\(", line):
-            counts[found.groups()] += 1
-            if str(world.home) in line:
-                places[found[2], counts[found.groups()]] = None
-    return list(places)
-
-
-def injecting(call, number, fault):
-    return ["-e", f"inject={call}:{fault}:when={number}"]
 
 
 def attempt(world, *words):
@@ -60,10 +44,14 @@ def act(world):
     return json.loads(ran.stdout)["entry"] if ran.returncode == 0 else None
 
 
+def act_again(world):
+    """The first may be how the kernel finds out about a fault."""
+    return act(world) or act(world)
+
+
 def ask_directly(world, count):
     """The entries that were allowed before the first fault. No kernel is started for them."""
-    key = json.loads((world.home / "keys/agent.key").read_text())
-    agent = Identity("agent", base64.b64decode(key["secret"]), key["log"])
+    agent = world.identity("agent")
     action = {
         "tool": "read",
         "workspace": str(world.app),
@@ -82,29 +70,6 @@ def ask_directly(world, count):
     return entries
 
 
-@contextmanager
-def kernel_traced(world, *words):
-    pid = world.json("status")["pid"]
-    tracer = subprocess.Popen(strace(world, *words, "-p", str(pid)))
-    try:
-        tasks = [f"/proc/{pid}/task/{task}/status" for task in os.listdir(f"/proc/{pid}/task")]
-        while tracer.poll() is None and any(map(is_untraced, tasks)):
-            pass
-        yield
-    finally:
-        # Asked politely, it can wait for ever on a process that is dying.
-        tracer.kill()
-        tracer.wait()
-
-
-def is_untraced(status):
-    try:
-        with open(status) as file:
-            return "TracerPid:\t0\n" in file.read()
-    except OSError:
-        return False
-
-
 def assert_whole(world, acknowledged):
     """It starts, has all that it acknowledged, charged each action once, and passes its audit."""
     allowed = [
@@ -119,29 +84,47 @@ def assert_whole(world, acknowledged):
 
 
 class Disk:
-    """A small ext4 file system in a file, which holds only what has been written out to it."""
+    """A small file system in a file, which holds only what has been written out to it."""
 
-    def __init__(self, world):
+    def __init__(self, world, kind):
+        self.make, self.size, self.options = DISKS[kind]
         self.world, self.image = world, world.app / "disk"
         self.folder = world.home.parent / "mounted"
         self.folder.mkdir()
+        self.ballast = self.folder / "ballast"
         world.home = self.folder / "paraph"
         world.env["PARAPH_HOME"] = str(world.home)
 
     def format(self):
         self.image.unlink(missing_ok=True)
         self.image.touch()
-        os.truncate(self.image, 32 << 20)
-        subprocess.run(["mkfs.ext4", "-q", "-m0", "-b4096", self.image], check=True)
+        os.truncate(self.image, self.size << 20)
+        subprocess.run([*self.make.split(), self.image], check=True, stdout=subprocess.DEVNULL)
         return self.mount()
 
     def mount(self):
-        options = "loop,commit=600,data=writeback,noauto_da_alloc"
+        options = f"loop,{self.options}"
         return subprocess.run(["mount", "-o", options, self.image, self.folder]).returncode == 0
 
     def unmount(self):
         self.world.run("stop")
         subprocess.run(["umount", "--lazy", self.folder], check=True)
+
+    def fill(self, room):
+        """Leaves so many bytes free, as nearly as the file system allows."""
+        for step in "64k", "1k":
+            words = [f"of={self.ballast}", f"bs={step}", "oflag=append", "conv=notrunc"]
+            subprocess.run(["dd", "if=/dev/zero", *words], capture_output=True)
+            self.sync()
+        os.truncate(self.ballast, self.ballast.stat().st_size - room)
+        self.sync()
+
+    def empty(self):
+        self.ballast.unlink()
+        self.sync()
+
+    def sync(self):
+        subprocess.run(["sync", "--file-system", self.folder], check=True)
 
     def cut_power(self):
         left = shutil.copy(self.image, self.world.app / "left")
@@ -151,10 +134,10 @@ class Disk:
 
 
 @pytest.fixture
-def disk(world):
-    disk = Disk(world)
+def disk(world, request):
+    disk = Disk(world, getattr(request, "param", "ext4"))
     if not disk.format():
-        pytest.skip("this user cannot mount a file system")
+        pytest.skip("this user cannot mount that file system")
     yield disk
     disk.unmount()
 
@@ -196,9 +179,46 @@ def test_a_commit_can_fail_at_any_call(world, fault):
         print(place)
         with kernel_traced(world, *injecting(*place, fault)):
             acknowledged += ask_directly(world, 8)
-        world.run("stop")
-        acknowledged.append(act(world))
+        acknowledged.append(act_again(world))
         assert_whole(world, acknowledged)
+
+
+def fail_a_release(world, byte):
+    """Of SQLite's lock at this byte. Gives what was acknowledged meanwhile."""
+    acknowledged = [act(world)]
+    with kernel_traced(world):
+        acknowledged += ask_directly(world, 1)
+    place = traced(world, f"F_UNLCK, l_whence=SEEK_SET, l_start={byte},")[-1]
+    with kernel_traced(world, *injecting(*place, "error=ENOLCK")):
+        acknowledged += ask_directly(world, 1)
+    assert re.search(f"F_UNLCK.*={byte},.*INJECTED", (world.app / "trace").read_text())
+    return acknowledged
+
+
+def test_a_write_lock_that_is_not_released_needs_no_restart(world):
+    pid, acknowledged = world.json("status")["pid"], fail_a_release(world, WRITE_LOCK)
+    acknowledged.append(act_again(world))
+    assert world.json("status")["pid"] == pid
+    assert_whole(world, acknowledged)
+
+
+def test_a_read_lock_that_is_not_released_does_not_keep_what_is_erased(world):
+    secret = world.json("act", "read:./sesame")["entry"]
+    fail_a_release(world, READ_LOCK)
+    attempt(world, world.program, "erase", str(secret), "--yes")
+    search = ["grep", "-rqs", "-D", "skip", "sesame", world.home]
+    eventually(lambda: attempt(world, *search).returncode == 1)
+
+
+@large
+def test_a_read_lock_that_is_not_released_does_not_let_the_wal_grow_for_ever(world):
+    acknowledged, agent = fail_a_release(world, READ_LOCK), world.identity("agent")
+    wal = world.home / "log.db-wal"
+    with closing(Kernel(str(world.home / "kernel.sock"))) as kernel:
+        for _ in range(80):
+            kernel.ask(agent, "record", {"kind": "note", "text": "a" * 1_000_000})
+    eventually(lambda: not wal.exists() or wal.stat().st_size < 64 << 20)
+    assert act(world) > acknowledged[-1] + 80
 
 
 def test_set_up_takes_no_folder_that_it_cannot_read_for_an_empty_one(world):
@@ -256,27 +276,79 @@ def test_a_power_cut_here_does_lose_what_was_not_synced(world, disk):
     assert world.json("status")["size"] == entry
 
 
+every_disk = pytest.mark.parametrize("disk", DISKS, indirect=True)
+
+
+def assert_says_full(ran, *statuses):
+    assert ran.returncode in statuses and b"recover" not in ran.stderr, ran
+    assert b"full" in ran.stderr or b"No space" in ran.stderr, ran
+
+
+@every_disk
 def test_a_full_disk_allows_nothing_and_loses_nothing(world, disk):
-    ballast = disk.folder / "ballast"
-
-    def fill(room):
-        subprocess.run(["dd", "if=/dev/zero", f"of={ballast}", "bs=1k"], capture_output=True)
-        os.truncate(ballast, ballast.stat().st_size - room)
-
-    for room in 0, 8 << 10, 40 << 10:
-        fill(room)
-        assert b"paraph: " in (ran := attempt(world, world.program, "init")).stderr, ran
-        assert ran.returncode == 1
-        ballast.unlink()
+    for room in 0, 20 << 10, 40 << 10:
+        disk.fill(room)
+        assert_says_full(attempt(world, world.program, "init"), 1)
+        disk.empty()
     acknowledged = [act(world)]
     for restarts in False, True:
-        fill(40 << 10)
+        pid = world.json("status")["pid"]
+        disk.fill(400 << 10)
+        acknowledged += ask_directly(world, 1000)
+        disk.fill(0)
         acknowledged += ask_directly(world, 1000)
         if restarts:
             world.run("stop")
-        refused = attempt(world, world.program, "act", "read:./a")
-        assert refused.returncode == 1 and b"recover" not in refused.stderr, refused
-        assert b"full" in refused.stderr or b"No space" in refused.stderr, refused
-        ballast.unlink()
-        acknowledged.append(act(world))
+        assert_says_full(attempt(world, world.program, "act", "read:./a"), 1)
+        disk.empty()
+        acknowledged.append(act_again(world))
+        assert restarts or world.json("status")["pid"] == pid
     assert_whole(world, acknowledged)
+
+
+@every_disk
+def test_no_command_dies_of_a_full_disk(world, disk):
+    (world.app / "plan").write_text("Ship it")
+    world.run("signal", "send", "plan", "--to", "owner")
+    acknowledged, key = [act(world)], world.json("status")["key"]
+    world.run("signal", "keygen", "--out", "k")
+    trust = f"signal trust-add --store {disk.folder}/trust.db --recipient a --sender b"
+    trust += " --public-key k.public.json"
+    world.run(*trust.split())
+    commands = [
+        trust,
+        "act read:./a",
+        "audit",
+        f"backup {disk.folder}/backup",
+        f"export {disk.folder}/export",
+        "doctor",
+        "signal send plan --to owner",
+        "signal inbox-lease --as owner",
+        f"signal inbox --inbox {disk.folder}/paraph/signals/owner",
+    ]
+    for room in [0, 20, *some(range(2, 400, 6), 1)]:
+        world.run("stop")
+        disk.fill(room << 10)
+        for words in commands:
+            ran = attempt(world, world.program, *words.split())
+            if ran.returncode != 0 and words != "doctor":
+                assert_says_full(ran, 1, 2)
+            assert ran.returncode >= 0, ran
+        world.run("stop")
+        disk.fill(0)
+        assert_says_full(attempt(world, world.program, "recover", "--yes"), 1)
+        disk.empty()
+        for copy in "backup", "export":
+            shutil.rmtree(disk.folder / copy, ignore_errors=True)
+        acknowledged.append(act_again(world))
+    assert world.json("status")["key"] == key
+    assert_whole(world, acknowledged)
+
+
+def test_a_kernel_that_meets_a_bus_error_says_why_and_loses_nothing(world):
+    """As when another program takes the last of a disk just after the kernel has looked."""
+    acknowledged = [act(world)]
+    with kernel_traced(world, *injecting("pwrite64", 1, "signal=BUS")):
+        acknowledged += ask_directly(world, 8)
+    assert "disk is full" in (world.home / "kernel.out").read_text()
+    assert_whole(world, [*acknowledged, act(world)])

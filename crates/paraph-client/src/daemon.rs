@@ -135,6 +135,11 @@ impl Home {
         }
         let status = child.wait().map_err(Error::file(program))?;
         let output = fs::read_to_string(&path).map_err(Error::file(&path))?;
+        if output.is_empty() {
+            return Ok(format!(
+                "{status}, with no word of why; see whether the home's disk is full"
+            ));
+        }
         // Its notices may come first.
         let said = output.lines().skip_while(|line| line.starts_with('{'));
         let said = said.collect::<Vec<_>>().join("\n");

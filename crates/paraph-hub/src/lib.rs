@@ -39,6 +39,7 @@ pub use job::Job;
 pub use net::Publish;
 pub use remote::{Offer, OfferedToolchain, Served, is_present};
 pub use sandbox::Starting;
+pub use signals::exit_on_bus_error;
 pub use toolchain::{Manifest, Secret, Toolchain};
 
 /// A program that runs a hub calls this first in `main`, before it starts a thread or opens a file.

@@ -70,6 +70,23 @@ impl Drop for Signals {
     }
 }
 
+/// From now on, SIGBUS ends this process with its cause and `status`. SQLite maps a file into
+/// memory, and that signal is how the system says that the file's disk has no room for a change.
+pub fn exit_on_bus_error(status: u8) {
+    static STATUS: AtomicI32 = AtomicI32::new(1);
+    extern "C" fn leave(_: libc::c_int) {
+        let words =
+            b"paraph: a database's disk is full or failing; make room there, and try again\n";
+        // SAFETY: both may be called in a handler, and `write` reads only those bytes.
+        unsafe {
+            libc::write(libc::STDERR_FILENO, words.as_ptr().cast(), words.len());
+            libc::_exit(STATUS.load(Ordering::SeqCst))
+        }
+    }
+    STATUS.store(status.into(), Ordering::SeqCst);
+    replace(Signal::BUS, &action(leave as extern "C" fn(libc::c_int) as libc::sighandler_t));
+}
+
 /// Takes `signal`'s default action now, though it is caught. A stop returns once continued.
 pub(crate) fn suffer(signal: Signal) {
     let former = replace(signal, &action(libc::SIG_DFL));
@@ -119,7 +136,7 @@ fn action(handler: libc::sighandler_t) -> libc::sigaction {
 
 fn replace(signal: Signal, new: &libc::sigaction) -> libc::sigaction {
     let mut former = action(libc::SIG_DFL);
-    // SAFETY: both point to valid actions, and the handler is `note` or one that was there before.
+    // SAFETY: both point to valid actions, and the handler is this file's or was there before.
     unsafe { libc::sigaction(signal.as_raw(), new, &mut former) };
     former
 }

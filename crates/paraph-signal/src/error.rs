@@ -196,6 +196,9 @@ impl From<rusqlite::Error> for Error {
             Some(rusqlite::ErrorCode::DatabaseBusy) => {
                 Code::Overloaded.because("another process keeps the database locked; try again")
             }
+            Some(rusqlite::ErrorCode::SystemIoFailure | rusqlite::ErrorCode::CannotOpen) => {
+                Code::Storage.because(format!("{error}; see whether its disk is full or failing"))
+            }
             _ => Code::Storage.because(error),
         }
     }

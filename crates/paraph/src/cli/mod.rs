@@ -152,7 +152,15 @@ pub fn main() -> ExitCode {
         hook::run(args);
     }
     run::become_helper_if_asked();
-    let exit = match parse() {
+    let command = parse();
+    #[cfg(target_os = "linux")]
+    paraph_hub::exit_on_bus_error(match command {
+        Command::Run(_) => run::RUN_FAILED,
+        // A host's "block", and the protocol's "failed".
+        Command::Hook(_) | Command::Signal(_) => 2,
+        _ => FAILED,
+    });
+    let exit = match command {
         Command::Run(args) => run::run(args),
         Command::Hub(args) => hubs::run(args),
         Command::Act(args) => actions::act(args),

@@ -16,7 +16,7 @@ pub use paraph_hub::become_helper_if_asked;
 use super::session::{Session, UnderArgs};
 use super::{Exit, output};
 
-const RUN_FAILED: u8 = 125;
+pub const RUN_FAILED: u8 = 125;
 const NOT_ALLOWED: u8 = 126;
 
 /// Decide a command, run it with no more than it was granted, and record the outcome
