@@ -1,6 +1,5 @@
 """Evidence against tools that are not ours: Go's sumdb, and OpenSSL as a timestamp authority."""
 
-import base64
 import http.server
 import json
 import os
@@ -10,7 +9,8 @@ import time
 from pathlib import Path
 
 import pytest
-from protocol_client import Identity, Kernel
+from caps import eventually
+from protocol_client import Kernel
 
 HERE = Path(__file__).parent
 
@@ -34,8 +34,7 @@ tsa_name = yes
 
 def test_gos_verifier_accepts_an_export_and_rejects_one_changed_byte(world, tmp_path):
     key = world.json("status")["key"]
-    file = json.loads((world.home / "keys/agent.key").read_text())
-    agent = Identity("agent", base64.b64decode(file["secret"]), key)
+    agent = world.identity("agent")
     kernel = Kernel(str(world.home / "kernel.sock"))
     for number in range(600):
         kernel.ask(agent, "record", {"kind": "note", "text": str(number)})
@@ -113,10 +112,7 @@ def test_timestamps_are_gathered_carried_and_really_checked(world, authority, tm
     world.run("timestamp", "set", url, "--root", root, "--every", "1s")
     entry = world.json("act", "read:./a")["entry"]
     reply = world.home / f"outsiders/timestamps/{entry + 1}.tsr"
-    for _ in range(600):
-        if reply.exists():
-            break
-        time.sleep(0.05)
+    eventually(reply.exists)
     world.run("act", "read:./b")
 
     receipt = world.run("receipt", entry)
@@ -143,3 +139,19 @@ def test_timestamps_are_gathered_carried_and_really_checked(world, authority, tm
         assert forged != sound
         (folder / reply.name).write_bytes(forged)
         assert cause in world.json("audit", "out", "--timestamp-root", root, status=1)["error"]
+
+
+def test_a_restart_asks_for_no_timestamp_before_its_time(world, authority):
+    url, root = authority
+    serial, folder = root.parent / "serial", world.home / "outsiders/timestamps"
+    world.run("timestamp", "set", url, "--root", root, "--every", "1h")
+    asked, (first,) = serial.read_text(), folder.glob("*.tsr")
+    world.run("stop")
+    entry = world.json("act", "read:./a")["entry"]
+    time.sleep(1.5)  # The kernel looks once a second.
+    world.run("stop")
+    assert serial.read_text() == asked
+
+    os.utime(first, (0, time.time() - 3601))
+    world.run("status")
+    eventually((folder / f"{entry + 1}.tsr").exists)

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use paraph_tlog::{Checkpoint, Hash, split_note};
 
@@ -25,6 +25,8 @@ pub struct Gatherer {
     /// By URL and key.
     witnesses: HashMap<String, Standing>,
     authority: Standing,
+    /// The newest timestamp when the folder was last read.
+    stamped: Option<(u64, SystemTime)>,
 }
 
 /// Where we stand with one party.
@@ -38,7 +40,7 @@ struct Standing {
 
 impl Gatherer {
     pub fn new(outsiders: Outsiders) -> Self {
-        Self { outsiders, witnesses: HashMap::new(), authority: Standing::default() }
+        Self { outsiders, witnesses: HashMap::new(), authority: Standing::default(), stamped: None }
     }
 
     /// Asks each witness that has not cosigned the newest checkpoint, and gives what went wrong.
@@ -97,13 +99,22 @@ impl Gatherer {
     pub fn stamp(&mut self, listed: &Listed, log: &dyn Log) -> Option<String> {
         let authority = listed.authority.as_ref()?;
         let checkpoint = log.checkpoint().filter(|checkpoint| self.authority.is_due(checkpoint))?;
-        match self.outsiders.timestamps().request(authority, &checkpoint) {
+        let timestamps = self.outsiders.timestamps();
+        let is_too_soon = |(size, kept): (u64, SystemTime)| {
+            // A clock that was set far back must not put the next one off.
+            let apart = kept.elapsed().unwrap_or_else(|ahead| ahead.duration());
+            size == checkpoint.size() || apart < authority.every.into()
+        };
+        if !self.stamped.is_some_and(is_too_soon) {
+            // An earlier kernel, or a command, may have got one.
+            self.stamped = timestamps.newest(checkpoint.size());
+        }
+        if self.stamped.is_some_and(is_too_soon) {
+            return None;
+        }
+        match timestamps.request(authority, &checkpoint) {
             Ok(_) => {
-                self.authority = Standing {
-                    size: checkpoint.size(),
-                    not_before: Instant::now().checked_add(authority.every.into()),
-                    pause: Duration::ZERO,
-                };
+                self.authority = Standing { size: checkpoint.size(), ..Standing::default() };
                 None
             }
             Err(error) => self

@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use paraph_client::{Error, write_private};
 use paraph_core::Time;
@@ -28,6 +29,13 @@ impl Timestamps {
             .collect();
         sizes.sort_unstable();
         sizes
+    }
+
+    /// The largest size up to `most` that has one, and when that was kept.
+    pub(crate) fn newest(&self, most: u64) -> Option<(u64, SystemTime)> {
+        let size = self.sizes().into_iter().rfind(|size| *size <= most)?;
+        let [_, reply] = self.paths(size);
+        Some((size, reply.metadata().ok()?.modified().ok()?))
     }
 
     /// The checkpoint's, then the reply's.
