@@ -240,6 +240,7 @@ pub(super) fn describe() -> Value {
 #[cfg(test)]
 mod tests {
     use std::cell::RefCell;
+    use std::sync::Arc;
 
     use super::*;
     use crate::fixture::{Desk, RECIPIENT, SENDER, code};
@@ -281,6 +282,19 @@ mod tests {
         let acked = call("ack", json!({"envelope_id": id, "lease": taken["lease"]})).unwrap();
         assert_eq!(acked, json!({"envelope_id": id, "consumed": true, "authority": NO_AUTHORITY}));
         assert_eq!(call("inbox", json!({})).unwrap()["signals"], json!([]));
+    }
+
+    #[test]
+    fn a_signal_that_cannot_be_shown_is_not_left_leased() {
+        let desk = Desk::new(Quota::default());
+        let id = desk.deliver("plan").id.clone();
+        let mut tools = Tools { receiver: desk.receiver, outbox: None };
+        let take = |tools: &Tools| tools.call("ithuriel.inbox", json!({"take": true})).unwrap();
+        tools.receiver.recorder = Some(Arc::new(|_| Err(Code::Local.because("no kernel"))));
+        assert_eq!(code(take(&tools)), Code::Local);
+        tools.receiver.recorder = None;
+        let taken = &take(&tools).unwrap()["signals"][0];
+        assert_eq!((&taken["envelope_id"], &taken["leases"]), (&json!(id), &json!(2)));
     }
 
     #[test]
