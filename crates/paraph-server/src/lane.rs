@@ -18,8 +18,9 @@ use crate::routes::Api;
 
 /// How long requests that the kernel has in hand get to finish once it closes.
 const LAST_ANSWERS: Duration = Duration::from_secs(10);
-/// The most that is read ahead on a connection, and so the longest head.
-const BUFFER_BYTES: usize = 32 << 10;
+/// The most that is read ahead on a connection, and so the longest head. A slow client can
+/// hold several times this much memory.
+const BUFFER_BYTES: usize = 16 << 10;
 
 pub(crate) struct Lane {
     connections: mpsc::UnboundedReceiver<(Connection, Seat, Arc<()>)>,
