@@ -30,6 +30,7 @@ class Rig:
         self.folder = folder
         self.stack = stack
         self.processes = []
+        self.before_start = None
         self.plan = folder / "work" / "the plan é.md"
         self.plan.parent.mkdir()
         self.plan.write_bytes(PLAN)
@@ -49,7 +50,12 @@ class Rig:
     def call(self, program, *words, stdin=b"", **flags):
         line = self.command(program, *words, **flags)
         return subprocess.run(
-            line, input=stdin, capture_output=True, cwd=self.folder, env=self.env, check=False
+            line,
+            input=stdin,
+            capture_output=True,
+            cwd=self.folder,
+            env=self.env,
+            preexec_fn=self.before_start,
         )
 
     def run(self, program, *words, **flags):

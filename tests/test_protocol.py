@@ -5,10 +5,11 @@ import json
 import os
 import re
 import socket
+import time
 from pathlib import Path
 
 import pytest
-from caps import cap, large
+from caps import cap, eventually, large
 from protocol_client import (
     Identity,
     Kernel,
@@ -32,11 +33,6 @@ def kernel(world):
     kernel.close()
 
 
-def from_home(world, name):
-    file = json.loads((world.home / f"keys/{name}.key").read_text())
-    return Identity(file["identity"], base64.b64decode(file["secret"]), file["log"])
-
-
 def act(*words):
     action = {"tool": "python", "effects": [{"exec": list(words)}], "args": {"note": "café"}}
     return {"salt": os.urandom(16).hex(), "action": action}
@@ -55,7 +51,7 @@ def test_the_vectors_on_the_page():
 
 
 def test_enrol_delegate_hold_approve_report_and_verify(world, kernel):
-    owner = from_home(world, "owner")
+    owner = world.identity("owner")
     lead = Identity("lead", os.urandom(32), owner.log)
     enrol = {"name": "lead", "kind": "agent", "key": b64(lead.key), "proof": lead.proof()}
     assert kernel.ask_as_human(owner, "enrol", enrol)["result"] == "done"
@@ -94,7 +90,7 @@ def test_enrol_delegate_hold_approve_report_and_verify(world, kernel):
 
 
 def test_replays_and_faults_get_the_replies_on_the_page(world, kernel):
-    agent, body = from_home(world, "agent"), json.dumps(act("ls")).encode()
+    agent, body = world.identity("agent"), json.dumps(act("ls")).encode()
     header = agent.sign("act", body)
     first = kernel.post(header, body)[1]
     again = kernel.post(header, body)[1]
@@ -119,7 +115,7 @@ def test_replays_and_faults_get_the_replies_on_the_page(world, kernel):
 
 
 def test_an_oversized_body_is_refused_before_it_is_sent(world, kernel):
-    header = from_home(world, "agent").sign("record", b"")
+    header = world.identity("agent").sign("record", b"")
     with socket.socket(socket.AF_UNIX) as raw:
         raw.settimeout(20)
         raw.connect(kernel.path)
@@ -137,7 +133,7 @@ def test_the_limits_of_a_request(world, kernel, effects, size, refusal):
     request["action"]["effects"] = [{"exec": ["ls", str(number)]} for number in range(effects)]
     body = json.dumps(request).encode().ljust(size)
     try:
-        status, reply = kernel.post(from_home(world, "agent").sign("act", body), body)
+        status, reply = kernel.post(world.identity("agent").sign("act", body), body)
     except ConnectionError:  # It has answered the head, without waiting for such a body.
         early = kernel.getresponse()
         status, reply = early.status, json.load(early)
@@ -149,7 +145,7 @@ def test_the_limits_of_a_request(world, kernel, effects, size, refusal):
 
 @large
 def test_the_limits_on_idempotency_keys_and_unreported_grants(world, kernel):
-    agent = from_home(world, "agent")
+    agent = world.identity("agent")
 
     def keyed(number):
         return kernel.ask(agent, "act", act("ls") | {"key": str(number)})
@@ -165,8 +161,64 @@ def test_the_limits_on_idempotency_keys_and_unreported_grants(world, kernel):
 
 @large
 def test_the_limits_on_open_holds(world, kernel):
-    agent = from_home(world, "agent")
+    agent = world.identity("agent")
     *held, last = [kernel.ask(agent, "act", act("git", "push", str(n))) for n in range(10_001)]
     assert {answer["result"] for answer in held} == {"hold"}
     assert last["result"] == "deny" and "10000 holds open" in last["reason"]
     world.run("audit")
+
+
+def await_most_of_a_minute():
+    """The kernel counts by the clock's minute."""
+    eventually(lambda: time.time() % 60 < 20)
+
+
+@large
+@pytest.mark.parametrize(("kept", "size"), [(1000, 0), (8, 1 << 20)])
+def test_the_limits_on_denials(world, kernel, kept, size):
+    agent, request = world.identity("agent"), act()
+    request["action"]["effects"] = [{"protected": "x"}]
+    body = json.dumps(request).encode()
+    await_most_of_a_minute()
+    bodies = [body.ljust(size)] * kept + [body] * 3
+    answers = [kernel.post(agent.sign("act", body), body)[1] for body in bodies]
+    assert {answer["result"] for answer in answers} == {"deny"}
+    assert ["entry" in answer for answer in answers] == [True] * kept + [False] * 3
+    allowed = kernel.ask(agent, "act", act("ls"))
+    assert allowed["result"] == "allow"
+    later = {"log": {"from": allowed["entry"] + 1, "wait": 25000}}
+    (count,) = eventually(lambda: kernel.ask(agent, "query", later)["entries"], seconds=120)
+    assert json.loads(count["leaf"])["event"] == {"denials": {"identity": "agent", "count": 3}}
+    world.run("audit")
+
+
+@large
+def test_the_limits_on_recorded_signals(world, kernel):
+    agent = world.identity("agent")
+
+    def record(size):
+        body = b'{"kind": "signal", "text": "plan", "source": "a"}'.ljust(size)
+        return kernel.post(agent.sign("record", body), body)[1]
+
+    await_most_of_a_minute()
+    assert "over 64 KiB" in str(record((64 << 10) + 1))
+    *recorded, last = [record(64 << 10) for _ in range(1001)]
+    assert {answer["result"] for answer in recorded} == {"done"}
+    assert last["result"] == "deny" and "minute" in last["reason"]
+    world.run("audit")
+
+
+@large
+def test_the_limits_on_passkeys(world, kernel):
+    owner, ed25519 = world.identity("owner"), bytes.fromhex("302a300506032b6570032100")
+
+    def add():
+        public = ed25519 + Identity("", os.urandom(32), "").key
+        public = base64.urlsafe_b64encode(public).decode().rstrip("=")
+        passkey = {"label": "key", "site": "https://a.test", "grade": "passkey"}
+        passkey |= {"credential": public, "public": public}
+        return kernel.ask_as_human(owner, "add_passkey", passkey)
+
+    *added, last = [add() for _ in range(257)]
+    assert {answer["result"] for answer in added} == {"done"}
+    assert last["result"] == "deny" and "256 passkeys" in last["reason"]

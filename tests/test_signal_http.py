@@ -3,9 +3,11 @@
 import hashlib
 import http.server
 import json
+import sqlite3
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from urllib.parse import quote
 
 import ithuriel
@@ -271,3 +273,34 @@ def test_the_limits_on_an_inbox(rig):
     ]
     assert {reply["status"] for _, reply in taken} == {"accepted"}
     assert refusal["error"] == "inbox-record-limit-exceeded"
+
+
+@large
+def test_the_limits_on_an_inboxs_bytes(rig):
+    rig.trust("paraph")
+    origin = rig.serve("paraph", "serve", inbox="in", **rig.receiving())
+    cap(rig.processes[0].pid)
+
+    def send(size):
+        rig.plan.write_bytes(bytes(size))
+        return request(origin, DELIVERY, signed(rig), content_type=MEDIA_TYPE)[1]
+
+    def held():
+        with closing(sqlite3.connect(rig.folder / "in/.accepted.sqlite3")) as inbox:
+            query = "SELECT sum(length(envelope) + length(object)) FROM payloads"
+            return inbox.execute(query).fetchone()[0]
+
+    assert {send(8 << 20)["status"] for _ in range(62)} == {"accepted"}
+    envelope, largest = held() // 62 - (8 << 20), (8 << 20) + (64 << 10)
+    assert send((512 << 20) - largest - held() - envelope)["status"] == "accepted"
+    assert held() == (512 << 20) - largest
+    assert send(8 << 20)["status"] == "accepted"
+    assert send(1)["error"] == "inbox-capacity-exceeded"
+
+    rig.before_start = cap
+    signals = rig.run("paraph", "inbox", inbox="in", limit=99)
+    assert len(signals) == 64
+    for signal in signals:
+        rig.run("paraph", "inbox-consume", inbox="in", envelope_id=signal["envelope_id"])
+    rig.run("paraph", "inbox-gc", inbox="in", retain_seconds=0)
+    assert send(8 << 20)["status"] == "accepted"
