@@ -177,9 +177,11 @@ def test_a_commit_can_fail_at_any_call(world, fault):
     assert {"pwrite64", "fsync"} <= {call for call, _ in places}
     for place in some(places, 5):
         print(place)
+        pid = world.json("status")["pid"]
         with kernel_traced(world, *injecting(*place, fault)):
             acknowledged += ask_directly(world, 8)
         acknowledged.append(act_again(world))
+        assert "KILL" in fault or world.json("status")["pid"] == pid
         assert_whole(world, acknowledged)
 
 
@@ -312,7 +314,7 @@ def test_no_command_dies_of_a_full_disk(world, disk):
     world.run("signal", "send", "plan", "--to", "owner")
     acknowledged, key = [act(world)], world.json("status")["key"]
     world.run("signal", "keygen", "--out", "k")
-    trust = f"signal trust-add --store {disk.folder}/trust.db --recipient a --sender b"
+    trust = f"signal trust-add --store {disk.folder}/trust.db --recipient a --sender ROOM"
     trust += " --public-key k.public.json"
     world.run(*trust.split())
     commands = [
@@ -326,11 +328,11 @@ def test_no_command_dies_of_a_full_disk(world, disk):
         "signal inbox-lease --as owner",
         f"signal inbox --inbox {disk.folder}/paraph/signals/owner",
     ]
-    for room in [0, 20, *some(range(2, 400, 6), 1)]:
+    for room in [0, 20, *some(range(3, 400, 6), 1)]:
         world.run("stop")
         disk.fill(room << 10)
         for words in commands:
-            ran = attempt(world, world.program, *words.split())
+            ran = attempt(world, world.program, *words.replace("ROOM", str(room)).split())
             if ran.returncode != 0 and words != "doctor":
                 assert_says_full(ran, 1, 2)
             assert ran.returncode >= 0, ran
