@@ -5,7 +5,7 @@ use std::path::Path;
 use paraph_core::{AbsPath, Access, Effect, FileEffect, Word, escape_glob};
 
 use crate::Context;
-use crate::resolve::real;
+use crate::resolve::{Links, real, resolve};
 
 /// Each host's folder, in `~` or a project; the variable that moves the one in `~`; and what in it
 /// can turn a hook off.
@@ -63,6 +63,7 @@ pub(crate) struct Settings(Vec<AbsPath>);
 impl Settings {
     pub(crate) fn of(context: &Context) -> Self {
         let moved = |variable: &str| real(Path::new(context.env.get(variable)?)).ok();
+        let (root, links) = (AbsPath::root(), Links::default());
         let mut paths: Vec<_> =
             ADMIN_SETTINGS.iter().filter_map(|path| path.parse().ok()).collect();
         for (folder, variable, names) in HOST_FOLDERS {
@@ -73,7 +74,7 @@ impl Settings {
                 moved(variable).and_then(|it| it.join(if is_above { folder } else { "" }).ok());
             for folder in usual.into_iter().chain(moved) {
                 for path in names.iter().filter_map(|name| folder.join(name).ok()) {
-                    paths.extend(real(path.as_ref()));
+                    paths.extend(resolve(&root, path.as_str(), true, &links));
                     paths.push(path);
                 }
             }

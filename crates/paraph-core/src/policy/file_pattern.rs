@@ -82,9 +82,10 @@ impl FilePattern {
 
     /// The path that it spells out before its first wildcard. `None` for `./` with no workspace.
     pub fn start(&self, workspace: Option<&AbsPath>) -> Option<AbsPath> {
-        let root = AbsPath::root();
-        let base = if self.relative { workspace? } else { &root };
-        base.join(&self.literal_segments().collect::<Vec<_>>().join("/")).ok()
+        let base = if self.relative { workspace?.as_str().trim_end_matches('/') } else { "" };
+        let mut path = String::with_capacity(128) + base;
+        path.extend(self.literal_segments().flat_map(|name| ["/", name]));
+        if path.is_empty() { Some(AbsPath::root()) } else { path.parse().ok() }
     }
 
     /// One glob for each segment from `/` or `./`. `None` is `**`.
@@ -151,13 +152,7 @@ impl Segments {
     }
 
     fn under(self, folder: &AbsPath) -> Self {
-        Self(
-            folder
-                .segments()
-                .map(|name| Some(Glob::Literal(name.to_owned())))
-                .chain(self.0)
-                .collect(),
-        )
+        Self(folder.segments().map(|name| Some(Glob::Literal(name.into()))).chain(self.0).collect())
     }
 
     pub(super) fn matches(&self, path: &[&str]) -> bool {

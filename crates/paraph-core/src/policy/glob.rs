@@ -4,6 +4,7 @@ use std::iter::Peekable;
 use std::str::Chars;
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 /// Alternatives that one pattern's braces may stand for.
 const ALTERNATIVES: usize = 256;
@@ -11,7 +12,7 @@ const ALTERNATIVES: usize = 256;
 /// A glob over one word or one path segment: `*`, `?`, `[a-z]`, `[!a]`, and `\` to escape.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Glob {
-    Literal(String),
+    Literal(SmolStr),
     Wild(Vec<Token>),
 }
 
@@ -25,7 +26,7 @@ pub enum Token {
 impl Glob {
     pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
         if !text.contains(['*', '?', '[', '\\']) {
-            return Ok(Self::Literal(text.to_owned()));
+            return Ok(Self::Literal(text.into()));
         }
         let mut chars = text.chars().peekable();
         let mut tokens = Vec::with_capacity(text.len());
@@ -54,7 +55,7 @@ impl Glob {
     /// What every text that it matches begins with, and what it ends with.
     pub(crate) fn ends(&self) -> (String, String) {
         let tokens = match self {
-            Self::Literal(text) => return (text.clone(), text.clone()),
+            Self::Literal(text) => return (text.to_string(), text.to_string()),
             Self::Wild(tokens) => tokens,
         };
         let mut runs = tokens.split(|token| token.char().is_none());
@@ -136,6 +137,9 @@ pub(crate) fn matches_sequence<P, T>(
 /// Spells out `{a,b}`. Braces with no comma in them are ordinary characters.
 pub(crate) fn expand_braces(text: &str) -> Result<Vec<String>, &'static str> {
     let (mut done, mut to_do) = (vec![], vec![text.to_owned()]);
+    if !text.contains('{') {
+        return Ok(to_do);
+    }
     while let Some(text) = to_do.pop() {
         let Some(cuts) = first_group(&text)? else {
             done.push(text);
@@ -144,7 +148,7 @@ pub(crate) fn expand_braces(text: &str) -> Result<Vec<String>, &'static str> {
         let head = cuts.first().and_then(|open| text.get(..*open)).unwrap_or_default();
         let tail = cuts.last().and_then(|close| text.get(close + 1..)).unwrap_or_default();
         let choices = cuts.array_windows().filter_map(|[start, end]| text.get(start + 1..*end));
-        to_do.extend(choices.rev().map(|choice| format!("{head}{choice}{tail}")));
+        to_do.extend(choices.rev().map(|choice| [head, choice, tail].concat()));
         if done.len() + to_do.len() > ALTERNATIVES {
             return Err("its braces stand for more than 256 patterns; split it");
         }

@@ -149,9 +149,9 @@ impl Reader<'_> {
         let mut when = vec![];
         let mut meaning = format!("{decision}");
         for (mark, pattern) in
-            patterns.iter().map(|p| ('+', p)).chain(except.iter().map(|p| ('-', p)))
+            patterns.iter().map(|p| ("\0+", p)).chain(except.iter().map(|p| ("\0-", p)))
         {
-            meaning.extend(['\0', mark].into_iter().chain(pattern.text().chars()));
+            meaning.extend([mark, pattern.text()]);
         }
         if let Some(value) = table.get("when") {
             self.conditions("", value, &mut when, &mut meaning)?;
