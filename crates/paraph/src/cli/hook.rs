@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::{env, process, thread};
+use std::{process, thread};
 
 use anyhow::Result;
 use clap::Args;
@@ -12,9 +12,12 @@ use paraph_gate::hook::{DEFAULT_WAIT, Hook, Reply};
 
 use paraph_gate::setup::{self, HookCommand};
 
+use super::input;
 use super::output::explain;
 use super::session::Session;
 
+/// The status with which every host denies a call.
+const BLOCK: u8 = 2;
 /// A larger one would take a page table of its own.
 const WATCHDOG_STACK: usize = 128 << 10;
 
@@ -47,6 +50,7 @@ pub struct HookArgs {
 }
 
 pub fn run(args: HookArgs) -> ! {
+    super::run::exit_on_bus_error(BLOCK);
     let wait = args.wait.map_or(DEFAULT_WAIT, Into::into);
     let hook = Hook { host: args.host, wait, observes: args.observe };
     let watchdog = thread::Builder::new().stack_size(WATCHDOG_STACK).spawn(move || {
@@ -67,17 +71,14 @@ impl HookArgs {
     /// This process's words, if they are as `connect` writes them. A hook runs around every tool
     /// call, and building the whole command line's parser would slow it.
     pub fn as_registered() -> Option<Self> {
-        let words: Option<Vec<_>> = env::args_os().map(|word| word.into_string().ok()).collect();
         let (HookCommand { home, url, hook, .. }, _) =
-            HookCommand::read(&words?).filter(|(_, is_exact)| *is_exact)?;
-        let url = url.or_else(|| env::var("PARAPH_URL").ok());
-        let session = Session { url, ..Session::default() };
+            HookCommand::read(&input::words()?).filter(|(_, is_exact)| *is_exact)?;
         Some(Self {
             host: hook.host,
             wait: Some(hook.wait.into()),
             observe: hook.observes,
             home,
-            session,
+            session: Session::at(url),
         })
     }
 
@@ -105,5 +106,5 @@ fn finish(reply: &Reply) -> ! {
     let mut stdout = io::stdout().lock();
     let said = stdout.write_all(reply.stdout.as_bytes()).and_then(|()| stdout.flush());
     let _ = io::stderr().write_all(reply.stderr.as_bytes());
-    process::exit(if said.is_ok() { reply.status.into() } else { 2 })
+    process::exit(if said.is_ok() { reply.status.into() } else { BLOCK.into() })
 }

@@ -153,11 +153,10 @@ pub fn main() -> ExitCode {
     }
     run::become_helper_if_asked();
     let command = parse();
-    #[cfg(target_os = "linux")]
-    paraph_hub::exit_on_bus_error(match command {
+    run::exit_on_bus_error(match command {
         Command::Run(_) => run::RUN_FAILED,
-        // A host's "block", and the protocol's "failed".
-        Command::Hook(_) | Command::Signal(_) => 2,
+        // The protocol's "failed".
+        Command::Signal(_) => 2,
         _ => FAILED,
     });
     let exit = match command {
@@ -215,9 +214,9 @@ pub fn main() -> ExitCode {
 fn parse() -> Command {
     let parsed = match std::env::args_os().nth(1) {
         // It too has no time for the others' parsers.
-        Some(word) if word == "run" => {
-            run::RunArgs::try_parse_from(std::env::args_os().skip(1)).map(Command::Run)
-        }
+        Some(word) if word == "run" => run::RunArgs::without_options()
+            .map_or_else(|| run::RunArgs::try_parse_from(std::env::args_os().skip(1)), Ok)
+            .map(Command::Run),
         _ => Cli::try_parse().map(|cli| cli.command).map_err(|error| {
             if error.kind() == clap::error::ErrorKind::DisplayVersion {
                 return error;

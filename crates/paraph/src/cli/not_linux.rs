@@ -8,6 +8,7 @@ use super::Exit;
 use super::doctor::{Finding, Level};
 use super::session::Session;
 
+pub const RUN_FAILED: u8 = 125;
 const NO_HUB: &str = "the hub confines commands only on Linux, and never runs one unconfined; \
     here, guard an agent with `paraph connect`, or run paraph in a Linux machine";
 
@@ -18,14 +19,22 @@ pub struct RunArgs {
     words: Vec<String>,
 }
 
+impl RunArgs {
+    pub fn without_options() -> Option<Self> {
+        None
+    }
+}
+
 pub type HubArgs = RunArgs;
 
 pub fn run(_: RunArgs) -> Exit {
     note!("{NO_HUB}");
-    Ok(125)
+    Ok(RUN_FAILED)
 }
 
 pub fn become_helper_if_asked() {}
+
+pub fn exit_on_bus_error(_: u8) {}
 
 pub fn client_inside(_: &Session) -> Result<Option<Client>> {
     Ok(None)

@@ -11,16 +11,16 @@ use paraph_effects::Context;
 use paraph_hub::{Finished, Hub, Job, Limits, Outside, Publish, Requester, Starting, parse_size};
 use serde_json::json;
 
-pub use paraph_hub::become_helper_if_asked;
+pub use paraph_hub::{become_helper_if_asked, exit_on_bus_error};
 
 use super::session::{Session, UnderArgs};
-use super::{Exit, output};
+use super::{Exit, input, output};
 
 pub const RUN_FAILED: u8 = 125;
 const NOT_ALLOWED: u8 = 126;
 
 /// Decide a command, run it with no more than it was granted, and record the outcome
-#[derive(Parser)]
+#[derive(Parser, Default)]
 #[command(
     bin_name = "paraph run",
     max_term_width = 100,
@@ -68,6 +68,18 @@ pub struct RunArgs {
     under: UnderArgs,
     #[command(flatten)]
     session: Session,
+}
+
+impl RunArgs {
+    /// This process's words, if they are `run -- COMMAND`, which needs no parser to be built.
+    pub fn without_options() -> Option<Self> {
+        match input::words()?.as_slice() {
+            [_, run, dashes, argv @ ..] if run == "run" && dashes == "--" && !argv.is_empty() => {
+                Some(Self { argv: argv.into(), session: Session::at(None), ..Self::default() })
+            }
+            _ => None,
+        }
+    }
 }
 
 pub fn run(args: RunArgs) -> Exit {

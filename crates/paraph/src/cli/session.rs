@@ -84,6 +84,11 @@ impl Format {
 }
 
 impl Session {
+    /// As if `--url`, if any, were the only option given.
+    pub fn at(url: Option<String>) -> Self {
+        Self { url: url.or_else(|| std::env::var("PARAPH_URL").ok()), ..Self::default() }
+    }
+
     /// Sets up the home on first use. The kernel is started when the client first needs it.
     pub fn client(&self, default: &Name) -> Result<Client> {
         if let Some(client) = super::run::client_inside(self)? {
