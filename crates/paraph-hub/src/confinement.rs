@@ -1,41 +1,9 @@
-//! What a command may have, and what held it to that: plain values, free of any mechanism.
+//! A command's limits, what held it to them, and how it ended: plain values, free of any mechanism.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
 use std::fmt;
-use std::path::{Path, PathBuf};
 
 use paraph_core::{Duration, Invalid};
 use serde::{Deserialize, Serialize};
-
-/// The files that exist for a command. What is not listed does not.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "WireView", into = "WireView")]
-pub(crate) struct View {
-    /// An entry holds for all below it, down to the next entry.
-    pub mounts: BTreeMap<PathBuf, Mount>,
-    /// These can be neither renamed nor removed, which keeps the masks below them in place.
-    pub pins: BTreeSet<PathBuf>,
-    /// Whether `/proc` may be read.
-    pub proc: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Mount {
-    Read,
-    Write,
-    /// Listed in its folder, but it cannot be opened.
-    Hidden,
-    /// A read-only folder with nothing in it but other entries of the view.
-    Empty,
-    Link(OsString),
-    /// A read-only file of the hub's making, over the real one.
-    Text(Vec<u8>),
-}
-
-/// JSON has no place for a `PathBuf` that is not UTF-8.
-#[derive(Serialize, Deserialize)]
-struct WireView(Vec<(OsString, Mount)>, Vec<OsString>, bool);
 
 /// When the whole process tree is killed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,48 +38,6 @@ pub enum Ending {
     OutOfMemory,
     /// The hub killed it, for this reason.
     Killed(String),
-}
-
-impl View {
-    /// The entry that governs `path`.
-    pub fn at<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Mount)> {
-        path.ancestors().find_map(|above| Some((above, self.mounts.get(above)?)))
-    }
-
-    /// Whether the real `path` can be read.
-    pub fn shows(&self, path: &Path) -> bool {
-        matches!(self.at(path), Some((_, Mount::Read | Mount::Write)))
-    }
-
-    /// Whether all that `other` shows is here too, and no less writable.
-    pub fn includes(&self, other: &View) -> bool {
-        let level = |view: &View, path| match view.at(path) {
-            Some((_, Mount::Write)) => 2,
-            Some((_, Mount::Read)) => 1,
-            _ => 0,
-        };
-        let mut paths = self.mounts.keys().chain(other.mounts.keys());
-        self.proc >= other.proc && paths.all(|path| level(self, path) >= level(other, path))
-    }
-
-    /// Whether `path` is an exception within a real folder, and not in one of the hub's making.
-    pub fn is_mask(&self, path: &Path) -> bool {
-        path.parent().is_some_and(|parent| self.shows(parent))
-    }
-}
-
-impl From<View> for WireView {
-    fn from(view: View) -> Self {
-        let mounts = view.mounts.into_iter().map(|(path, mount)| (path.into(), mount));
-        Self(mounts.collect(), view.pins.into_iter().map(Into::into).collect(), view.proc)
-    }
-}
-
-impl From<WireView> for View {
-    fn from(WireView(mounts, pins, proc): WireView) -> Self {
-        let mounts = mounts.into_iter().map(|(path, mount)| (path.into(), mount)).collect();
-        Self { mounts, pins: pins.into_iter().map(Into::into).collect(), proc }
-    }
 }
 
 impl Limits {

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use serde_json::{Value, json};
 
 use crate::Error;
-use crate::confinement::{Ending, Mount, View};
+use crate::confinement::Ending;
 use crate::explain::hints;
 use crate::grant::Permit;
 use crate::hub::{Finished, Hub, Requester};
@@ -22,6 +22,7 @@ use crate::session::{Caller, Line, Ran};
 use crate::streams;
 use crate::survey::Survey;
 use crate::toolchain::Fetch;
+use crate::view::{Mount, View};
 
 /// How many paths or hosts of one kind an outcome lists.
 const LISTED: usize = 100;
@@ -129,7 +130,7 @@ impl Execution {
         }
 
         let paths = |wanted: Mount| {
-            let mounts = view.mounts.iter().filter(|(_, mount)| **mount == wanted);
+            let mounts = view.mounts().filter(|(_, mount)| **mount == wanted);
             listed(mounts.map(|(path, _)| path.display()))
         };
         let enforced = json!({

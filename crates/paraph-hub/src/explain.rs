@@ -8,8 +8,8 @@ use paraph_core::{AbsPath, Access, Effect, Printable, Verdict, escape_glob};
 use paraph_effects::Context;
 use serde_json::json;
 
-use crate::confinement::{Mount, View};
 use crate::grant::Permit;
+use crate::view::{Mount, View};
 
 const MOST_HINTS: usize = 3;
 /// How programs word the errors that confinement causes.

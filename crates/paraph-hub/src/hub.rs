@@ -100,6 +100,8 @@ impl Hub {
         // The disk is surveyed, and the files are mounted, while the kernel decides.
         let (mut prepared, granted) = thread::scope(|scope| {
             let granted = scope.spawn(|| self.obtain(&act, requester, caller));
+            // With one processor for both, the survey then fills the waits for the kernel's disk.
+            thread::yield_now();
             (prepare(), granted.join())
         });
         let (grant, line, waited) = granted.unwrap_or_else(|panic| resume_unwind(panic))?;

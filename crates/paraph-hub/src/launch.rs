@@ -9,7 +9,6 @@ use paraph_core::{AbsPath, Access, Effect, FileEffect, Pattern, Places, Word, es
 use tempfile::TempDir;
 
 use crate::Error;
-use crate::confinement::{Mount, View};
 use crate::environment::{private_folder, use_proxy};
 use crate::grant::Permit;
 use crate::job::{Plan, Work};
@@ -17,6 +16,7 @@ use crate::net::Destination;
 use crate::sandbox::{Launch, PROGRAM_FOLDER, Sandbox, Starting, TUNNEL, landlock_guards_sockets};
 use crate::survey::{Survey, Terms};
 use crate::toolchain::own_folder;
+use crate::view::{Mount, View};
 
 /// The part of a survey's [`Terms`] that does not come from the grant.
 #[derive(Clone)]
@@ -88,7 +88,7 @@ pub(crate) fn stage(
     if let Some(own) = context.program.as_deref().filter(|own| own.exists()) {
         survey.fill(own, Mount::Read);
         for link in [Path::new(PROGRAM_FOLDER).join("paraph"), TUNNEL.into()] {
-            survey.view.mounts.insert(link, Mount::Link(own.into()));
+            survey.view.insert(link, Mount::Link(own.into()));
         }
         env.entry("PATH".into()).and_modify(|path| *path += &format!(":{PROGRAM_FOLDER}"));
     }
@@ -99,7 +99,7 @@ pub(crate) fn stage(
         use_proxy(&mut env, doors.proxy.local_addr()?.port(), names_this_machine(plan, permit));
     } else {
         let folder = scratch.insert(private_folder()?).path();
-        survey.view.mounts.insert(folder.to_owned(), Mount::Write);
+        survey.view.insert(folder, Mount::Write);
         env.insert("TMPDIR".into(), folder.to_string_lossy().into());
     }
     env.insert("PWD".into(), context.cwd.to_string());
@@ -107,7 +107,7 @@ pub(crate) fn stage(
         env.extend(trip.equip(context, &mut survey.view));
     }
     sandbox.show(&survey.view);
-    sandbox.guard(&survey.guard(permit, &survey.view));
+    sandbox.guard(survey.guard(permit, &survey.view));
     let launch = Launch {
         argv: plan.job.argv.clone(),
         env: env.into_iter().collect(),
@@ -131,8 +131,7 @@ fn names_this_machine(plan: &Plan, permit: &Permit) -> bool {
 /// Has git ignore the hidden files of the workspace. Returns those that it may be tracking.
 fn hide_from_git(plan: &Plan, view: &mut View) -> Option<(OsString, Vec<OsString>)> {
     let workspace = plan.context.workspace.as_ref()?;
-    let masks =
-        view.mounts.iter().filter(|(_, mount)| matches!(mount, Mount::Hidden | Mount::Empty));
+    let masks = view.mounts().filter(|(_, mount)| matches!(mount, Mount::Hidden | Mount::Empty));
     let hidden: Vec<_> = masks
         .filter_map(|(path, _)| Some(path.strip_prefix(&workspace.root).ok()?.to_owned()))
         .collect();
@@ -150,7 +149,7 @@ fn hide_from_git(plan: &Plan, view: &mut View) -> Option<(OsString, Vec<OsString
         let lines =
             hidden.iter().filter_map(|path| path.to_str()).filter(|path| !path.contains('\n'));
         lines.for_each(|path| text.extend(format!("\n/{}", escape_glob(path)).bytes()));
-        view.mounts.insert(exclude, Mount::Text(text));
+        view.insert(exclude, Mount::Text(text));
     }
     // Version 4 of the index leaves out what a path shares with the one before it.
     let is_compressed = index.get(7) == Some(&4);

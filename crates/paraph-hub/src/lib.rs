@@ -29,6 +29,7 @@ mod streams;
 mod survey;
 mod terminal;
 mod toolchain;
+mod view;
 mod watch;
 
 pub use confinement::{Limits, Means, parse_size};

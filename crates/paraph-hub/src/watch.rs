@@ -48,7 +48,7 @@ impl Watch {
         let survey = |permit: &Permit| Survey::of(&self.setting.terms(permit));
         // Its mounts are those of the rules that it started under.
         let (at_start, fresh) = (survey(&Permit::new(&run.rules, &run.action)), survey(&now));
-        sandbox.guard(&fresh.guard(&now, &at_start.view));
+        sandbox.guard(fresh.guard(&now, &at_start.view));
         (!fresh.view.includes(&at_start.view)).then(|| "all its files".into())
     }
 }

@@ -25,9 +25,10 @@ use super::mounts::Root;
 use super::namespaces::{self, First, Forked};
 use super::{Doing, Favour, Launch, Order, Report, WITHOUT_NAMESPACES, tree};
 use crate::channel::{Channel, exactly};
-use crate::confinement::{Ending, Means, View};
+use crate::confinement::{Ending, Means};
 use crate::environment::USUAL_PATH;
 use crate::signals::{self, Signals};
+use crate::view::View;
 
 /// How often memory is measured.
 const TICK: Duration = Duration::from_millis(100);
@@ -128,7 +129,7 @@ fn serve(hub: &Channel, first: io::Result<First>, wants_namespaces: bool) -> io:
                 return Ok(Report::Ended(ending, judge.refused()));
             }
             (Order::Kill(reason), _) => return Ok(Report::Ended(Ending::Killed(reason), vec![])),
-            (Order::Guard(guard), _) => judge.add(guard),
+            (Order::Guard(guard), _) => judge.add(*guard),
             (Order::Signal(_) | Order::Show(_), _) => {}
         }
     }
@@ -230,7 +231,7 @@ impl Init<'_> {
             match ordered.then(|| self.hub.receive()).transpose()? {
                 Some((Order::Kill(reason), _)) => return Ok(Ending::Killed(reason)),
                 Some((Order::Signal(signal), _)) => pass_on(signal, command, &mut suspended),
-                Some((Order::Guard(guard), _)) => judge.add(guard),
+                Some((Order::Guard(guard), _)) => judge.add(*guard),
                 _ => {}
             }
             if favour_wanted {

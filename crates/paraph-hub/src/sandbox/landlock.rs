@@ -11,8 +11,8 @@ use landlock::{
 use rustix::fs::{CWD, FileType};
 
 use super::mounts::{kind_of, open};
-use crate::confinement::{Mount, View};
 use crate::signals::checked;
+use crate::view::{Mount, View};
 
 /// Older kernels enforce the part that they know. [`crate::Means`] says what makes up for the rest.
 const NEWEST: ABI = ABI::V9;
@@ -88,7 +88,7 @@ impl Rulesets {
     /// Grants a view with no mounts to help. Landlock has no exceptions, so the broker alone
     /// keeps the command from what the view masks.
     pub fn grant_without_mounts(&mut self, view: &View) -> io::Result<()> {
-        for (path, mount) in &view.mounts {
+        for (path, mount) in view.mounts() {
             let rights = match mount {
                 Mount::Read => Rights::Read,
                 Mount::Write => Rights::to_write(path),

@@ -27,13 +27,13 @@ use parking_lot::Mutex;
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
 
 pub(crate) use self::init::be_init;
 use crate::Error;
 use crate::channel::{Channel, exactly};
-use crate::confinement::{Ending, Limits, Means, View};
+use crate::confinement::{Ending, Limits, Means};
 use crate::survey::Guard;
+use crate::view::View;
 
 /// The name under which the hub's program is init.
 pub(crate) const INIT: &str = "paraph-sandbox";
@@ -94,8 +94,8 @@ enum Order {
     Start(Box<Launch>),
     Signal(i32),
     Kill(String),
-    /// A [`Guard`]. Until the first, no file is allowed.
-    Guard(Box<RawValue>),
+    /// Until the first, no file is allowed.
+    Guard(Box<Guard>),
 }
 
 /// What the hub asks of init, and waits for, while the command runs.
@@ -262,8 +262,8 @@ impl Sandbox {
     }
 
     /// From now on this guard too must allow each file.
-    pub fn guard(&self, guard: &Guard) {
-        self.order(&Order::Guard(to_raw_value(guard).unwrap_or_default()), &[]);
+    pub fn guard(&self, guard: Guard) {
+        self.order(&Order::Guard(guard.into()), &[]);
     }
 
     /// If init has gone, its last report says why.

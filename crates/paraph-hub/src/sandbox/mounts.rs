@@ -4,6 +4,7 @@
 //! appears after the view was worked out leads nowhere.
 
 use std::fs::File;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
@@ -13,14 +14,14 @@ use rustix::fs::{self as sys, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags as Attr, MountPropagationFlags, MoveMountFlags,
-    OpenTreeFlags, UnmountFlags,
+    OpenTreeFlags,
 };
-use rustix::process::{fchdir, pivot_root};
+use rustix::process::{chroot, fchdir};
 
 use super::landlock::{Rights, Rulesets};
 use super::{AGENT_SOCKET, Doing, HUB_FOLDER};
-use crate::confinement::{Mount, View};
 use crate::signals::checked;
+use crate::view::{Mount, View};
 
 const INERT: Attr = Attr::MOUNT_ATTR_NOSUID.union(Attr::MOUNT_ATTR_NODEV);
 const READ_ONLY: Attr = Attr::MOUNT_ATTR_RDONLY;
@@ -40,7 +41,8 @@ pub(super) struct Root {
 impl Root {
     /// Does all that does not depend on the view. Paths still lead into the old root.
     pub fn prepare() -> io::Result<(Self, UnixListener)> {
-        mount::mount_change("/", MountPropagationFlags::REC | MountPropagationFlags::PRIVATE)
+        // What is unmounted outside goes here too, so that the old root keeps no device busy.
+        mount::mount_change("/", MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM)
             .doing("making mounts private")?;
         let top = new_mount("tmpfs", &[("mode", "755")], INERT)?;
         attach(&top, open(CWD, Path::new("/"))?)?;
@@ -83,8 +85,12 @@ impl Root {
     /// Mounts the view, grants it in `rules`, and leaves the old root for good.
     pub fn enter(&mut self, view: &View, rules: &mut Rulesets) -> io::Result<()> {
         let mut made = vec![];
-        for (path, mount) in &view.mounts {
-            let mounted = self.place(view, path, mount).doing(path.display())?;
+        for (path, mount) in view.mounts() {
+            let mounted = match self.place(view, path, mount) {
+                // It has gone since it was listed. If it comes back, the broker still has the view.
+                Err(error) if matches!(error.kind(), NotFound | NotADirectory) => None,
+                placed => placed.doing(path.display())?,
+            };
             match (mounted, mount) {
                 (Some(mounted), Mount::Write) => rules.grant(mounted, Rights::to_write(path))?,
                 (Some(mounted), Mount::Empty) => made.push(mounted),
@@ -103,8 +109,9 @@ impl Root {
         rules.grant(open(&self.top, Path::new(inner(AGENT_SOCKET)))?, Rights::Write)?;
         attach(&self.proc, &self.stage)?;
         fchdir(&self.top)?;
-        pivot_root(".", ".").doing("changing the root")?;
-        Ok(mount::unmount(".", UnmountFlags::DETACH)?)
+        // The new root is mounted over the old, so even the `..` of the root leads back into it.
+        // To unmount the old one too would be to wait for every processor.
+        chroot(".").doing("changing the root")
     }
 
     /// The bytes kept in the private `/tmp` and `/dev/shm`, which are memory too.
@@ -233,8 +240,10 @@ fn attach(mounted: &OwnedFd, target: impl AsFd) -> io::Result<()> {
 }
 
 fn set_attributes(mounted: &OwnedFd, attributes: Attr, flags: libc::c_int) -> io::Result<()> {
-    // `struct mount_attr`: what to set, what to clear, propagation, a user namespace.
-    let request: [u64; 4] = [attributes.bits().into(), 0, 0, 0];
+    // `struct mount_attr`: what to set, what to clear, propagation, a user namespace. What is mounted
+    // outside later must not show here, free of these attributes.
+    let private = MountPropagationFlags::PRIVATE.bits().into();
+    let request: [u64; 4] = [attributes.bits().into(), 0, private, 0];
     let (fd, flags, size) =
         (mounted.as_raw_fd(), flags | libc::AT_EMPTY_PATH, size_of_val(&request));
     // SAFETY: the call reads a C string and `size` bytes of `request`, which outlive it.

@@ -17,8 +17,8 @@ pub(crate) use self::guard::Guard;
 pub(crate) use self::routes::ANY_NAME;
 use self::routes::{Gateway, Routes};
 use self::walk::{Found, Walk};
-use crate::confinement::{Mount, View};
 use crate::grant::Permit;
+use crate::view::{Mount, View};
 
 /// What a view is worked out from.
 pub(crate) struct Terms<'a> {
@@ -71,7 +71,7 @@ impl Survey {
         survey.view.proc =
             "/proc/self/status".parse().is_ok_and(|path| terms.permit.allows(Access::Read, &path));
         survey.guard_link_targets(&found.read_only_links);
-        survey.settle_masks();
+        survey.view.settle_masks();
         let policies = terms.permit.rules.bounds.iter().map(|bound| bound.policy.text());
         let named = policies.flat_map(|text| text.places.links.keys()).map(|it| it.as_str().into());
         for path in found.links.into_iter().chain(named) {
@@ -94,12 +94,12 @@ impl Survey {
         let mut real = PathBuf::from("/");
         for name in path.iter().skip(1) {
             real.push(name);
-            if let Some(Mount::Link(target)) = self.view.mounts.get(&real) {
+            if let Some(Mount::Link(target)) = self.view.get(&real) {
                 real = target.into();
             } else if real.is_symlink() {
                 let Ok(target) = real.canonicalize() else { return };
                 if self.is_vacant(&real) {
-                    self.view.mounts.insert(real, Mount::Link(target.clone().into()));
+                    self.view.insert(real, Mount::Link(target.clone().into()));
                 }
                 real = target;
             }
@@ -108,8 +108,8 @@ impl Survey {
 
     /// Puts `mount` where the view has nothing.
     pub fn fill(&mut self, path: &Path, mount: Mount) {
-        if self.is_vacant(path) {
-            self.view.mounts.entry(path.to_owned()).or_insert(mount);
+        if self.is_vacant(path) && self.view.get(path).is_none() {
+            self.view.insert(path, mount);
         }
     }
 
@@ -125,20 +125,7 @@ impl Survey {
             if let Ok(target) = link.canonicalize()
                 && matches!(self.view.at(&target), Some((_, Mount::Write)))
             {
-                self.view.mounts.insert(target, Mount::Read);
-            }
-        }
-    }
-
-    /// Opens the hidden folders that have exceptions, and pins the folders above each mask.
-    fn settle_masks(&mut self) {
-        let view = &mut self.view;
-        let paths: Vec<_> = view.mounts.keys().chain(&view.pins).cloned().collect();
-        for above in paths.iter().flat_map(|path| path.ancestors().skip(1)) {
-            if let Some(mount @ Mount::Hidden) = view.mounts.get_mut(above) {
-                *mount = Mount::Empty;
-            } else if matches!(view.at(above), Some((top, Mount::Write)) if top != above) {
-                view.pins.insert(above.to_owned());
+                self.view.insert(target, Mount::Read);
             }
         }
     }

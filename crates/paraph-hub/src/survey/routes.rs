@@ -9,7 +9,7 @@ use paraph_core::{AbsPath, Access, Action, Decision, Effect, FilePattern, Glob, 
 use serde::{Deserialize, Serialize};
 
 use super::{Level, Terms};
-use crate::confinement::{Mount, View};
+use crate::view::{Mount, View};
 
 /// A name that only a wildcard can match. It stands for all that a folder may come to hold.
 pub(crate) const ANY_NAME: &str = "\u{1}";
@@ -101,7 +101,7 @@ impl Routes {
                 _ => {}
             }
         }
-        next.merged(Cursor::default())
+        next
     }
 
     /// The globs that the next segment is matched against. A name that none matches is like its
@@ -210,7 +210,10 @@ impl Routes {
     fn arrive(&self, cursor: &mut Cursor, route: usize, place: usize) {
         let ahead = self.0.get(route).and_then(|route| route.steps.get(place..));
         let optional = ahead.unwrap_or_default().iter().take_while(|step| step.is_none()).count();
-        cursor.0.extend((place..=place + optional).map(|place| (route, place)));
+        // Arrivals come in order, so only the newest can have been made already.
+        let newest = cursor.0.last().copied();
+        let places = (place..=place + optional).map(|place| (route, place));
+        cursor.0.extend(places.filter(|it| Some(*it) > newest));
     }
 
     fn add_offers(&mut self, patterns: &[Pattern]) {
@@ -347,14 +350,12 @@ impl Cursor {
 fn most_given(view: &View, from: &AbsPath, steps: &[Option<Glob>]) -> Level {
     let mut start = PathBuf::from(from.as_str());
     start.extend(steps.iter().map_while(|step| step.as_ref()?.literal()));
-    let below = view.mounts.range(start.clone()..).take_while(|(path, _)| path.starts_with(&start));
-    let mounts = below.map(|(_, mount)| mount).chain(view.at(&start).map(|(_, mount)| mount));
     let level = |mount: &Mount| match mount {
         Mount::Write => Level::Write,
         Mount::Read | Mount::Text(_) => Level::Read,
         _ => Level::None,
     };
-    mounts.map(level).max().unwrap_or(Level::None)
+    view.throughout(&start).map(level).max().unwrap_or(Level::None)
 }
 
 /// Packages ship their authors' hook settings, which no host reads and an installer must handle.

@@ -84,7 +84,7 @@ fn the_starter_policy_shows_the_project_and_toolchains() {
          .cargo/credentials.toml=- .cargo/registry/new=rw .cache/pip/new=rw",
     );
     let pinned = ["app/.claude", "app/.git", "app/a", "app/a/b", "app/var"];
-    assert_eq!(view.pins, pinned.map(|path| machine.path(path)).into());
+    assert_eq!(view.pins, pinned.map(|path| machine.path(path).into()).into());
     assert!(view.shows(Path::new("/usr/bin/env")) && !view.shows(Path::new("/tmp/other")));
     assert!(!machine.path("Library").exists());
 }
@@ -120,7 +120,7 @@ fn a_hidden_folder_keeps_its_exceptions() {
         [[rule]]\ndeny = ['read:~/.ssh/**']\nexcept = ['read:~/.ssh/*.pub']";
     let machine = Machine::new(&[policy], "notes .ssh/id .ssh/id.pub app/var/home/key");
     let view = machine.assert("notes=r .ssh/id=- .ssh/id.pub=r app/var/home/key=-");
-    assert_eq!(view.mounts[&machine.path(".ssh")], Mount::Empty);
+    assert_eq!(view.get(&machine.path(".ssh")), Some(&Mount::Empty));
 }
 
 #[test]

@@ -13,7 +13,7 @@ use super::routes::{
     ANY_NAME, Cursor, Gateway, Interest, Route, Routes, holds_installations, holds_packages,
 };
 use super::{Level, Terms};
-use crate::confinement::{Mount, View};
+use crate::view::{Mount, View};
 
 /// The sandbox has its own of these.
 const PRIVATE: [&str; 9] = [
@@ -159,9 +159,9 @@ impl Walk<'_> {
         self.record(path, level, around);
         // A socket that a pattern grants by name gets a mount, and so a right, of its own.
         if entry.kind.is_socket() && level == Level::Write && self.routes.names_exactly(cursor) {
-            self.found.view.mounts.insert(path.to_owned(), Mount::Write);
+            self.found.view.insert(path, Mount::Write);
         } else if entry.cap < level {
-            self.found.view.mounts.insert(path.to_owned(), entry.cap.into());
+            self.found.view.insert(path, entry.cap.into());
         }
         if level < around
             && let Ok(found) = path.symlink_metadata()
@@ -186,18 +186,17 @@ impl Walk<'_> {
 
     fn record(&mut self, path: &Path, level: Level, around: Level) {
         if level != around {
-            self.found.view.mounts.insert(path.to_owned(), level.into());
+            self.found.view.insert(path, level.into());
         }
         if around == Level::Write && level == around && !self.allows(Access::Delete, path) {
-            self.found.view.pins.insert(path.to_owned());
+            self.found.view.pins.insert(path.into());
         }
     }
 
     fn unseen(&mut self, path: &Path, around: Level) {
-        self.found.view.mounts.remove(path);
-        self.found.view.pins.remove(path);
+        self.found.view.remove(path);
         if around > Level::None && path.symlink_metadata().is_ok() {
-            self.found.view.mounts.insert(path.to_owned(), Mount::Hidden);
+            self.found.view.insert(path, Mount::Hidden);
         }
     }
 

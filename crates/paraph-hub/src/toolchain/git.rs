@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use super::git_config::{Config, output_of, outside};
 use super::git_remote::Remote;
 use super::{file_effect, secret_effect};
-use crate::confinement::{Mount, View};
+use crate::view::{Mount, View};
 
 const VERBS: [&str; 3] = ["push", "fetch", "ls-remote"];
 
@@ -113,9 +113,10 @@ impl GitTrip {
     pub fn equip(&self, context: &Context, view: &mut View) -> Vec<(String, String)> {
         let folder = self.stand_in.path();
         let credentials = self.remote.credentials(context, folder);
-        view.mounts.insert(folder.to_owned(), Mount::Write);
-        let socket = credentials.socket.map(PathBuf::from).filter(|socket| socket.exists());
-        view.mounts.extend(socket.map(|socket| (socket, Mount::Write)));
+        view.insert(folder, Mount::Write);
+        if let Some(socket) = credentials.socket.map(PathBuf::from).filter(|it| it.exists()) {
+            view.insert(socket, Mount::Write);
+        }
         // A link among the refs could have git read, and quote, its own environment.
         view.proc = false;
 

@@ -1,35 +1,30 @@
 //! Whether the command may do a thing to a real path: the word of its view and of its guards.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{OsStr, OsString};
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use paraph_core::{Access, Decision, Effect};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use rustix::fs::Stat;
 use rustix::io::Errno;
-use serde_json::value::RawValue;
 
 use super::pointer::{Draft, is_named};
 use super::repository::Part;
 use super::resolve::Place;
 use super::{PASSING, Result};
-use crate::confinement::{Mount, View};
 use crate::survey::{ANY_NAME, Guard};
+use crate::view::{Mount, View};
 
 const MOST_REFUSALS: usize = 100;
 
 pub(in crate::sandbox) struct Judge {
     view: View,
-    /// The view's, by their bytes, which are much quicker to compare than paths.
-    mounts: BTreeMap<OsString, Mount>,
     /// Whether `/tmp`, `/dev/shm` and `/dev/pts` are the command's own.
     has_namespaces: bool,
     /// One for the rules at the start, and one for each change since.
-    guards: Mutex<Vec<Guard>>,
-    /// Those that have yet to be read, which is best done while the command is starting.
-    unread: Mutex<Vec<Box<RawValue>>>,
+    pub(super) guards: Mutex<Vec<Guard>>,
     /// The folders that the command made under a name that a rule is about, by device and inode.
     new_folders: Mutex<BTreeSet<(u64, u64)>>,
     /// What an approver has signed for since the start, when a hook inside asked.
@@ -40,40 +35,12 @@ pub(in crate::sandbox) struct Judge {
 
 impl Judge {
     pub fn new(view: View, has_namespaces: bool) -> Self {
-        let (guards, unread, new_folders, admitted, refused, drafts) = Default::default();
-        let mounts = view.mounts.iter().map(|(path, it)| (path.into(), it.clone())).collect();
-        Self {
-            view,
-            mounts,
-            has_namespaces,
-            guards,
-            unread,
-            new_folders,
-            admitted,
-            refused,
-            drafts,
-        }
+        let (guards, new_folders, admitted, refused, drafts) = Default::default();
+        Self { view, has_namespaces, guards, new_folders, admitted, refused, drafts }
     }
 
-    pub fn add(&self, guard: Box<RawValue>) {
-        self.unread.lock().push(guard);
-    }
-
-    /// If one cannot be read there is none, and so nothing is allowed.
-    pub(super) fn guards(&self) -> MutexGuard<'_, Vec<Guard>> {
-        let (mut guards, mut unread) = (self.guards.lock(), self.unread.lock());
-        match unread
-            .iter()
-            .map(|it| serde_json::from_str(it.get()))
-            .collect::<serde_json::Result<Vec<_>>>()
-        {
-            Ok(read) => {
-                guards.extend(read);
-                unread.clear();
-            }
-            Err(_) => guards.clear(),
-        }
-        guards
+    pub fn add(&self, guard: Guard) {
+        self.guards.lock().push(guard);
     }
 
     pub fn admit(&self, effects: Vec<Effect>) {
@@ -91,7 +58,7 @@ impl Judge {
         {
             return Err(Errno::ACCESS);
         }
-        match self.at(path) {
+        match self.view.at(path) {
             Some((_, Mount::Write)) => {}
             Some((_, Mount::Read | Mount::Text(_))) if access == Access::Read => {}
             Some((_, Mount::Hidden)) => return self.refuse(access, path),
@@ -111,7 +78,7 @@ impl Judge {
 
     /// What the view has in place of this file's content, where no mount can show it.
     pub(super) fn text_for(&self, path: &Path) -> Option<&[u8]> {
-        match self.mounts.get(path.as_os_str()).filter(|_| !self.has_namespaces)? {
+        match self.view.get(path).filter(|_| !self.has_namespaces)? {
             Mount::Text(text) => Some(text),
             _ => None,
         }
@@ -140,7 +107,7 @@ impl Judge {
     /// For removing or replacing what has this name.
     pub(super) fn check_entry(&self, access: Access, path: &Path) -> Result {
         self.check(access, path)?;
-        let is_fixed = self.view.pins.contains(path) || self.mounts.contains_key(path.as_os_str());
+        let is_fixed = self.view.pins.contains(path.as_os_str()) || self.view.get(path).is_some();
         if is_fixed { Err(Errno::BUSY) } else { Ok(()) }
     }
 
@@ -153,17 +120,17 @@ impl Judge {
 
     /// A link named `.claude` would make any folder's `settings.json` the host's.
     pub(super) fn check_symlink(&self, path: &Path) -> Result {
-        let leads = self.guards().iter().any(|guard| guard.leads_to_restrictions(path));
+        let leads = self.guards.lock().iter().any(|guard| guard.leads_to_restrictions(path));
         if leads && self.is_lasting(path) { self.refuse(Access::Create, path) } else { Ok(()) }
     }
 
     pub(super) fn is_alike_below(&self, one: &Path, other: &Path) -> bool {
-        self.guards().iter().all(|guard| guard.is_alike_below(one, other))
+        self.guards.lock().iter().all(|guard| guard.is_alike_below(one, other))
     }
 
     /// Whether it is in a real folder that may be written, and so outlives the command.
     pub(super) fn is_lasting(&self, path: &Path) -> bool {
-        matches!(self.at(path), Some((_, Mount::Write)))
+        matches!(self.view.at(path), Some((_, Mount::Write)))
     }
 
     /// Whether it, or the folder that has its name, is lasting.
@@ -236,16 +203,12 @@ impl Judge {
         folder.join(if self.depth_in_git(folder) == Some(0) { "" } else { ".git" }).join(part)
     }
 
-    fn at<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Mount)> {
-        path.ancestors().find_map(|above| Some((above, self.mounts.get(above.as_os_str())?)))
-    }
-
     fn decision(&self, access: Access, path: &Path) -> Decision {
         self.strictest(|guard| guard.decision(access, path))
     }
 
     fn strictest(&self, decision: impl Fn(&Guard) -> Decision) -> Decision {
-        self.guards().iter().map(decision).max().unwrap_or(Decision::Deny)
+        self.guards.lock().iter().map(decision).max().unwrap_or(Decision::Deny)
     }
 
     /// To create a file is also to write it.

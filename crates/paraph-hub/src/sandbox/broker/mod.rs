@@ -53,7 +53,6 @@ pub(super) fn serve(listener: OwnedFd, judge: Arc<Judge>) -> io::Result<()> {
         // A handler that ran here could cut short the handing over of a file. A file that may not
         // grow must fail the call, and not end init.
         block_only(&[Signal::CHILD, Signal::HUP, Signal::INT, Signal::TERM, Signal::XFSZ]);
-        drop(judge.guards());
         while let Some(notice) = listener.next() {
             judge.settle_drafts();
             let errand = Errand { judge: &judge, process: proc.process(&listener, &notice) };

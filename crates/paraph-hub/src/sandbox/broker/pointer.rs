@@ -10,6 +10,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::judge::Judge;
 use super::{Result, errno, memory_file};
+use crate::survey::Guard;
 
 /// More than any path.
 const POINTER_BYTES: usize = 8192;
@@ -27,7 +28,7 @@ pub(super) struct Draft {
 impl Judge {
     /// 0 for a `.git` folder, 1 for its `modules` and `worktrees`, and more for what is in those.
     pub(super) fn depth_in_git(&self, path: &Path) -> Option<usize> {
-        depth_in_git(path, self.guards().first().and_then(|guard| guard.common_dir()))
+        depth_in_git(path, self.guards.lock().first().and_then(Guard::common_dir))
     }
 
     /// Whether `text` may be that of the pointer at `real`.

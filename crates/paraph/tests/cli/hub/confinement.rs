@@ -26,6 +26,8 @@ const WAYS_OUT: &[(&str, &str)] = &[
     ("swap the repository", "mv .git .old && mv .old .git"),
     ("change a host's hook settings", "echo x > .claude/settings.json"),
     ("read the user's files", "cat ~/notes"),
+    ("read them by climbing", "cd /usr && cat ../../..$HOME/notes"),
+    ("read them from above its own root", "cat /proc/self/root/..$HOME/notes"),
     ("read a denied file in a granted folder", "grep -q secret ~/.cargo/credentials.toml"),
     ("write the user's files", "echo x >> ~/.bashrc"),
     ("write a read-only file", "echo >> ~/.gitconfig"),

@@ -1,5 +1,7 @@
 //! Files that are made, replaced or moved while a command runs.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use super::*;
 
 /// Each would leave a file that is held or denied.
@@ -133,6 +135,26 @@ fn what_the_user_saves_meanwhile_is_restricted_at_once_and_stays_where_it_is() {
         }
         assert!(!world.app.join("linked").exists() && !world.app.join("moved").exists());
     }
+}
+
+#[test]
+fn a_command_starts_while_restricted_files_come_and_go() {
+    let world = project();
+    let (is_done, app) = (AtomicBool::new(false), &world.app);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Ordering::Relaxed) {
+                for turn in 0..20 {
+                    fs::create_dir(app.join(format!("{turn}"))).unwrap();
+                    fs::write(app.join(format!("{turn}/.env")), "secret").unwrap();
+                }
+                (0..20).for_each(|turn| fs::remove_dir_all(app.join(format!("{turn}"))).unwrap());
+            }
+        });
+        let runs = [(); 20].map(|()| script(&world, "", "! grep -s secret */.env"));
+        is_done.store(true, Ordering::Relaxed);
+        assert!(runs.into_iter().all(|ran| ran.ok().stdout.is_empty()));
+    });
 }
 
 #[test]
