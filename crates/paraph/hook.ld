@@ -5,15 +5,15 @@ SECTIONS {
       .text._RINvMNtCs*_11paraph_gate4gateNtB*_4Gate4waitNCNvMs_NtB*_4hookNtB*_5Visit6decides2_0EB*_
       .text._RINvMNtCs*_13paraph_client4homeNtB*_4Home2atRNtNtCs*_3std4path7PathBufECs*_6paraph
       .text._RINvMNtCs*_14paraph_effects4maskNtB*_6Masker7replaceINtNtCs*_5alloc3vec3VecINtNtNtCs*_4core3ops5range5RangejEEEB*_
-      .text._RINvMNtCs*_4core3stre12trim_matchesNvMNtNtB*_4char7methodsc13is_whitespaceECs*_12clap_builder
+      .text._RINvMNtCs*_4core3stre12trim_matchesNvMNtNtB*_4char7methodsc13is_whitespaceECs*_14paraph_console
       .text._RINvMNtCs*_6base6415chunked_encoderINtB*_14ChunkedEncoderNtNtNtB*_6engine15general_purpose14GeneralPurposeE6encodeNtNtB*_7display13FormatterSinkECs*_11paraph_core
-      .text._RINvMs0_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStream7connectRNtNtB*_4path4PathECs*_13paraph_client
+      .text._RINvMNtNtNtCs*_5alloc11collections5btree6appendINtNtB*_4node7NodeRefNtNtB*_6marker5OwnedNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonNtB*_14LeafOrInternalE9bulk_pushINtNtB*_17dedup_sorted_iter15DedupSortedIterB*_B*_INtNtNtB*_3vec9into_iter8IntoIterTB*_B*_EEENtNtB*_5alloc6GlobalECs*_11paraph_gate
       .text._RINvMs3_NtCs*_5alloc3stre7replacecECs*_14paraph_effects
+      .text._RINvMsN_NtNtNtCs*_5alloc11collections5btree4nodeINtB*_6HandleINtB*_7NodeRefNtNtB*_6marker3MutNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonNtB*_4LeafENtB*_4EdgeE16insert_recursingNtNtB*_5alloc6GlobalNCNvMs6_NtNtB*_3map5entryINtB*_11VacantEntryB*_B*_E12insert_entry0ECs*_11paraph_gate
       .text._RINvMs_NtNtCs*_14paraph_effects5shell5stateNtB*_6States3addINtNtCs*_5alloc3vec3VecNtB*_5StateEEB*_
       .text._RINvMs_NtNtCs*_14paraph_effects5shell6expandNtNtB*_4walk6Walker5partsINtNtNtCs*_4core5slice4iter4IterNtNtB*_6syntax4PartEEB*_
       .text._RINvMs_NtNtNtCs*_5alloc11collections5btree6removeINtNtB*_4node6HandleINtB*_7NodeRefNtNtB*_6marker3MutjNtNtNtNtNtNtCs*_3std3sys3pal4unix14stack_overflow11thread_info10ThreadInfoNtB*_4LeafENtB*_2KVE14remove_leaf_kvNCNvMs7_NtNtB*_3map5entryINtB*_13OccupiedEntryjB*_E9remove_kv0NtNtB*_5alloc6GlobalEB*_
       .text._RINvMsa_NtCs*_9hashbrown3rawNtB*_13RawTableInner22fallible_with_capacityNtNtCs*_5alloc5alloc6GlobalECs*_14paraph_effects
-      .text._RINvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonE27bulk_build_from_sorted_iterINtNtB*_3vec3VecTB*_B*_EEECs*_11paraph_gate
       .text._RINvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonE27bulk_build_from_sorted_iterINtNtB*_3vec3VecTB*_B*_EEECs*_14paraph_effects
       .text._RINvMsj_NtCs*_5alloc3vecINtB*_3VecReE14extend_trustedINtNtCs*_4core6option8IntoIterB*_EECs*_14paraph_effects
       .text._RINvMsm_NtCs*_16curve25519_dalek6scalarNtB*_6Scalar9from_hashNtCs*_4sha26Sha512ECs*_13ed25519_zebra
@@ -24,49 +24,51 @@ SECTIONS {
       .text._RINvNtCs*_13paraph_client4http5parseNtNtCs*_11paraph_core6answer6AnswerEB*_
       .text._RINvNtCs*_3std2io19default_read_to_endINtB*_4TakeQINtNtCs*_5alloc5boxed3BoxDNtNtCs*_13paraph_client10connection6StreamEL_EEEB*_
       .text._RINvNtCs*_3std2io19default_read_to_endNtNtB*_2fs4FileEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecTTjRNtNtCs*_13paraph_client4node4NodeEINtNtB*_6option6OptionNtNtB*_4http4MissEEEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_8lock_api5mutex5MutexNtNtCs*_11parking_lot9raw_mutex8RawMutexINtNtCs*_5alloc3vec3VecNtNtCs*_13paraph_client10connection10ConnectionEEECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtCs*_5alloc11collections5btree17dedup_sorted_iter15DedupSortedIterNtNtB*_6string6StringB*_INtNtNtB*_3vec9into_iter8IntoIterTB*_B*_EEEECs*_14paraph_effects
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtCs*_5alloc11collections5btree17dedup_sorted_iter15DedupSortedIterNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonINtNtNtB*_3vec9into_iter8IntoIterTB*_B*_EEEECs*_14paraph_effects
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body3ActECs*_11paraph_gate
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body3ActECs*_11paraph_gate.20563
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body4BodyECs*_13paraph_client
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_gate
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client.13510
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.18146
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.18344
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_6paraph.11254
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_11paraph_gate.18858
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_11paraph_gate
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_13paraph_client
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_gate.19213
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_gate.20349
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client.13728
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.18556
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.18934
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_6paraph.10019
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_11paraph_gate.20539
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_11paraph_gate.20564
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_13paraph_client.13726
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_10paraph_hub.20649
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_10paraph_hub.21984
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.18244
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.18497
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core7request7RequestEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate4gate7PassageEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate4gate7PassageEB*_.20560
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate4hook5VisitECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate5error5ErrorEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate5error5ErrorEB*_.19056
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate5error5ErrorEB*_.19344
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate5error5ErrorEB*_.20662
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential10CredentialECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential6SecretECs*_6paraph.11860
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential6SecretECs*_6paraph
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client4http4HttpECs*_6paraph
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client4node4NodeECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_11paraph_gate
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7resolve5LinksEB*_.18548
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_11paraph_gate.20744
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7resolve5LinksEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_3std2fs4FileECs*_9rpassword
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7payload4CallECs*_6paraph
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5parse6ParserEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.18284
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.18349
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.18491
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state7OutcomeEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.18358
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.18602
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_13paraph_kernel
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.18359
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.18525
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5tools5table7ReadingEB*_.18485
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_8tempfile.37303
       .text._RINvNtCs*_4core3ptr13drop_in_placeSNtNtNtCs*_14paraph_effects5shell6syntax4PartEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeTTjRNtNtCs*_13paraph_client4node4NodeEINtNtB*_6option6OptionNtNtB*_4http4MissEEEB*_.14424
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceFENtNtB*_7process8ExitCodeB*_ECs*_6paraph
-      .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNCINvNtNtB*_6thread9lifecycle15spawn_uncheckedNCNCINvMNtNtCs*_10paraph_hub6remote5serveNtNtB*_3hub3Hub5serveNCNvNtNtCs*_6paraph3cli4hubs3run0E00uEs_000uEB*_
+      .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNCINvNtNtB*_6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_10paraph_hub3runNtB*_3Run6attendTNtNtNtB*_3net3tcp9TcpStreamNtNtNtCs*_4core3net11socket_addr10SocketAddrENCNCNvB*_10keep_doorss4_00E0uEs_000uEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNvNtNtCs*_6paraph3cli4hook3run0zEB*_
-      .text._RINvNtNtCs*_8chacha208backends4avx29rng_innerNtB*_3R12NtNtB*_8variants6LegacyECs*_13paraph_kernel
       .text._RINvNtNtCs*_9const_hex4arch3x8611encode_avx2Kb0_QSINtNtNtCs*_4core3mem12maybe_uninit11MaybeUninithEEB*_
       .text._RINvNtNtNtCs*_4core5slice4sort6stable14driftsort_mainTNtNtCs*_5alloc6string6StringB*_ENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters10filter_map9FilterMapNtNtCs*_3std3env6VarsOsNCNvMNtCs*_14paraph_effects7contextNtB*_7Context2at0EE0E0INtNtB*_3vec3VecB*_EEB*_
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort12sort4_stableTNtNtCs*_5alloc6string6StringB*_ENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtB*_8adapters12GenericShuntINtNtB*_3map3MapINtNtB*_4iter4IterB*_ENCNvNtNtCs*_6paraph3cli3run9variables0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtCs*_6anyhow5ErrorEEE0E0EB*_
@@ -75,24 +77,24 @@ SECTIONS {
       .text._RINvNtNtNtNtCs*_4core5slice4sort6stable9quicksort9quicksortTNtNtCs*_5alloc6string6StringB*_ENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters10filter_map9FilterMapNtNtCs*_3std3env6VarsOsNCNvMNtCs*_14paraph_effects7contextNtB*_7Context2at0EE0E0EB*_
       .text._RINvNvNtCs*_3std2io19default_read_to_end16small_probe_readINtB*_4TakeQINtNtCs*_5alloc5boxed3BoxDNtNtCs*_13paraph_client10connection6StreamEL_EEEB*_
       .text._RINvNvNtCs*_3std2io19default_read_to_end16small_probe_readNtNtB*_2fs4FileEB*_
-      .text._RINvNvNtNtCs*_6base646engine6Engine6decode5innerNtNtB*_15general_purpose14GeneralPurposeECs*_17postgres_protocol
+      .text._RINvNvNtNtCs*_6base646engine6Engine6decode5innerNtNtB*_15general_purpose14GeneralPurposeECs*_13paraph_client
       .text._RINvNvNtNtCs*_6base646engine6Engine6encode5innerNtNtB*_15general_purpose14GeneralPurposeECs*_13paraph_client
       .text._RINvNvXs0_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMappppENtNtCs*_4core5clone5Clone5clone13clone_subtreeNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonNtNtB*_5alloc6GlobalECs*_13paraph_client
-      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read7StrReadECs*_12paraph_audit
       .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read7StrReadECs*_13paraph_signal
-      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read7StrReadECs*_6paraph
+      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read7StrReadECs*_14paraph_console
       .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read9SliceReadECs*_10paraph_hub
-      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read9SliceReadECs*_6paraph
       .text._RINvXNtCs*_6digest6digestNtCs*_4sha26Sha256NtB*_6Digest6digestNtNtCs*_5alloc6string6StringECs*_11paraph_gate
-      .text._RINvXNtCs*_6digest6digestNtCs*_4sha26Sha256NtB*_6Digest6digestRINtNtCs*_5alloc3vec3VechEECs*_11paraph_core
+      .text._RINvXNvNtCs*_11paraph_core2id1__NtB*_7EntryIdNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXNvNtCs*_11paraph_core2id1__NtB*_7EntryIdNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_11paraph_gate
       .text._RINvXNvNtCs*_11paraph_core2ids_1__NtB*_7EntryIdNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
       .text._RINvXNvNtCs*_11paraph_core4bodysm_1__NtB*_5UnderNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXNvNtCs*_11paraph_core4leafs7_1__NtB*_5EventNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXNvNtCs*_11paraph_core6action1__NtB*_6ActionNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
+      .text._RINvXNvNtCs*_11paraph_core6effect1__NtB*_6EffectNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
+      .text._RINvXNvNtCs*_11paraph_core6effects2_1__NtB*_4WordNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXNvNtNtCs*_11paraph_core6policy5ruless3_1__NtB*_4LinkNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXNvNtNtCs*_11paraph_core6policy5ruless5_1__NtB*_7RuleRefNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
-      .text._RINvXNvXNvNtCs*_11paraph_core4leafs7_1__NtB*_5EventNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorECs*_13paraph_client
+      .text._RINvXNvXNvNtCs*_11paraph_core4leafs7_1__NtB*_5EventNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorEB*_
       .text._RINvXs0_NtCs*_11paraph_core9text_formINtB*_12ParseVisitorNtNtB*_2id4NameENtNtCs*_10serde_core2de7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorECs*_13paraph_client
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_strNtNtCs*_11paraph_core4path7AbsPathEB*_
       .text._RINvXs2J_NtNtCs*_4core5slice4iterINtB*_4IterNtNtNtCs*_14paraph_effects5shell6syntax4NodeENtNtNtNtB*_4iter6traits8iterator8Iterator4foldNtNtB*_5state7OutcomeNCNvMNtB*_4walkNtB*_6Walker4step0EB*_
@@ -102,15 +104,14 @@ SECTIONS {
       .text._RINvXs5_NtCs*_5alloc6stringNtB*_6StringINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorcE9from_iterINtNtNtB*_8adapters4take4TakeNtNtNtB*_3str4iter5CharsEECs*_11paraph_core
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read7StrReadENtNtCs*_10serde_core2de12Deserializer15deserialize_u32NtNvXs16_NtB*_5implsmNtB*_11Deserialize11deserialize16PrimitiveVisitorECs*_13paraph_client
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read7StrReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_11paraph_core
-      .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer15deserialize_strINtNtCs*_11paraph_core9text_form12ParseVisitorNtNtB*_2id4NameEECs*_13paraph_client
+      .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read7StrReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_13paraph_client
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer15deserialize_u64NtNvXs19_NtB*_5implsyNtB*_11Deserialize11deserialize16PrimitiveVisitorECs*_13paraph_client
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer15deserialize_u64NtNvXs1c_NtB*_5implsjNtB*_11Deserialize11deserialize16PrimitiveVisitorECs*_13paraph_client
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_11paraph_gate
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_13paraph_client
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_structNtNvXNvNtNtCs*_11paraph_gate4hook7payload1__NtB*_7PayloadNtB*_11Deserialize11deserialize9___VisitorEB*_
-      .text._RINvXs6_NtNtCs*_10serde_core2de5implsNtNtCs*_5alloc6string6StringNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_13paraph_client
+      .text._RINvXs6_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap13serialize_keyeECs*_11paraph_core
       .text._RINvXs7_NtCs*_10serde_json3rawRNtB*_8RawValueNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtB*_2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_core
-      .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionNtNtB*_6string6StringEECs*_11paraph_core
       .text._RINvXsc_NtCs*_11paraph_core8identityNtB*_4KindNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_13paraph_client
       .text._RINvXse_NtCs*_11paraph_core6amountNtB*_6AmountNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXse_NtNtCs*_10serde_core2de5implsINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core2id7EntryIdENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
@@ -123,14 +124,16 @@ SECTIONS {
       .text._RINvXse_NtNtCs*_10serde_core2de5implsINtNtCs*_4core6option6OptionjENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXsi_NtCs*_11paraph_core6answerNtB*_10AnswerKindNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXso_NtCs*_11paraph_core2idNtB*_4NameNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_13paraph_client
+      .text._RINvXso_NtCs*_11paraph_core2idNtB*_4NameNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXss_NtCs*_11paraph_core6digestNtB*_6DigestNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_13paraph_client
       .text._RINvXst_NtCs*_11paraph_core6digestNtB*_4SaltNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXst_NtCs*_11paraph_core6digestNtB*_4SaltNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_11paraph_gate
-      .text._RINvYINtCs*_8chacha2010ChaChaCoreNtB*_3R12NtNtB*_8variants6LegacyENtNtCs*_9rand_core12seedable_rng11SeedableRng12try_from_rngNtNtCs*_9getrandom7sys_rng6SysRngECs*_4rand
+      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionNtNtB*_6string6StringEECs*_11paraph_core
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core2id7EntryIdEEB*_
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core4path7AbsPathEEB*_
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtB*_6string6StringECs*_11paraph_core
-      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core6digest4SaltEB*_
+      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core4body5UnderEB*_
+      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core6action6ActionEB*_
       .text._RINvYINtNtNtCs*_4core3str4iter5SplitcENtNtNtNtB*_4iter6traits8iterator8Iterator8try_foldINtNtNtB*_3num7nonzero7NonZerojENCINvNtNtB*_8adapters6filter15filter_try_foldReB*_INtNtB*_6option6OptionB*_ENCNvMNtCs*_11paraph_core4pathNtB*_7AbsPath8segments0NCNvXs_NvB*_10advance_byINtB*_6FilterB*_B*_ENtB*_13SpecAdvanceBy15spec_advance_by0E0B*_EB*_
       .text._RINvYINtNtNtCs*_4core3str4iter5SplitcENtNtNtNtB*_4iter6traits8iterator8Iterator8try_folduNCINvNvB*_4find5checkReQNCNvMNtCs*_11paraph_core4pathNtB*_7AbsPath8segments0E0INtNtNtB*_3ops12control_flow11ControlFlowB*_EEB*_
       .text._RINvYNtNtNtCs*_3std4hash6random11RandomStateNtNtCs*_4core4hash11BuildHasher8hash_oneRINtNtCs*_5alloc3vec3VechEECs*_6rustls
@@ -140,6 +143,7 @@ SECTIONS {
       .text._RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once9call_onceNCNvNtB*_2rt7cleanup0E0B*_
       .text._RNCNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCNvNtNtCs*_6paraph3cli4hook3run0zEs_00B*_
       .text._RNCNvMNtCs*_13paraph_client10credentialNtB*_10Credential5parses_0B*_
+      .text._RNCNvMNtCs*_13paraph_client6daemonNtNtB*_4home4Home7connect0B*_
       .text._RNCNvNtCs*_14paraph_effects9workspace10common_dir0B*_
       .text._RNCNvNtNtCs*_6paraph3cli4hook3run0B*_
       .text._RNCNvNtNtNtCs*_3std3sys3env4unix6getenv0B*_
@@ -150,6 +154,7 @@ SECTIONS {
       .text._RNvCs*_8httparse25parse_headers_iter_uninit
       .text._RNvCs*_9const_hex21decode_to_slice_inner
       .text._RNvMNtCs*_10serde_json3rawNtB*_8RawValue13from_borrowed
+      .text._RNvMNtCs*_11paraph_core4bodyNtB*_3Act3new
       .text._RNvMNtCs*_11paraph_core4jsonNtB*_4Json8from_raw
       .text._RNvMNtCs*_11paraph_core4pathNtB*_7AbsPath16can_be_workspace
       .text._RNvMNtCs*_11paraph_core6actionNtB*_6Action3new
@@ -158,7 +163,6 @@ SECTIONS {
       .text._RNvMNtCs*_13paraph_client10credentialNtB*_10Credential11signer_with
       .text._RNvMNtCs*_13paraph_client10credentialNtB*_10Credential4read
       .text._RNvMNtCs*_13paraph_client10credentialNtB*_10Credential5parse
-      .text._RNvMNtCs*_13paraph_client10credentialNtB*_10Credential6unlock
       .text._RNvMNtCs*_13paraph_client4gateNtNtB*_6client6Client7prepare
       .text._RNvMNtCs*_13paraph_client4homeNtB*_4Home10credential
       .text._RNvMNtCs*_13paraph_client4homeNtB*_4Home3key
@@ -175,15 +179,14 @@ SECTIONS {
       .text._RNvMNtCs*_14paraph_effects9workspaceNtB*_9Workspace6around
       .text._RNvMNtCs*_16curve25519_dalek6scalarNtB*_6Scalar25from_bytes_mod_order_wide
       .text._RNvMNtNtCs*_11paraph_gate4hook12conversationNtB*_3Pin5parse
-      .text._RNvMNtNtCs*_11paraph_gate4hook5replyNtB*_5Reply12no_objection
       .text._RNvMNtNtCs*_11paraph_gate5setup7commandNtB*_11HookCommand4read
+      .text._RNvMNtNtCs*_14paraph_effects4mask4scanNtB*_7Scanner12after_blanks
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser10arithmetic
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser10skip_lines
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser11skip_blanks
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser2at
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser4word
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser5parts
-      .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser7keyword
       .text._RNvMNtNtCs*_14paraph_effects5shell4textNtB*_4Text4word
       .text._RNvMNtNtCs*_14paraph_effects5shell4walkNtB*_6Walker4each
       .text._RNvMNtNtCs*_14paraph_effects5shell4walkNtB*_6Walker4node
@@ -193,11 +196,11 @@ SECTIONS {
       .text._RNvMNtNtCs*_14paraph_effects5shell5parseNtB*_6Parser4list
       .text._RNvMNtNtCs*_14paraph_effects5shell5parseNtB*_6Parser7command
       .text._RNvMNtNtCs*_14paraph_effects5shell5parseNtB*_6Parser8pipeline
-      .text._RNvMNtNtCs*_14paraph_effects5shell5parseNtB*_6Parser8redirect
       .text._RNvMNtNtCs*_14paraph_effects5shell5parseNtB*_6Parser9list_into
       .text._RNvMNtNtCs*_14paraph_effects5shell5stateNtB*_5State3new
       .text._RNvMNtNtCs*_14paraph_effects5shell6expandNtB*_6Fields4push
       .text._RNvMNtNtCs*_14paraph_effects5shell7builtinNtNtB*_4walk6Walker7builtin
+      .text._RNvMNtNtCs*_14paraph_effects5shell8redirectNtNtB*_5parse6Parser8redirect
       .text._RNvMNtNtCs*_14paraph_effects5tools4grepNtNtNtB*_5shell4walk6Walker4grep
       .text._RNvMNtNtCs*_14paraph_effects5tools5filesNtNtNtB*_5shell4walk6Walker8transfer
       .text._RNvMNtNtCs*_14paraph_effects5tools5tableNtB*_4Tool4read
@@ -211,26 +214,22 @@ SECTIONS {
       .text._RNvMs16_NtCs*_3std4pathNtB*_4Path13__strip_prefix
       .text._RNvMs16_NtCs*_3std4pathNtB*_4Path5__join
       .text._RNvMs1_NtCs*_11paraph_core7requestNtB*_6Signer10sign_bytes
-      .text._RNvMs1_NtCs*_4jiff4spanNtB*_4Span21to_invariant_duration.15358
+      .text._RNvMs1_NtCs*_4jiff4spanNtB*_4Span21to_invariant_duration.15059
       .text._RNvMs1_NtCs*_5alloc3vecINtB*_3VechE17extend_from_sliceCs*_11paraph_core
-      .text._RNvMs2_NtCs*_11paraph_core6digestNtB*_4Salt6random
       .text._RNvMs2_NtCs*_16curve25519_dalek5fieldNtNtNtNtNtB*_7backend6serial3u645field14FieldElement518pow22501
-      .text._RNvMs2_NtCs*_5alloc7raw_vecNtB*_11RawVecInner13reserve_exactCs*_13paraph_client
       .text._RNvMs2_NtNtNtNtCs*_16curve25519_dalek7backend6serial3u646scalarNtB*_8Scalar5214montgomery_mul
       .text._RNvMs2_NtNtNtNtCs*_16curve25519_dalek7backend6serial3u646scalarNtB*_8Scalar523mul
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12ignore_valueCs*_11paraph_core
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12parse_numberCs*_12paraph_audit
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12parse_numberCs*_6paraph
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE13parse_integerCs*_12paraph_audit
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE13parse_integerCs*_6paraph
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_12paraph_audit
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12parse_numberCs*_11paraph_gate
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12parse_numberCs*_14paraph_console
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE13parse_integerCs*_11paraph_gate
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE13parse_integerCs*_14paraph_console
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_13paraph_signal
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_6paraph
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_14paraph_console
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE12ignore_valueCs*_11paraph_gate
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE12parse_numberCs*_10paraph_hub
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE13parse_integerCs*_10paraph_hub
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE7end_mapCs*_10paraph_hub
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE7end_mapCs*_6paraph
       .text._RNvMs3_NtCs*_10serde_json4readNtB*_9SliceRead14skip_to_escape
       .text._RNvMs4_NtCs*_11paraph_core4bodyNtB*_4Body8to_bytes
       .text._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner15try_allocate_inCs*_13paraph_client
@@ -243,6 +242,8 @@ SECTIONS {
       .text._RNvMs8_NtCs*_3std4pathNtB*_10Components7as_path
       .text._RNvMs8_NtNtNtNtCs*_16curve25519_dalek7backend6serial3u645fieldNtB*_14FieldElement515pow2k
       .text._RNvMsJ_Cs*_8smol_strNtB*_4Repr3new
+      .text._RNvMsT_NtNtNtCs*_5alloc11collections5btree4nodeINtB*_6HandleINtB*_7NodeRefNtNtB*_6marker5DyingNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonNtB*_14LeafOrInternalENtB*_2KVE12drop_key_valCs*_14paraph_effects
+      .text._RNvMsT_NtNtNtCs*_5alloc11collections5btree4nodeINtB*_6HandleINtB*_7NodeRefNtNtB*_6marker5DyingNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonNtB*_14LeafOrInternalENtB*_2KVE12drop_key_valCs*_6paraph
       .text._RNvMs_NtCs*_11paraph_core7requestNtB*_6Header10message_by
       .text._RNvMs_NtCs*_11paraph_gate4gateNtB*_7Passage7refusal
       .text._RNvMs_NtCs*_11paraph_gate4hookNtB*_5Visit4name
@@ -257,6 +258,7 @@ SECTIONS {
       .text._RNvMs_NtCs*_13paraph_client4httpNtB*_8Delivery6listen
       .text._RNvMs_NtCs*_13paraph_client4httpNtB*_8Delivery8exchange
       .text._RNvMs_NtCs*_13paraph_client6clientNtB*_6Client12write_signed
+      .text._RNvMs_NtCs*_13paraph_client6clientNtB*_6Client5write
       .text._RNvMs_NtCs*_13paraph_client7actionsNtNtB*_6client6Client3act
       .text._RNvMs_NtCs*_14paraph_effects8findingsNtB*_8Findings12into_effects
       .text._RNvMs_NtCs*_14paraph_effects8findingsNtB*_8Findings3add
@@ -286,15 +288,14 @@ SECTIONS {
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_4jiff5error10ErrorInnerE9drop_slowB*_
       .text._RNvMsr_NtCs*_3std4pathNtB*_7PathBuf5__push
       .text._RNvMsu_NtNtCs*_4core3str7patternNtB*_11StrSearcher3new
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_13paraph_signal
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_10paraph_hub
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextB*_
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextCs*_11paraph_gate
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextCs*_6paraph
       .text._RNvNtCs*_11paraph_tlog4note7is_name
       .text._RNvNtCs*_14paraph_effects4mask7bounded
       .text._RNvNtCs*_14paraph_effects4mask8abridged
       .text._RNvNtCs*_14paraph_effects5shell6script
-      .text._RNvNtCs*_14paraph_effects5tools10whole_flag
-      .text._RNvNtCs*_14paraph_effects5tools6listed
       .text._RNvNtCs*_14paraph_effects7resolve4real
       .text._RNvNtCs*_14paraph_effects7resolve7resolve
       .text._RNvNtCs*_3std2rt7cleanup
@@ -315,18 +316,20 @@ SECTIONS {
       .text._RNvNtNtCs*_11paraph_gate4hook5tools6action
       .text._RNvNtNtCs*_11paraph_gate4hook5tools6target
       .text._RNvNtNtCs*_11paraph_gate4hook5tools9arguments
-      .text._RNvNtNtCs*_11paraph_gate4hook7payload15mend_surrogates
       .text._RNvNtNtCs*_11paraph_gate4hook7payload5parse
-      .text._RNvNtNtCs*_14paraph_effects4mask4scan10login_flag
-      .text._RNvNtNtCs*_14paraph_effects4mask4scan13password_flag
-      .text._RNvNtNtCs*_14paraph_effects4mask4scan5token
-      .text._RNvNtNtCs*_14paraph_effects4mask4scan7secrets
+      .text._RNvNtNtCs*_14paraph_effects4mask4scan4scan
+      .text._RNvNtNtCs*_14paraph_effects4mask5flags11joined_flag
+      .text._RNvNtNtCs*_14paraph_effects4mask5flags13password_flag
+      .text._RNvNtNtCs*_14paraph_effects4mask5flags9curl_flag
       .text._RNvNtNtCs*_14paraph_effects4mask5names14is_secret_name
+      .text._RNvNtNtCs*_14paraph_effects4mask6tokens5token
       .text._RNvNtNtCs*_14paraph_effects5shell3lex4push
       .text._RNvNtNtCs*_14paraph_effects5shell5parse8assigned
       .text._RNvNtNtCs*_14paraph_effects5shell6output2of
       .text._RNvNtNtCs*_14paraph_effects5shell6syntax7is_name
       .text._RNvNtNtCs*_14paraph_effects5shell7builtin8declares
+      .text._RNvNtNtCs*_14paraph_effects5tools4exec10whole_flag
+      .text._RNvNtNtCs*_14paraph_effects5tools4exec6listed
       .text._RNvNtNtCs*_3std3sys2fs8metadata
       .text._RNvNtNtCs*_3std3sys2fs9read_link
       .text._RNvNtNtCs*_3std3sys4exit18unique_thread_exit
@@ -337,9 +340,9 @@ SECTIONS {
       .text._RNvNtNtCs*_4sha26sha2567x86_sha8compress
       .text._RNvNtNtCs*_4sha26sha5128x86_avx28compress
       .text._RNvNtNtCs*_6paraph3cli3run13client_inside
-      .text._RNvNtNtCs*_6paraph3cli3run7outside
       .text._RNvNtNtCs*_6paraph3cli4hook3run
       .text._RNvNtNtCs*_6paraph3cli4hook6finish
+      .text._RNvNtNtCs*_6paraph3cli5input5words
       .text._RNvNtNtCs*_8httparse4simd4avx227match_header_value_vectored
       .text._RNvNtNtCs*_8httparse4simd7runtime27match_header_value_vectored
       .text._RNvNtNtCs*_9const_hex4arch3x8619decode_checked_avx2
@@ -348,7 +351,7 @@ SECTIONS {
       .text._RNvNtNtNtCs*_3std3sys4path4unix8absolute
       .text._RNvNtNtNtCs*_3std3sys6random5linux19hashmap_random_keys
       .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv
-      .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv.36127
+      .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv.37135
       .text._RNvNtNtNtNtCs*_3std2os4unix3net4addr11sockaddr_un
       .text._RNvNtNtNtNtCs*_3std3sys12thread_local11destructors10linux_like8register
       .text._RNvNtNtNtNtCs*_3std3sys12thread_local5guard3key6enable
@@ -367,12 +370,12 @@ SECTIONS {
       .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterNtNtNtCs*_14paraph_effects5shell4text4TextENvMB*_B*_5knownEINtNtB*_6option6OptionNtNtB*_7convert10InfallibleEENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtNtB*_7sources7from_fn6FromFnNCINvXs4_NtCs*_11paraph_core4jsonNtB*_7MembersNtNtCs*_10serde_core2de7Visitor9visit_mapINtNtCs*_10serde_json2de9MapAccessNtNtB*_4read7StrReadEE0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtB*_5error5ErrorEENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtB*_6string6StringEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters3map3MapINtNtNtB*_3str4iter6RSplitcENvYeNtNtB*_6borrow7ToOwned8to_ownedEE9from_iterCs*_14paraph_effects
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENtNtNtCs*_4core3ops4drop4Drop4dropCs*_13paraph_client
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENtNtNtCs*_4core3ops4drop4Drop4dropCs*_14paraph_effects
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENtNtNtCs*_4core3ops4drop4Drop4dropCs*_6paraph
+      .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecRNtNtNtCs*_14paraph_effects5shell4text4TextEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters3map3MapINtNtB*_6filter6FilterINtNtNtB*_5slice4iter4IterTNtNtNtB*_5tools4role4RoleB*_EENCNvMs_B*_NtNtB*_5table7Reading3all0ENCB*_s_0EE9from_iterB*_
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringB*_ENtNtNtCs*_4core3ops4drop4Drop4dropCs*_11paraph_gate
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENtNtNtCs*_4core3ops4drop4Drop4dropCs*_11paraph_gate
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtNtCs*_14paraph_effects5shell5state8VariableENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringjENtNtNtCs*_4core3ops4drop4Drop4dropCs*_14paraph_effects
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id4NameNtNtB*_6amount6AmountENtNtNtCs*_4core3ops4drop4Drop4dropCs*_14paraph_effects
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id4NameNtNtB*_6amount6AmountENtNtNtCs*_4core3ops4drop4Drop4dropCs*_14paraph_witness
       .text._RNvXNvXs1_NtCs*_10serde_json3serQINtB*_10SerializerppENtNtCs*_10serde_core3ser10Serializer11collect_strINtB*_7AdapterQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_4core3fmt5Write9write_strCs*_11paraph_core
       .text._RNvXNvXs1_NtCs*_10serde_json3serQINtB*_10SerializerppENtNtCs*_10serde_core3ser10Serializer11collect_strINtB*_7AdapterQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_4core3fmt5Write9write_strCs*_11paraph_gate
       .text._RNvXs0_NtCs*_11paraph_core4pathNtB*_7AbsPathINtNtCs*_4core7convert7TryFromRNtNtCs*_3std4path4PathE8try_from
@@ -383,8 +386,9 @@ SECTIONS {
       .text._RNvXs0_NtCs*_5alloc5sliceSRShINtB*_6ConcathE6concatCs*_13paraph_client
       .text._RNvXs0_NtNtCs*_3std2io5stdioNtB*_9StderrRawNtB*_5Write9write_all
       .text._RNvXs0_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_15ReverseSearcher15next_match_back
+      .text._RNvXs0_NtNtCs*_5alloc3vec11spec_extendINtB*_3VecNtNtNtCs*_14paraph_effects5shell4text4TextEINtB*_10SpecExtendB*_INtNtB*_9into_iter8IntoIterB*_EE11spec_extendB*_
       .text._RNvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapIB*_INtNtB*_6filter6FilterINtNtNtNtCs*_5alloc11collections5btree3map4IterNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENCNvNtNtCs*_11paraph_gate4hook5tools9argumentss0_0ENCB*_s1_0ENCINvMB*_B*_6objectB*_E0ENtNtNtB*_6traits8iterator8Iterator4nextB*_
-      .text._RNvXs1Y_NtCs*_3std4pathNtB*_9ComponentNtNtCs*_4core3cmp9PartialEq2eq.35408
+      .text._RNvXs1Y_NtCs*_3std4pathNtB*_9ComponentNtNtCs*_4core3cmp9PartialEq2eq
       .text._RNvXs1_NtCs*_11paraph_core3keyNtB*_9PublicKeyNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs1_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs1_NtCs*_11paraph_core6amountNtB*_6AmountNtNtNtCs*_4core3str6traits7FromStr8from_str
@@ -394,24 +398,24 @@ SECTIONS {
       .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCNvMNtCs*_14paraph_effects7contextNtB*_7Context2at0INtB*_5FnMutTTNtNtNtCs*_3std3ffi6os_str8OsStringB*_EEE8call_mutB*_
       .text._RNvXs1_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStreamNtNtB*_2io4Read4read
       .text._RNvXs1g_NtCs*_4core3fmtReNtB*_5Debug3fmtCs*_12clap_builder
-      .text._RNvXs1i_NtCs*_4core3fmtRDNtB*_7DisplayEL_B*_3fmtCs*_13paraph_kernel
+      .text._RNvXs1i_NtCs*_4core3fmtRDNtB*_7DisplayEL_B*_3fmtCs*_11paraph_core
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core2id4NameNtB*_7Display3fmtB*_
-      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core2id4NameNtB*_7Display3fmtCs*_13paraph_kernel
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core2id4NameNtB*_7Display3fmtCs*_14paraph_console
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core3key9PublicKeyNtB*_7Display3fmtB*_
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core3key9SignatureNtB*_7Display3fmtB*_
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core4body2OpNtB*_7Display3fmtB*_
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core4path7AbsPathNtB*_7Display3fmtB*_
-      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core4path7AbsPathNtB*_7Display3fmtCs*_13paraph_kernel
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core4path7AbsPathNtB*_7Display3fmtCs*_6paraph
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest4SaltNtB*_7Display3fmtB*_
-      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest4SaltNtB*_7Display3fmtCs*_13paraph_kernel
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest4SaltNtB*_7Display3fmtCs*_14paraph_console
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest6DigestNtB*_7Display3fmtB*_
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6effect4WordNtB*_7Display3fmtB*_
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtNtCs*_14paraph_effects5shell4text4TextNtB*_7Display3fmtB*_
-      .text._RNvXs1i_NtCs*_4core3fmtReNtB*_7Display3fmtCs*_6base64
+      .text._RNvXs1i_NtCs*_4core3fmtReNtB*_7Display3fmtCs*_14paraph_console
       .text._RNvXs2_NtCs*_11paraph_core2idNtB*_4NameNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs2_NtCs*_11paraph_core4pathNtB*_7AbsPathNtNtNtCs*_4core3str6traits7FromStr8from_str
       .text._RNvXs2_NtCs*_11paraph_core6effectNtB*_4WordNtNtCs*_4core3fmt7Display3fmt
-      .text._RNvXs3_NtNtCs*_4core4hash3sipINtB*_6HasherNtB*_11Sip13RoundsENtB*_6Hasher5writeCs*_13paraph_kernel
+      .text._RNvXs3_NtNtCs*_4core4hash3sipINtB*_6HasherNtB*_11Sip13RoundsENtB*_6Hasher5writeCs*_14paraph_console
       .text._RNvXs3_NtNtNtCs*_3std2io8buffered9bufreaderINtB*_9BufReaderNtNtB*_5stdio8StdinRawENtB*_4Read8read_bufB*_
       .text._RNvXs3_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStreamNtNtB*_2io5Write5flush
       .text._RNvXs4_NtCs*_11paraph_core6digestNtB*_4SaltNtNtCs*_4core3fmt7Display3fmt
@@ -421,12 +425,10 @@ SECTIONS {
       .text._RNvXs5_NtCs*_10serde_json4readNtB*_9SliceReadNtB*_4Read9parse_str
       .text._RNvXs5_NtCs*_11paraph_core3keyNtB*_9SecretKeyNtNtNtCs*_4core3str6traits7FromStr8from_str
       .text._RNvXs5_NtCs*_16curve25519_dalek6scalarRNtB*_6ScalarNtNtNtCs*_4core3ops5arith3Mul3mul
-      .text._RNvXs5_NtNtCs*_5alloc3vec5drainINtB*_5DrainhENtNtNtCs*_4core3ops4drop4Drop4dropCs*_6anyhow
       .text._RNvXs5_NtNtNtNtCs*_16curve25519_dalek7backend6serial3u645fieldRNtB*_14FieldElement51NtNtNtCs*_4core3ops5arith3Mul3mul
       .text._RNvXs6_NtCs*_11paraph_core4bodyNtB*_2OpNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs6_NtCs*_11paraph_core4timeNtB*_8DurationNtNtNtCs*_4core3str6traits7FromStr8from_str
       .text._RNvXs6_NtCs*_11paraph_core6answerNtB*_10AnswerKindNtNtNtCs*_4core3str6traits7FromStr8from_str
-      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.18315
       .text._RNvXs7_NtCs*_16curve25519_dalek6scalarRNtB*_6ScalarNtNtNtCs*_4core3ops5arith3Add3add
       .text._RNvXs8_NtCs*_10serde_json4readNtB*_7StrReadNtB*_4Read9parse_str
       .text._RNvXs9_NtNtCs*_12clap_builder7builder3strNtB*_3StrNtNtCs*_4core3fmt7Display3fmt
@@ -435,52 +437,47 @@ SECTIONS {
       .text._RNvXsR_NtCs*_4core6optionINtB*_6OptionRNtNtCs*_5alloc6string6StringENtNtB*_3fmt5Debug3fmtCs*_11paraph_gate
       .text._RNvXsX_NtCs*_16curve25519_dalek7edwardsRNtNtB*_6scalar6ScalarINtNtNtCs*_4core3ops5arith3MulRNtB*_21EdwardsBasepointTableE3mul
       .text._RNvXsY_NtCs*_11paraph_core4bodyNtB*_3ActNtNtCs*_4core5clone5Clone5clone
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write10write_char.1217
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write10write_char.13923
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.1216
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.13922
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.15934
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.18346
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.18824
-      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.13572
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write10write_char.1284
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.1283
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.13114
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.15602
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.18286
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.19170
+      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.14006
       .text._RNvXs_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core3fmt7Display3fmt
-      .text._RNvXs_NtCs*_8chacha203rngINtB*_10ChaChaCoreNtB*_3R12NtNtB*_8variants6LegacyENtNtCs*_9rand_core5block9Generator8generateCs*_17postgres_protocol
-      .text._RNvXs_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_8Searcher10next_match.10255
+      .text._RNvXs_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_8Searcher10next_match.13100
       .text._RNvXs_NtNtCs*_6base646engine15general_purposeNtB*_14GeneralPurposeNtB*_6Engine15internal_decode
       .text._RNvXs_NtNtCs*_6base646engine15general_purposeNtB*_14GeneralPurposeNtB*_6Engine15internal_encode
       .text._RNvXs_NtNtNtCs*_4core4iter8adapters6clonedINtB*_6ClonedINtNtB*_10skip_while9SkipWhileINtNtNtB*_5slice4iter4IterNtNtNtCs*_14paraph_effects5shell4text4TextENCNvMNtB*_7builtinNtNtB*_4walk6Walker7builtin0EENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core4path7AbsPathEENtNtB*_5clone5Clone5cloneCs*_14paraph_effects
+      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core6effect4WordENtNtCs*_4core5clone5Clone5cloneCs*_14paraph_effects
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core6effect6EffectENtNtCs*_4core5clone5Clone5cloneCs*_13paraph_client
-      .text._RNvXsc_NtCs*_11paraph_core7requestNtB*_6HeaderNtNtCs*_4core5clone5Clone5clone.13511
+      .text._RNvXsc_NtCs*_11paraph_core7requestNtB*_6HeaderNtNtCs*_4core5clone5Clone5clone.13720
       .text._RNvXsd_NtNtNtCs*_16curve25519_dalek7backend6serial12curve_modelsRNtNtB*_7edwards12EdwardsPointINtNtNtCs*_4core3ops5arith3AddRNtB*_16AffineNielsPointE3add
       .text._RNvXsd_NtNtNtCs*_4core3fmt3num3impyNtB*_7Display3fmt
       .text._RNvXse_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterTNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonEENtNtNtCs*_4core3ops4drop4Drop4dropCs*_11paraph_gate
       .text._RNvXse_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterTNtNtB*_6string6StringRNtNtCs*_10serde_json3raw8RawValueEENtNtNtCs*_4core3ops4drop4Drop4dropCs*_11paraph_core
       .text._RNvXsf_NtNtCs*_4core5slice3cmpNtNtNtCs*_14paraph_effects5shell5state5StateNtB*_13SliceContains14slice_containsB*_
-      .text._RNvXsg_NtCs*_9hashbrown3rawINtB*_8RawTableTNtNtNtCs*_3std3ffi6os_str8OsStringINtNtCs*_4core6option6OptionNtNtB*_4path7PathBufEEENtNtNtB*_3ops4drop4Drop4dropCs*_14paraph_effects
       .text._RNvXsh_NtCs*_4core3fmteNtB*_5Debug3fmt
       .text._RNvXsi_NtCs*_3std4pathNtB*_10ComponentsNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next
       .text._RNvXsi_NtNtCs*_3std2io5stdioNtB*_10StdoutLockNtB*_5Write9write_all
       .text._RNvXsj_NtCs*_3std4pathNtB*_10ComponentsNtNtNtNtCs*_4core4iter6traits12double_ended19DoubleEndedIterator9next_back
       .text._RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextB*_
+      .text._RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_11paraph_gate
       .text._RNvXsl_NtNtCs*_4core5panic11unwind_safeINtB*_16AssertUnwindSafeNCNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCNvNtNtCs*_6paraph3cli4hook3run0zEs_00EINtNtNtB*_3ops8function6FnOnceuE9call_onceB*_
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_14paraph_effects5shell4walk8FunctionENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_14paraph_effects5shell6syntax4NodeENtNtNtCs*_4core3ops4drop4Drop4dropB*_
-      .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_14paraph_effects5shell6syntax4PartENtNtNtCs*_4core3ops4drop4Drop4dropB*_
-      .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecTbNtNtNtCs*_14paraph_effects5shell6syntax4NodeEENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXso_NtNtCs*_3std2io5stdioNtB*_6StderrNtB*_5Write9write_all
       .text._RNvXsq_NtCs*_3std2ioINtB*_5LinesINtNtNtB*_8buffered9bufreader9BufReaderNtNtB*_2fs4FileEENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_11paraph_gate
       .text._RNvXsr_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Debug3fmt
       .text._RNvXsu_NtNtCs*_4core3fmt3nummNtB*_8LowerHex3fmt
       .text._RNvXsv_NtNtCs*_4core3str7patternNtB*_11StrSearcherNtB*_8Searcher10next_match
       .text._RNvXsz_NtNtCs*_4core3str4iterNtB*_15SplitWhitespaceNtNtNtNtB*_4iter6traits8iterator8Iterator4next
-      .text._RNvYNtCs*_4sha26Sha256NtCs*_6digest11FixedOutput14finalize_fixedCs*_13paraph_client
-      .text._RNvYNtNtCs*_3std2fs4FileNtNtB*_2io5Write9write_allCs*_13paraph_signal
+      .text._RNvYNtNtCs*_3std2fs4FileNtNtB*_2io5Write9write_allCs*_10paraph_hub
       .text._RNvYNtNtNtNtNtCs*_3std2os4unix3net6stream10UnixStreamNtNtB*_2io5Write9write_allCs*_13paraph_client
       .text.main
       .text.unlikely._RINvMNtNtCs*_3std4sync9once_lockINtB*_8OnceLockINtNtB*_14reentrant_lock13ReentrantLockINtNtCs*_4core4cell7RefCellINtNtNtNtB*_2io8buffered10linewriter10LineWriterNtNtB*_5stdio9StdoutRawEEEE10initializeNCINvB*_11get_or_initNCNvB*_6stdout0E0zEB*_
       .text.unlikely._RINvMNtNtCs*_3std4sync9once_lockINtB*_8OnceLockINtNtNtB*_6poison5mutex5MutexINtNtNtNtB*_2io8buffered9bufreader9BufReaderNtNtB*_5stdio8StdinRawEEE10initializeNCINvB*_11get_or_initNCNvB*_5stdin0E0zEB*_
-      .text.unlikely._RINvMs0_NtNtNtNtCs*_3std3sys12thread_local6native4lazyINtB*_7StorageINtNtCs*_5alloc2rc2RcINtNtCs*_4core4cell10UnsafeCellINtNtCs*_9rand_core5block8BlockRngNtNtNtCs*_4rand4rngs6thread13ReseedingCoreEEEuE16get_or_init_slowNvNvB*_14THREAD_RNG_KEY27___rust_std_internal_init_fnEB*_
       .text.unlikely._RINvMs6_NtCs*_9hashbrown3rawINtB*_8RawTableTNtNtCs*_11paraph_core6effect6EffectuEE14reserve_rehashNCINvNtB*_3map11make_hasherB*_uNtNtNtCs*_3std4hash6random11RandomStateE0ECs*_14paraph_effects
       .text.unlikely._RINvMs6_NtCs*_9hashbrown3rawINtB*_8RawTableTNtNtNtCs*_3std3ffi6os_str8OsStringINtNtCs*_4core6option6OptionNtNtB*_4path7PathBufEEE14reserve_rehashNCINvNtB*_3map11make_hasherB*_B*_NtNtNtB*_4hash6random11RandomStateE0ECs*_14paraph_effects
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalEB*_
@@ -495,6 +492,7 @@ SECTIONS {
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtB*_3vec3VecNtNtNtCs*_14paraph_effects5shell6braces5PieceEE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtCs*_9addr2line8function15InlinedFunctionINtNtNtCs*_5gimli4read12endian_slice11EndianSliceNtNtB*_9endianity12LittleEndianEEE8grow_oneCs*_3std
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtCs*_11paraph_core6effect6EffectE8grow_oneB*_
+      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_14paraph_effects5shell4text4TextE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_14paraph_effects5shell5state5StateE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_14paraph_effects5shell6syntax4NodeE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_14paraph_effects5shell6syntax4PartE8grow_oneB*_
@@ -504,15 +502,14 @@ SECTIONS {
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerNtNtCs*_3std5alloc6SystemE11finish_growB*_
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerNtNtCs*_3std5alloc6SystemE14grow_amortizedB*_
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growB*_
+      .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_11paraph_core
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_11paraph_gate
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_13paraph_client
-      .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_13paraph_signal
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_14paraph_effects
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_3std
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_6paraph
       .text.unlikely._RNvMs_NtCs*_4jiff5errorNtB*_5Error12context_impl
       .text.unlikely._RNvNtNtCs*_10std_detect6detect5cache21detect_and_initialize
-      .text.unlikely._RNvNvNtCs*_8chacha2010avx2_cpuid8init_get10init_inner
       .text.unlikely._RNvNvNtNtCs*_4sha26sha25611shani_cpuid8init_get10init_inner
       .text.unlikely._RNvNvNtNtCs*_4sha26sha51210avx2_cpuid8init_get10init_inner
       .text.unlikely._RNvXs_NtNtNtCs*_4jiff5error3fmt8friendlyNtB*_5ErrorINtNtCs*_4core7convert4FromNtB*_5ErrorE4from)
@@ -664,28 +661,25 @@ SECTIONS {
     *libm-2.36.a:e_log.o(.text)
     *(.text._RINvNtCs*_10serde_json2de10from_traitNtNtB*_4read7StrReadNtNtNtCs*_11paraph_gate4hook12conversation7RunningEB*_
       .text._RINvNtCs*_10serde_json2de10from_traitNtNtB*_4read7StrReadNtNtNtCs*_11paraph_gate4hook7verdict4ToldEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonEB*_.16396
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_13paraph_client.13365
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonEB*_.17085
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_13paraph_client.13741
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client5error5ErrorEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7verdict4ToldEB*_
-      .text._RINvNvXs8_NtCs*_10serde_json2deINtB*_9SeqAccesspENtNtCs*_10serde_core2de9SeqAccess17next_element_seed16has_next_elementNtNtB*_4read7StrReadECs*_6paraph
-      .text._RINvXNtCs*_6digest6digestNtCs*_4sha26Sha256NtB*_6Digest6digestRShECs*_14paraph_witness
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7verdict4ToldEB*_.20937
+      .text._RINvNvXs8_NtCs*_10serde_json2deINtB*_9SeqAccesspENtNtCs*_10serde_core2de9SeqAccess17next_element_seed16has_next_elementNtNtB*_4read7StrReadECs*_14paraph_console
+      .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_strNtNtCs*_11paraph_core6digest6DigestEB*_
       .text._RINvXs6_NtNtCs*_10serde_core2de5implsNtNtCs*_5alloc6string6StringNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
-      .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core6digest7ContentEEB*_
-      .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionlEECs*_11paraph_core
-      .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldyECs*_11paraph_core
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6digest4SaltENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
-      .text._RINvXsr_NtCs*_11paraph_core6digestNtB*_6DigestNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXsu_NtCs*_11paraph_core6digestNtB*_4SaltNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
-      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core2id7EntryIdEB*_
+      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core6digest7ContentEEB*_
+      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionlEECs*_11paraph_core
+      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeyECs*_11paraph_core
       .text._RNCINvMs_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringE6retainNCNCNvMs_NtNtCs*_11paraph_gate4hook12conversationNtB*_12Conversation6finishs_00E0B*_
       .text._RNvMNtCs*_13paraph_client4homeNtB*_4Home6locate
-      .text._RNvMNtNtCs*_11paraph_gate4hook5replyNtB*_5Reply5noted
       .text._RNvMNtNtNtNtCs*_6memchr4arch6x86_644avx26memchrNtB*_3One9rfind_raw
       .text._RNvMs2_NtCs*_3std2fsNtB*_4File7set_len
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12ignore_valueCs*_11paraph_gate
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_seqCs*_6paraph
-      .text._RNvMs_NtCs*_13paraph_client7actionsNtNtB*_6client6Client6report
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_seqCs*_14paraph_console
+      .text._RNvMs6_NtCs*_11paraph_core6digestNtB*_7Content2of
       .text._RNvNtCs*_10serde_json5error10make_error
       .text._RNvNtCs*_13paraph_client6client8accepted
       .text._RNvNvNtNtNtCs*_6memchr4arch6x86_646memchr11memrchr_raw6detect
@@ -694,22 +688,22 @@ SECTIONS {
       .text._RNvNvNtNtNtCs*_6memchr4arch6x86_646memchr9count_raw9find_avx2
       .text._RNvXNtCs*_10serde_core2deNtB*_10UnexpectedNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtB*_6string6StringEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters9map_while8MapWhileINtNtCs*_3std2io5LinesINtNtNtB*_8buffered9bufreader9BufReaderRNtNtB*_2fs4FileEENvMNtB*_6resultINtB*_6ResultB*_NtNtB*_5error5ErrorE2okEE9from_iterCs*_11paraph_gate
-      .text._RNvXs1i_NtCs*_4core3fmtRDNtNtCs*_10serde_core2de8ExpectedEL_NtB*_7Display3fmtCs*_13paraph_signal
-      .text._RNvXs2_NtCs*_11paraph_core7membersNtNtB*_4json4JsonNtB*_8Optional9is_absent
+      .text._RNvXs0_NtNtNtCs*_4core4iter8adapters9map_whileINtB*_8MapWhileINtNtCs*_3std2io5LinesINtNtNtB*_8buffered9bufreader9BufReaderRNtNtB*_2fs4FileEENvMNtB*_6resultINtB*_6ResultNtNtCs*_5alloc6string6StringNtNtB*_5error5ErrorE2okENtNtNtB*_6traits8iterator8Iterator4nextCs*_11paraph_gate
+      .text._RNvXs1i_NtCs*_4core3fmtRDNtNtCs*_10serde_core2de8ExpectedEL_NtB*_7Display3fmtCs*_14paraph_console
       .text._RNvXs5_NtCs*_11paraph_core6digestNtB*_4SaltNtNtNtCs*_4core3str6traits7FromStr8from_str
       .text._RNvXs8_NtCs*_10serde_json5errorNtB*_14JsonUnexpectedNtNtCs*_4core3fmt7Display3fmt
-      .text._RNvXs9_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_4core3cmp9PartialEq2eq.17266
+      .text._RNvXs9_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_4core3cmp9PartialEq2eq.18151
       .text._RNvXs_NtCs*_10serde_core2deINtNtCs*_11paraph_core9text_form12ParseVisitorINtNtCs*_11paraph_tlog4note7NoteKeyKh4_EENtB*_8Expected3fmtCs*_14paraph_witness
-      .text._RNvXsq_NtCs*_3std2ioINtB*_5LinesINtNtNtB*_8buffered9bufreader9BufReaderRNtNtB*_2fs4FileEENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_11paraph_gate
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.18304
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.18916
-      .text._RNvYNtNtCs*_3std2fs4FileNtNtNtNtB*_2os4unix2fs7FileExt12write_all_atCs*_13paraph_kernel
-      .text.unlikely._RINvMs0_NtCs*_10serde_json5errorNtB*_5Error12fix_positionNCNvMs3_NtB*_2deINtB*_12DeserializerNtNtB*_4read7StrReadE12fix_position0ECs*_6paraph
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.18229
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.18501
+      .text._RNvYNtNtCs*_3std2fs4FileNtNtNtNtB*_2os4unix2fs7FileExt12write_all_atCs*_11paraph_gate
+      .text.unlikely._RINvMs0_NtCs*_10serde_json5errorNtB*_5Error12fix_positionNCNvMs3_NtB*_2deINtB*_12DeserializerNtNtB*_4read7StrReadE12fix_position0ECs*_11paraph_gate
       .text.unlikely._RINvXs6_NtCs*_10serde_json5errorNtB*_5ErrorNtNtCs*_10serde_core2de5Error6customNtNtCs*_4core3fmt9ArgumentsEB*_
-      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_13paraph_kernel
+      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_10paraph_hub
+      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_14paraph_console
       .text.unlikely._RNvMs0_NtCs*_10serde_json5errorNtB*_5Error6syntax
       .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE17peek_invalid_typeCs*_11paraph_gate
-      .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE5errorCs*_6paraph
+      .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE5errorB*_
       .text.unlikely._RNvXs6_NtCs*_10serde_json5errorNtB*_5ErrorNtNtCs*_10serde_core2de5Error12invalid_type)
     *libc.a:ftruncate64.o(.text)
     *libc.a:pwrite64.o(.text)
@@ -717,19 +711,19 @@ SECTIONS {
       .text._RINvMs_NtNtCs*_14paraph_effects5shell5stateNtB*_6States3addINtNtCs*_4core6option6OptionNtB*_5StateEEB*_
       .text._RINvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringB*_E3geteECs*_14paraph_effects
       .text._RINvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtNtCs*_14paraph_effects5shell5state8VariableE6removeeEB*_
+      .text._RINvMsj_NtCs*_5alloc3vecINtB*_3VecTNtNtNtCs*_14paraph_effects5tools4role4RoleNtNtNtB*_5shell4text4TextEE14extend_trustedINtNtNtNtCs*_4core4iter8adapters4take4TakeQINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterB*_ENCNvMNtB*_5tableNtB*_4Tool4reads3_0EEEB*_
       .text._RINvNtCs*_10serde_json4read12parse_escapeNtB*_9SliceReadEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state7OutcomeEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell4walk5StdinEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state7OutcomeEB*_.18523
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax8RedirectEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax9ExpansionEB*_
-      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_14paraph_effects
-      .text._RNCNvNtCs*_14paraph_effects9protected7mentions_0B*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5tools5table7ReadingEB*_
+      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
       .text._RNCNvNtNtCs*_11paraph_gate4hook7payload15mend_surrogates0B*_
       .text._RNvMNtCs*_11paraph_core4pathNtB*_7AbsPath4join
       .text._RNvMNtCs*_14paraph_effects5toolsNtNtNtB*_5shell4walk6Walker5maybe
-      .text._RNvMNtCs*_14paraph_effects5toolsNtNtNtB*_5shell4walk6Walker7mention
       .text._RNvMNtCs*_14paraph_effects5toolsNtNtNtB*_5shell4walk6Walker8argument
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser13required_word
-      .text._RNvMNtNtCs*_14paraph_effects5shell4textNtB*_4Text5after
       .text._RNvMNtNtCs*_14paraph_effects5shell4walkNtB*_6Walker10redirected
       .text._RNvMNtNtCs*_14paraph_effects5shell4walkNtB*_6Walker6and_or
       .text._RNvMNtNtCs*_14paraph_effects5shell5stateNtB*_5State3set
@@ -743,9 +737,10 @@ SECTIONS {
       .text._RNvMs_NtCs*_14paraph_effects8findingsNtB*_8Findings9is_folder
       .text._RNvMs_NtNtCs*_14paraph_effects5shell6expandNtNtB*_4walk6Walker5value
       .text._RNvMs_NtNtCs*_14paraph_effects5shell6expandNtNtB*_4walk6Walker8variable
-      .text._RNvMsd_NtCs*_5alloc2rcINtB*_2RcINtNtNtNtB*_11collections5btree3map8BTreeMapNtNtB*_6string6StringNtNtNtCs*_14paraph_effects5shell5state8VariableEE17clone_from_ref_inB*_
+      .text._RNvMsh_NtCs*_5alloc2rcINtB*_2RcINtNtNtNtB*_11collections5btree3map8BTreeMapNtNtB*_6string6StringNtNtNtCs*_14paraph_effects5shell5state8VariableEE8make_mutB*_
       .text._RNvNtCs*_14paraph_effects3net11remote_host
       .text._RNvNtCs*_14paraph_effects3net6as_url
+      .text._RNvNtNtCs*_14paraph_effects4mask5flags12names_secret
       .text._RNvNtNtCs*_14paraph_effects5tools5files6remote
       .text._RNvNtNtCs*_3std3sys2fs16symlink_metadata
       .text._RNvXs0_NtNtCs*_5alloc3vec11spec_extendINtB*_3VecNtNtB*_6string6StringEINtB*_10SpecExtendB*_INtNtB*_9into_iter8IntoIterB*_EE11spec_extendCs*_14paraph_effects
@@ -753,38 +748,39 @@ SECTIONS {
       .text._RNvXs_NtNtCs*_14paraph_effects5shell4walkNtB*_5StdinNtNtCs*_4core5clone5Clone5clone
       .text._RNvXsk_NtCs*_4core3fmtcNtB*_7Display3fmt
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_10serde_json
-      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_14paraph_effects5shell5parse7HeredocE8grow_oneB*_
-      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecRNtNtNtCs*_14paraph_effects5shell4text4TextE8grow_oneB*_
+      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtB*_5boxed3BoxeEE8grow_oneCs*_14paraph_effects
+      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_14paraph_effects5shell6syntax8RedirectE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVechE8grow_oneB*_
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_4glob)
     *(.text._RINvMNtCs*_14paraph_effects4maskNtB*_6Masker7replaceINtNtCs*_4core6option6OptionINtNtNtB*_3ops5range5RangejEEEB*_
-      .text._RINvMNtCs*_4core3stre16trim_end_matchesNCNCNvMNtCs*_14paraph_effects4maskNtB*_6Masker6tokenss_00EB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_10paraph_hub
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.18952
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer25serialize_newtype_variantNtNtCs*_11paraph_core6effect10FileEffectEB*_
       .text._RINvXs8_NtCs*_5alloc6stringNtB*_6StringINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtNtNtB*_3str4iter14SplitInclusiveNCNvMNtCs*_14paraph_effects4maskNtB*_6Masker6tokens0ENCB*_s0_0EEB*_
       .text._RINvXs_NtNtNtCs*_4core4iter8adapters5chainINtB*_5ChainINtNtNtB*_5array4iter8IntoIterRNtNtCs*_11paraph_core4path7AbsPathKj1_EINtNtB*_6option4IterB*_EENtNtNtB*_6traits8iterator8Iterator8try_folduNCINvNvB*_3any5checkB*_NCNCINvNtCs*_14paraph_effects9protected4fileNCNvMs_NtB*_8findingsNtB*_8Findings7checked0Es_00E0INtNtNtB*_3ops12control_flow11ControlFlowuEEB*_
       .text._RNCNCNvMNtCs*_14paraph_effects4maskNtB*_6Masker6effects0_00B*_
+      .text._RNCNvMNtCs*_14paraph_effects4maskNtB*_6Masker6tokenss0_0B*_
       .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context12expand_tilde
       .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context4file
       .text._RNvMs_NtCs*_14paraph_effects8findingsNtB*_8Findings4file
       .text._RNvMs_NtCs*_14paraph_effects8findingsNtB*_8Findings7checked
       .text._RNvNtNtCs*_11paraph_gate4hook5tools7effects
-      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6effect10FileEffectNtB*_7Display3fmtB*_)
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6effect10FileEffectNtB*_7Display3fmtB*_
+      .text._RNvXsH_NtNtCs*_4core3str4iterINtB*_14SplitInclusiveNCNvMNtCs*_14paraph_effects4maskNtB*_6Masker6tokens0ENtNtNtNtB*_4iter6traits8iterator8Iterator4nextB*_)
     *(.text._RINvNtCs*_4core3ptr13drop_in_placeAINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEj2_ECs*_11paraph_gate
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_7walkdir
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftTNtNtCs*_5alloc6string6StringNtNtCs*_11paraph_core4json4JsonENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapIB*_INtNtB*_6filter6FilterINtB*_4IterB*_B*_ENCNvNtNtCs*_11paraph_gate4hook5tools9argumentss0_0ENCB*_s1_0ENCINvMB*_B*_6objectB*_E0EE0E0EB*_
-      .text._RINvYINtNtNtNtCs*_4core4iter8adapters3rev3RevNtNtCs*_3std4path10ComponentsENtNtNtB*_6traits8iterator8Iterator5eq_byB*_NCINvYB*_B*_2eqB*_E0ECs*_10paraph_hub
+      .text._RINvYINtNtNtNtCs*_4core4iter8adapters3rev3RevNtNtCs*_3std4path10ComponentsENtNtNtB*_6traits8iterator8Iterator5eq_byB*_NCINvYB*_B*_2eqB*_E0ECs*_6paraph
       .text._RNvMNtCs*_14paraph_effects9protectedNtB*_8Settings2of
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE14ignore_integerB*_
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE14ignore_integerCs*_13paraph_signal
       .text._RNvNtCs*_14paraph_effects9protected18is_project_setting
       .text._RNvNtNtCs*_11paraph_gate4hook5tools6digest
       .text._RNvXs0_NtCs*_5alloc5sliceSINtNtB*_3vec3VecNtNtCs*_11paraph_core6effect6EffectEINtB*_6ConcatB*_E6concatCs*_11paraph_gate
-      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.18867
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.18935
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.18590
+      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.19351
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.19259
       .text.unlikely._RINvMNtNtCs*_4core4cell4onceINtB*_8OnceCellNtNtCs*_14paraph_effects9protected8SettingsE8try_initNCINvB*_11get_or_initNCNCNvMs_NtB*_8findingsNtB*_8Findings7checked00E0zEB*_)
-    *(.text._RINvMNtCs*_10paraph_hub7channelNtB*_7Channel4sendNtNtB*_7sandbox5OrderEB*_
+    *(.text._RINvMNtCs*_10paraph_hub4viewNtB*_4View6insertNtNtCs*_3std4path7PathBufEB*_
+      .text._RINvMNtCs*_10paraph_hub4viewNtB*_4View6insertRNtNtCs*_3std4path4PathEB*_
+      .text._RINvMNtCs*_10paraph_hub7channelNtB*_7Channel4sendNtNtB*_7sandbox5OrderEB*_
       .text._RINvMNtCs*_10paraph_hub7channelNtB*_7Channel4sendNtNtB*_7sandbox6ReportEB*_
       .text._RINvMNtCs*_10paraph_hub7channelNtB*_7Channel7receiveNtNtB*_7sandbox5OrderEB*_
       .text._RINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0EB*_
@@ -796,35 +792,18 @@ SECTIONS {
       .text._RINvMNtNtCs*_10paraph_hub7sandbox6mountsNtB*_4Root4makeNvB*_11make_folderEB*_
       .text._RINvMNtNtCs*_11paraph_core6policy5indexNtB*_5Index2ofINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtNtB*_5slice4iter4IterNtB*_4RuleENCNvNtB*_5parse6policys2_0EEB*_
       .text._RINvMNtNtCs*_11paraph_core6policy5indexNtB*_5Index2ofINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtNtB*_5slice4iter4IterNtB*_6ChargeENCNvNtB*_5parse6policys3_0EEB*_
-      .text._RINvMNtNtCs*_12clap_builder4util8flat_mapINtB*_7FlatMapNtNtB*_2id2IdNtNtNtNtB*_6parser7matches11matched_arg10MatchedArgE12remove_entryeECs*_6paraph
-      .text._RINvMNtNtCs*_12clap_builder4util9any_valueNtB*_8AnyValue13downcast_intoNtNtCs*_5alloc6string6StringECs*_13paraph_signal
-      .text._RINvMNtNtCs*_12clap_builder7builder3extNtB*_10Extensions3setNtNtB*_7command12MaxTermWidthECs*_6paraph
-      .text._RINvMNtNtCs*_12clap_builder7builder9arg_groupNtB*_8ArgGroup3argNtNtNtB*_4util2id2IdECs*_6paraph
-      .text._RINvMNtNtCs*_12clap_builder7builder9arg_groupNtB*_8ArgGroup4argsNtNtNtB*_4util2id2IdAB*_j3_ECs*_6paraph
       .text._RINvMNtNtNtCs*_10paraph_hub7sandbox6broker7resolveNtB*_4Proc6reopenRNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEB*_
       .text._RINvMNtNtNtCs*_10paraph_hub7sandbox6broker7resolveNtB*_4Proc9real_pathRNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEB*_
-      .text._RINvMs0_NtNtNtCs*_12clap_builder6parser7matches11arg_matchesNtB*_10ArgMatches14try_remove_oneNtNtCs*_11paraph_core2id4NameECs*_6paraph
-      .text._RINvMs0_NtNtNtCs*_12clap_builder6parser7matches11arg_matchesNtB*_10ArgMatches14try_remove_oneNtNtCs*_11paraph_core2id7EntryIdECs*_6paraph
-      .text._RINvMs0_NtNtNtCs*_12clap_builder6parser7matches11arg_matchesNtB*_10ArgMatches14try_remove_oneNtNtCs*_11paraph_core4time8DurationECs*_6paraph
-      .text._RINvMs0_NtNtNtCs*_12clap_builder6parser7matches11arg_matchesNtB*_10ArgMatches14try_remove_oneNtNtCs*_5alloc6string6StringECs*_6paraph
-      .text._RINvMs0_NtNtNtCs*_12clap_builder6parser7matches11arg_matchesNtB*_10ArgMatches14try_remove_onebECs*_6paraph
-      .text._RINvMs0_NtNtNtCs*_12clap_builder6parser7matches11arg_matchesNtB*_10ArgMatches15try_remove_manyNtNtCs*_5alloc6string6StringECs*_6paraph
-      .text._RINvMs0_NtNtNtCs*_5alloc11collections5btree6searchINtNtB*_4node7NodeRefNtNtB*_6marker5ImmutNtNtCs*_3std4path7PathBufNtNtCs*_10paraph_hub11confinement5MountNtB*_14LeafOrInternalE22find_lower_bound_indexB*_EB*_
-      .text._RINvMs0_NtNtNtCs*_5alloc11collections5btree6searchINtNtB*_4node7NodeRefNtNtB*_6marker5ImmutNtNtCs*_3std4path7PathBufNtNtCs*_10paraph_hub11confinement5MountNtB*_14LeafOrInternalE22find_upper_bound_indexB*_EB*_
-      .text._RINvMs1_NtNtNtCs*_12clap_builder6parser7matches11arg_matchesNtB*_10ArgMatches16try_remove_arg_tNtNtCs*_11paraph_core2id4NameECs*_6paraph
-      .text._RINvMs1_NtNtNtCs*_12clap_builder6parser7matches11arg_matchesNtB*_10ArgMatches16try_remove_arg_tNtNtCs*_11paraph_core2id7EntryIdECs*_6paraph
-      .text._RINvMs1_NtNtNtCs*_12clap_builder6parser7matches11arg_matchesNtB*_10ArgMatches16try_remove_arg_tNtNtCs*_5alloc6string6StringECs*_6paraph
+      .text._RINvMs0_NtNtNtCs*_5alloc11collections5btree6searchINtNtB*_4node7NodeRefNtNtB*_6marker5ImmutNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub4view5MountNtB*_14LeafOrInternalE22find_lower_bound_indexNtB*_5OsStrEB*_
+      .text._RINvMs0_NtNtNtCs*_5alloc11collections5btree6searchINtNtB*_4node7NodeRefNtNtB*_6marker5ImmutNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub4view5MountNtB*_14LeafOrInternalE22find_upper_bound_indexNtB*_5OsStrEB*_
       .text._RINvMs3_NtCs*_5alloc3stre7replacecECs*_11paraph_core
       .text._RINvMs3_NtCs*_8indexmap3mapINtB*_8IndexMapINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_5alloc6borrow3CoweEEIB*_NtNtNtNtCs*_4toml2de6parser7devalue7DeValueEE3geteECs*_11paraph_core
       .text._RINvMs4_NtCs*_6memchr6memmemNtB*_13FinderBuilder25build_forward_with_rankerNtNtNtNtB*_4arch3all10packedpair20DefaultFrequencyRankShECs*_10paraph_hub
       .text._RINvMs_NtNtCs*_10paraph_hub7sandbox8landlockNtB*_8Rulesets5grantNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEB*_
       .text._RINvMs_NtNtCs*_10paraph_hub7sandbox8landlockNtB*_8Rulesets5grantRNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEB*_
-      .text._RINvMs_NtNtCs*_12clap_builder7builder3argNtB*_3Arg11value_namesNtNtB*_3str3StrAB*_j1_ECs*_6paraph
       .text._RINvMs_NtNtNtCs*_5alloc11collections5btree6removeINtNtB*_4node6HandleINtB*_7NodeRefNtNtB*_6marker3MutNtNtB*_6string6StringB*_NtB*_4LeafENtB*_2KVE14remove_leaf_kvNCINvMsV_NtB*_3mapINtB*_14ExtractIfInnerB*_B*_NtNtNtCs*_4core3ops5range9RangeFullE4nextNCINvMsi_B*_INtB*_8BTreeMapB*_B*_E6retainNCNvNtCs*_10paraph_hub11environment6passeds_0E0NtNtB*_5alloc6GlobalE0B*_EB*_
       .text._RINvMs_NtNtNtCs*_5alloc11collections5btree6removeINtNtB*_4node6HandleINtB*_7NodeRefNtNtB*_6marker3MutNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueNtB*_4LeafENtB*_2KVE14remove_leaf_kvNCINvMsV_NtB*_3mapINtB*_14ExtractIfInnerB*_B*_NtNtNtCs*_4core3ops5range9RangeFullE4nextNCINvMsi_B*_INtB*_8BTreeMapB*_B*_E6retainNCNvMNtCs*_10paraph_hub9executionNtB*_9Execution8enforceds_0E0NtNtB*_5alloc6GlobalE0B*_EB*_
       .text._RINvMs_NtNtNtNtCs*_3std2os4unix3net8listenerNtB*_12UnixListener4bindReECs*_10paraph_hub
-      .text._RINvMsj_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy7pattern6TargetE14extend_trustedINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtB*_9into_iter8IntoIterNtNtB*_12file_pattern11FilePatternENcNtB*_4File0EEB*_
-      .text._RINvMsj_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_12clap_builder4util2id2IdE14extend_trustedINtNtNtNtCs*_4core4iter8adapters6cloned6ClonedINtNtNtB*_5slice4iter4IterB*_EEEB*_
       .text._RINvMsj_NtCs*_5alloc3vecINtB*_3VecNtNtNtNtCs*_3std2os2fd5owned7OwnedFdE16extend_desugaredINtNtNtNtCs*_6rustix3net9send_recv3msg13AncillaryIterB*_EECs*_10paraph_hub
       .text._RINvMsj_NtCs*_5alloc3vecINtB*_3VecNtNtNtNtCs*_6rustix7backend5event7poll_fd6PollFdE14extend_trustedINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtB*_6option4IterNtNtCs*_10paraph_hub7channel7ChannelENCNvMNtNtB*_7sandbox4initNtB*_4Init9supervise0EEB*_
       .text._RINvMsm_NtCs*_4core5arrayAINtNtNtCs*_3std4sync9once_lock8OnceLockNtNtCs*_10paraph_hub7streams7WrittenEj2_7try_mapINtNtNtB*_3ops9try_trait17NeverShortCircuitB*_EINtB*_7WrappedB*_B*_NCINvMNtB*_7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es4_0EEB*_
@@ -832,111 +811,102 @@ SECTIONS {
       .text._RINvNtCs*_10paraph_hub3job7to_jsonNtNtCs*_10serde_json5value5ValueEB*_
       .text._RINvNtCs*_10paraph_hub7channel7exactlyKj3_EB*_
       .text._RINvNtCs*_10paraph_hub9execution6listedNtNtCs*_5alloc6string6StringINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtNtB*_5slice4iter4IterNtNtCs*_11paraph_core6effect6EffectENCNvMB*_NtB*_9Execution7performs4_0EEB*_
+      .text._RINvNtCs*_10serde_json3ser18format_escaped_strQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterECs*_11paraph_core
       .text._RINvNtCs*_10serde_json3ser27format_escaped_str_contentsQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterECs*_10paraph_hub
       .text._RINvNtCs*_10serde_json5value8to_valueRINtNtCs*_5alloc3vec3VecNtNtB*_6string6StringEECs*_10paraph_hub
       .text._RINvNtCs*_10serde_json5value8to_valueRReECs*_10paraph_hub
+      .text._RINvNtCs*_10serde_json5value8to_valueRReECs*_6paraph
       .text._RINvNtCs*_3std2io18default_read_exactRNtNtNtNtNtB*_2os4unix3net6stream10UnixStreamECs*_10paraph_hub
       .text._RINvNtCs*_3std2io19default_read_to_endINtB*_4TakeRNtNtNtNtNtB*_2os4unix3net6stream10UnixStreamEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeAINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEj2_ECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_4cell10UnsafeCellINtNtB*_6option6OptionINtNtB*_6result6ResultIB*_TNtNtCs*_13paraph_client7actions8RedeemedNtNtCs*_10paraph_hub7session4LinebENtNtB*_5error5ErrorEINtNtCs*_5alloc5boxed3BoxDNtNtB*_3any3AnyNtNtB*_6marker4SendEL_EEEEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionINtNtB*_6result6ResultIB*_TNtNtCs*_13paraph_client7actions8RedeemedNtNtCs*_10paraph_hub7session4LinebENtNtB*_5error5ErrorEINtNtCs*_5alloc5boxed3BoxDNtNtB*_3any3AnyNtNtB*_6marker4SendEL_EEEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionINtNtNtCs*_5alloc3vec9into_iter8IntoIterNtNtNtCs*_12clap_builder4util9any_value8AnyValueEEECs*_13paraph_signal
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_10paraph_hub7sandbox7SandboxEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_10paraph_hub8terminal8TerminalEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_11paraph_core6policy6PlacesEECs*_13paraph_client
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_8tempfile3dir7TempDirEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtNtCs*_10paraph_hub7sandbox6mounts4RootEEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_13paraph_client6client9ExchangedINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_4toml3map3MapIB*_INtNtCs*_5alloc6borrow3CoweEEIB*_NtNtNtNtB*_2de6parser7devalue7DeValueEEEECs*_11paraph_core
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecINtNtB*_4sync3ArcNtNtNtCs*_11paraph_core6policy5rules6WaiverEEECs*_10paraph_hub.20646
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecINtNtB*_4sync3ArcNtNtNtCs*_11paraph_core6policy5rules6WaiverEEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecINtNtB*_6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEECs*_10paraph_hub.20648
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtCs*_3std4path7PathBufEECs*_10paraph_hub.20672
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtB*_6string6StringEECs*_6paraph.9163
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtCs*_3std4path7PathBufEECs*_10paraph_hub.21570
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_11paraph_core6policy4glob4GlobEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_11paraph_core6policy4when9ConditionEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_11paraph_core6policy5rules4NeedEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_11paraph_core6policy5rules5BoundEECs*_10paraph_hub.20645
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_12clap_builder4util9any_value8AnyValueEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_12clap_builder4util9any_value8AnyValueEECs*_6paraph.9666
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_3std3net3tcp11TcpListenerEECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_3std3net3tcp11TcpListenerEECs*_14paraph_console
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc5boxed3BoxNtNtCs*_10paraph_hub7sandbox6LaunchEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_12clap_builder4util8flat_map7FlatMapNtNtB*_2id2IdINtNtCs*_5alloc3vec3VecB*_EEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_12clap_builder4util8flat_map7FlatMapNtNtB*_2id2IdNtNtNtNtB*_6parser7matches11matched_arg10MatchedArgEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std4sync4mpsc8ReceiverINtNtCs*_5alloc5boxed3BoxDNtNtB*_6marker4SendEL_EEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std4sync9once_lock8OnceLockNtNtCs*_10paraph_hub3hub9RequesterEEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std6thread9lifecycle6PacketINtNtB*_6result6ResultTNtNtCs*_13paraph_client7actions8RedeemedNtNtCs*_10paraph_hub7session4LinebENtNtB*_5error5ErrorEEEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std6thread9lifecycle6PacketINtNtB*_6result6ResultuNtNtCs*_11paraph_core6digest7ContentEEECs*_10paraph_hub
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std6thread9lifecycle6PacketuEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std6thread9lifecycle9JoinInneruEECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_5alloc3vec5drain5DrainNtNtNtNtCs*_3std4sync4mpmc5waker5EntryEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtB*_4iter8adapters5chain5ChainINtNtB*_3map3MapINtNtB*_6filter6FilterINtNtNtB*_3str4iter5SplitcENCNvMNtCs*_11paraph_core4pathNtB*_7AbsPath8segments0ENCNvMs_NtNtB*_6policy12file_patternNtB*_8Segments5under0EINtNtNtCs*_5alloc3vec9into_iter8IntoIterINtNtB*_6option6OptionNtNtB*_4glob4GlobEEEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtB*_4iter8adapters7flatten7FlattenINtB*_7FlatMapINtNtNtB*_5slice4iter4IterNtNtCs*_5alloc6string6StringEINtNtB*_6result6ResultINtNtB*_3vec3VecNtNtNtCs*_11paraph_core6policy7pattern7PatternEB*_ENCNvMNtCs*_10paraph_hub6launchNtB*_7Setting3new0EEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtB*_4iter8adapters7flatten7FlattenINtNtNtCs*_5alloc3vec9into_iter8IntoIterINtB*_3VecNtNtNtCs*_12clap_builder4util9any_value8AnyValueEEEECs*_6paraph
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtCs*_3std4sync4mpmc7counter7CounterINtNtB*_4list7ChannelINtNtCs*_5alloc5boxed3BoxDNtNtB*_6marker4SendEL_EEEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtCs*_5alloc11collections5btree3map8BTreeMapINtNtB*_5boxed3BoxeEINtNtB*_3vec3VecTjjEEEECs*_11paraph_core
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtCs*_5alloc11collections5btree3map8BTreeMapyNtNtCs*_10paraph_hub6survey5LevelEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNCNCNCINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es2_0s_00EB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNCNCNvMNtCs*_10paraph_hub3runNtB*_3Run3new00EB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNCNvNtNtCs*_10paraph_hub7sandbox6broker5serve0EB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub11confinement4ViewEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub11confinement4ViewEB*_.20673
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub11confinement8WireViewEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3hub3HubEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3hub9RequesterEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3hub3HubECs*_6paraph
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3hub9RequesterECs*_6paraph
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3job3JobEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3job4PlanEB*_.21160
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3job4WorkEB*_.21164
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub5error5ErrorEB*_.21414
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub5grant6PermitEB*_.20668
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3job4PlanEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3job4WorkEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub4view4ViewEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub4view4ViewEB*_.23995
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub5error5ErrorEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub5grant6PermitEB*_.21562
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub6launch7SettingEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub6survey6SurveyEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub6launch7SettingEB*_.22309
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub6survey6SurveyEB*_.23991
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox5OrderEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox6LaunchEB*_.21065
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox6LaunchEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox6ReportEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox7SandboxEB*_.21076
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub9execution9ExecutionEB*_.21159
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub9toolchain8ManifestEB*_.21167
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub.20670
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_6paraph.9009
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub9execution9ExecutionEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub9toolchain8ManifestEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub.21568
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub.23547
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_6paraph.10099
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_6paraph.9407
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body3ActECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.20651
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.21086
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client.14151
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.21545
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.22204
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_10paraph_hub.21153
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core5query5QueryECs*_13paraph_client
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.20642
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.21085
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6denial6DenialECs*_13paraph_kernel.24172
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.21521
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.22202
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6denial6DenialEB*_.17129
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectEB*_.17247
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6policy4RuleEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6policy6PlacesEB*_.17596
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6policy6PolicyEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_12clap_builder7mkeymap7MKeyMapECs*_6paraph.9675
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential10CredentialECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential6SecretEB*_.14028
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_10paraph_hub.21088
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub3net6egress6EgressEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub6survey5guard5GuardEB*_.20790
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub6survey5guard5GuardEB*_.21676
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential10CredentialECs*_6paraph.7488
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_10paraph_hub
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub3net6egress6EgressEB*_.22294
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub6survey5guard5GuardEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub6survey5guard5GuardEB*_.21827
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub7sandbox4init4InitEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub7sandbox5bonds5ImageEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy12exec_pattern11ExecPatternEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5index5IndexEB*_.17600
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules5RulesECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules5RulesECs*_10paraph_hub.20667
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5index5IndexEB*_.15684
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules5RulesECs*_10paraph_hub.21527
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules5RulesECs*_10paraph_hub.22201
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules7RuleRefEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules7VerdictECs*_10paraph_hub
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules7VerdictEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules7VerdictECs*_10paraph_hub.22243
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy7pattern6TargetEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy7pattern6TargetECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_12clap_builder6parser6parser11ParseResultEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_12clap_builder7builder3arg3ArgECs*_6paraph.9653
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_12clap_builder7builder7command7CommandECs*_6paraph.9671
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_12clap_builder7builder9arg_group8ArgGroupECs*_6paraph.9677
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateECs*_10paraph_hub
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_14paraph_console
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_6paraph3cli3run7RunArgsEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_10paraph_hub7sandbox6broker5judge5JudgeEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_12clap_builder6parser7matches11arg_matches10ArgMatchesECs*_6paraph.9224
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_12clap_builder6parser7matches11matched_arg10MatchedArgEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_12clap_builder6parser7matches11matched_arg10MatchedArgEB*_.2139
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_3std4sync4mpmc5waker5WakerECs*_13paraph_signal
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_6paraph3cli7session7SessionEB*_.9409
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_3std4sync4mpmc5waker5WakerECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_4toml2de6parser7devalue7DeValueECs*_11paraph_core
       .text._RINvNtCs*_4core3ptr13drop_in_placeSNtNtCs*_10paraph_hub7streams4PumpEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeSNtNtNtCs*_11paraph_core6policy7pattern7PatternEB*_
@@ -946,72 +916,72 @@ SECTIONS {
       .text._RINvNtNtCs*_10paraph_hub7sandbox6mounts6attachNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEB*_
       .text._RINvNtNtCs*_10paraph_hub7sandbox6mounts6attachRNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNCINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es2_000INtNtCs*_4core6result6ResultuNtNtCs*_11paraph_core6digest7ContentEEB*_
-      .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNCINvNtNtB*_6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_10paraph_hub3runNtB*_3Run6attendTNtNtNtB*_3net3tcp9TcpStreamNtNtNtCs*_4core3net11socket_addr10SocketAddrENCNCNvB*_10keep_doorss4_00E0uEs_000uEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNvMNtCs*_10paraph_hub3hubNtB*_3Hub7run_fors1_00INtNtCs*_4core6result6ResultTNtNtCs*_13paraph_client7actions8RedeemedNtNtB*_7session4LinebENtNtB*_5error5ErrorEEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNvMNtCs*_10paraph_hub3runNtB*_3Run5serves_0uEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNvNtNtCs*_10paraph_hub7sandbox6broker5serve0uEB*_
       .text._RINvNtNtCs*_3std6thread6scoped5scopeNCINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es2_0INtNtCs*_4core6result6ResultTNtNtB*_11confinement6EndingINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEENtNtB*_5error5ErrorEEB*_
+      .text._RINvNtNtCs*_4core4iter8adapters11try_processINtNtB*_3map3MapINtNtNtB*_3str4iter15SplitTerminatorcENCNvMs_NtNtCs*_11paraph_core6policy12file_patternNtB*_8Segments5parse0EINtNtB*_6option6OptionNtNtB*_4glob4GlobEINtNtB*_6result6ResultNtNtB*_7convert10InfallibleReENCINvXso_B*_IB*_INtNtCs*_5alloc3vec3VecB*_EB*_EINtNtNtB*_6traits7collect12FromIteratorIB*_B*_B*_EE9from_iterB*_E0B*_EB*_
+      .text._RINvNtNtCs*_4core4iter8adapters11try_processINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterINtNtCs*_13serde_spanned7spanned7SpannedNtNtNtNtCs*_4toml2de6parser7devalue7DeValueEENCINvMNtNtCs*_11paraph_core6policy5parseNtB*_6Reader8sectionsNtB*_4RuleEs_0EB*_INtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtB*_11PolicyErrorENCINvXso_B*_IB*_INtNtCs*_5alloc3vec3VecB*_EB*_EINtNtNtB*_6traits7collect12FromIteratorIB*_B*_B*_EE9from_iterB*_E0B*_EB*_
       .text._RINvNtNtCs*_4core4iter8adapters11try_processINtNtB*_3map3MapINtNtNtCs*_5alloc3vec9into_iter8IntoIterRNtNtCs*_10serde_json3raw8RawValueENCNvMNtCs*_11paraph_core4jsonNtB*_4Json8from_raw0EB*_INtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtB*_9JsonErrorENCINvXso_B*_IB*_INtB*_3VecB*_EB*_EINtNtNtB*_6traits7collect12FromIteratorIB*_B*_B*_EE9from_iterB*_E0B*_EB*_
       .text._RINvNtNtCs*_6rustix2fs2at7mkdiratReRNtNtNtNtCs*_3std2os2fd5owned7OwnedFdECs*_10paraph_hub
       .text._RINvNtNtCs*_6rustix2fs7openat27openat2NtNtNtNtCs*_3std2os2fd5owned10BorrowedFdRNtNtB*_4path4PathECs*_10paraph_hub
       .text._RINvNtNtCs*_6rustix2fs7openat27openat2NtNtNtNtCs*_3std2os2fd5owned10BorrowedFdRShECs*_10paraph_hub
       .text._RINvNtNtCs*_6rustix2fs7openat27openat2RNtNtNtNtCs*_3std2os2fd5owned7OwnedFdRNtNtB*_4path4PathECs*_10paraph_hub
-      .text._RINvNtNtCs*_6rustix4path3arg10with_c_struNCINvNtNtB*_5mount13mount_unmount7unmountReE0ECs*_10paraph_hub
-      .text._RINvNtNtCs*_6rustix4path3arg10with_c_struNCINvNtNtB*_7process10pivot_root10pivot_rootReB*_E0ECs*_10paraph_hub
-      .text._RINvNtNtNtCs*_4core5slice4sort6stable14driftsort_mainTNtNtCs*_3std4path7PathBufNtNtCs*_10paraph_hub11confinement5MountENCINvMNtCs*_5alloc5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtNtNtB*_3vec9into_iter8IntoIterTNtNtNtB*_3ffi6os_str8OsStringB*_EENCNvXs0_B*_NtB*_4ViewINtNtB*_7convert4FromNtB*_8WireViewE4from0EE0E0INtB*_3VecB*_EEB*_
-      .text._RINvNtNtNtCs*_4core5slice4sort6stable14driftsort_mainTNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub11confinement5MountENCINvMNtCs*_5alloc5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtB*_4IterNtNtB*_4path7PathBufB*_ENCNvMNtNtNtB*_7sandbox6broker5judgeNtB*_5Judge3new0EE0E0INtNtB*_3vec3VecB*_EEB*_
+      .text._RINvNtNtCs*_6rustix4path3arg10with_c_struNvNtNtNtB*_7backend7process8syscalls6chrootECs*_10paraph_hub
+      .text._RINvNtNtNtCs*_4core4iter8adapters7flatten17and_then_or_clearINtNtNtCs*_5alloc3vec9into_iter8IntoIterNtNtNtCs*_11paraph_core6policy7pattern7PatternEB*_NvYB*_NtNtNtB*_6traits8iterator8Iterator4nextECs*_10paraph_hub
+      .text._RINvNtNtNtCs*_4core5slice4sort6stable14driftsort_mainRNtNtNtCs*_3std3ffi6os_str5OsStrNvYB*_NtNtB*_3cmp10PartialOrd2ltINtNtCs*_5alloc3vec3VecB*_EECs*_10paraph_hub
+      .text._RINvNtNtNtCs*_4core5slice4sort6stable14driftsort_mainTNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub4view5MountENCINvMNtCs*_5alloc5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_3vec9into_iter8IntoIterB*_EE0E0INtB*_3VecB*_EEB*_
       .text._RINvNtNtNtCs*_4core5slice4sort6stable14driftsort_mainTmINtNtCs*_5alloc3vec3VecNtNtNtCs*_4libc4unix10linux_like11sock_filterEENCINvMNtB*_5sliceSB*_11sort_by_keymNCNvMNtNtCs*_10paraph_hub7sandbox7seccompNtB*_6Filter3news_0E0IB*_B*_EEB*_
       .text._RINvNtNtNtCs*_4core5slice4sort8unstable7ipnsortReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_14paraph_effects
       .text._RINvNtNtNtCs*_4core5slice4sort8unstable7ipnsortTjjENvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
-      .text._RINvNtNtNtNtCs*_3std3sys12thread_local6native4lazy7destroyINtNtCs*_4core4cell4CellINtNtB*_6option6OptionNtNtNtNtB*_4sync4mpmc7context7ContextEEECs*_13paraph_kernel
-      .text._RINvNtNtNtNtCs*_3std3sys12thread_local6native4lazy7destroyINtNtCs*_5alloc2rc2RcINtNtCs*_4core4cell10UnsafeCellINtNtCs*_9rand_core5block8BlockRngNtNtNtCs*_4rand4rngs6thread13ReseedingCoreEEEEB*_
       .text._RINvNtNtNtNtCs*_3std3sys12thread_local6native5eager7destroyINtNtCs*_4core4cell4CellNtNtNtB*_6thread9spawnhook10SpawnHooksEEB*_
-      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared5pivot11median3_recReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
+      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared5pivot11median3_recRNtNtNtCs*_3std3ffi6os_str5OsStrNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
+      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared5pivot11median3_recReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_14paraph_effects
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared5pivot11median3_recTjjENvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
-      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort12sort4_stableReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
+      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort12sort4_stableRNtNtNtCs*_3std3ffi6os_str5OsStrNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort12sort8_stableTjjENvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
-      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort19bidirectional_mergeReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
+      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort19bidirectional_mergeRNtNtNtCs*_3std3ffi6os_str5OsStrNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftNtNtCs*_11paraph_core6policy3HitNCINvMNtCs*_5alloc5sliceSB*_11sort_by_keyTjbRINtNtB*_4sync3ArceEENCNvMB*_NtB*_6Policy4hitss_0E0EB*_
-      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
-      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftTjjENvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
-      .text._RINvNtNtNtNtCs*_4core5slice4sort6stable5drift4sortTNtNtCs*_3std4path7PathBufNtNtCs*_10paraph_hub11confinement5MountENCINvMNtCs*_5alloc5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtNtNtB*_3vec9into_iter8IntoIterTNtNtNtB*_3ffi6os_str8OsStringB*_EENCNvXs0_B*_NtB*_4ViewINtNtB*_7convert4FromNtB*_8WireViewE4from0EE0E0EB*_
-      .text._RINvNtNtNtNtCs*_4core5slice4sort6stable5drift4sortTNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub11confinement5MountENCINvMNtCs*_5alloc5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtB*_4IterNtNtB*_4path7PathBufB*_ENCNvMNtNtNtB*_7sandbox6broker5judgeNtB*_5Judge3new0EE0E0EB*_
+      .text._RINvNtNtNtNtCs*_4core5slice4sort6stable5drift4sortRNtNtNtCs*_3std3ffi6os_str5OsStrNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
+      .text._RINvNtNtNtNtCs*_4core5slice4sort6stable5drift4sortTNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub4view5MountENCINvMNtCs*_5alloc5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_3vec9into_iter8IntoIterB*_EE0E0EB*_
       .text._RINvNtNtNtNtCs*_4core5slice4sort6stable5drift4sortTmINtNtCs*_5alloc3vec3VecNtNtNtCs*_4libc4unix10linux_like11sock_filterEENCINvMNtB*_5sliceSB*_11sort_by_keymNCNvMNtNtCs*_10paraph_hub7sandbox7seccompNtB*_6Filter3news_0E0EB*_
+      .text._RINvNtNtNtNtCs*_4core5slice4sort6stable9quicksort9quicksortRNtNtNtCs*_3std3ffi6os_str5OsStrNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
       .text._RINvNtNtNtNtCs*_4core5slice4sort6stable9quicksort9quicksortTmINtNtCs*_5alloc3vec3VecNtNtNtCs*_4libc4unix10linux_like11sock_filterEENCINvMNtB*_5sliceSB*_11sort_by_keymNCNvMNtNtCs*_10paraph_hub7sandbox7seccompNtB*_6Filter3news_0E0EB*_
       .text._RINvNtNtNtNtCs*_4core5slice4sort8unstable9quicksort9quicksortReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_14paraph_effects
       .text._RINvNtNtNtNtCs*_4core5slice4sort8unstable9quicksort9quicksortTjjENvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
       .text._RINvNvNtCs*_3std2io19default_read_to_end16small_probe_readINtB*_4TakeRNtNtNtNtNtB*_2os4unix3net6stream10UnixStreamEECs*_10paraph_hub
       .text._RINvNvXs0_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMappppENtNtCs*_4core5clone5Clone5clone13clone_subtreeNtNtB*_6string6StringB*_NtNtB*_5alloc6GlobalECs*_10paraph_hub
       .text._RINvNvXs0_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMappppENtNtCs*_4core5clone5Clone5clone13clone_subtreeNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonNtNtB*_5alloc6GlobalECs*_10paraph_hub
-      .text._RINvNvXs0_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMappppENtNtCs*_4core5clone5Clone5clone13clone_subtreeNtNtCs*_3std4path7PathBufNtNtB*_7set_val9SetValZSTNtNtB*_5alloc6GlobalECs*_10paraph_hub
-      .text._RINvNvXs0_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMappppENtNtCs*_4core5clone5Clone5clone13clone_subtreeNtNtCs*_3std4path7PathBufNtNtCs*_10paraph_hub11confinement5MountNtNtB*_5alloc6GlobalEB*_
+      .text._RINvNvXs0_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMappppENtNtCs*_4core5clone5Clone5clone13clone_subtreeNtNtNtCs*_3std3ffi6os_str8OsStringNtNtB*_7set_val9SetValZSTNtNtB*_5alloc6GlobalECs*_10paraph_hub
+      .text._RINvNvXs0_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMappppENtNtCs*_4core5clone5Clone5clone13clone_subtreeNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub4view5MountNtNtB*_5alloc6GlobalEB*_
       .text._RINvNvXs8_NtCs*_10serde_json2deINtB*_9SeqAccesspENtNtCs*_10serde_core2de9SeqAccess17next_element_seed16has_next_elementNtNtB*_4read7StrReadECs*_13paraph_signal
       .text._RINvNvXs8_NtCs*_10serde_json2deINtB*_9SeqAccesspENtNtCs*_10serde_core2de9SeqAccess17next_element_seed16has_next_elementNtNtB*_4read9SliceReadECs*_10paraph_hub
       .text._RINvXNtCs*_6digest6digestNtCs*_4sha26Sha256NtB*_6Digest6digestINtNtCs*_5alloc3vec3VechEECs*_11paraph_core
       .text._RINvXNtNtCs*_10serde_json5value3serNtB*_5ValueNtNtCs*_10serde_core3ser9Serialize9serializeNtB*_10SerializerECs*_10paraph_hub
       .text._RINvXNtNtCs*_10serde_json5value3serNtB*_5ValueNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtB*_3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
       .text._RINvXNvMNtCs*_5alloc5sliceSp9to_vec_inINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobENtB*_10ConvertVec6to_vecNtNtB*_5alloc6GlobalECs*_10paraph_hub
+      .text._RINvXNvMNtCs*_5alloc5sliceSp9to_vec_inNtNtB*_6string6StringNtB*_10ConvertVec6to_vecNtNtB*_5alloc6GlobalECs*_6paraph
       .text._RINvXNvMNtCs*_5alloc5sliceSp9to_vec_inNtNtNtCs*_3std3ffi6os_str8OsStringNtB*_10ConvertVec6to_vecNtNtB*_5alloc6GlobalECs*_10paraph_hub
-      .text._RINvXNvNtCs*_10paraph_hub11confinements5_1__NtB*_6LimitsNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEEB*_
+      .text._RINvXNvNtCs*_10paraph_hub11confinements_1__NtB*_6LimitsNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEEB*_
       .text._RINvXNvNtCs*_10paraph_hub3job1__NtB*_3JobNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
+      .text._RINvXNvNtCs*_10paraph_hub4views0_1__NtB*_5MountNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXNvNtCs*_10paraph_hub6survey1__NtB*_5LevelNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
-      .text._RINvXNvNtCs*_10paraph_hub6surveys_1__NtB*_5LevelNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEEB*_
+      .text._RINvXNvNtCs*_10paraph_hub6surveys_1__NtB*_5LevelNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEEB*_
       .text._RINvXNvNtCs*_10paraph_hub7sandboxs1_1__NtB*_5OrderNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEEB*_
-      .text._RINvXNvNtCs*_11paraph_core5query1__NtB*_5QueryNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXNvNtCs*_11paraph_core6policys1_1__NtB*_6PlacesNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
-      .text._RINvXNvNtNtCs*_10paraph_hub6survey6routess3_1__NtB*_4RoleNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEEB*_
-      .text._RINvXNvNtNtCs*_10paraph_hub6survey6routess_1__NtB*_6RoutesNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEEB*_
-      .text._RINvXNvNtNtCs*_11paraph_core6policy5ruless0_1__NtB*_5BoundNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
+      .text._RINvXNvNtNtCs*_10paraph_hub6survey6routess3_1__NtB*_4RoleNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEEB*_
+      .text._RINvXNvNtNtCs*_10paraph_hub6survey6routess_1__NtB*_6RoutesNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEEB*_
       .text._RINvXNvNtNtCs*_11paraph_core6policy5ruless2_1__NtB*_4LinkNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
       .text._RINvXNvNtNtCs*_11paraph_core6policy5ruless_1__NtB*_5RulesNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
-      .text._RINvXNvXNvNtCs*_10paraph_hub11confinements1_1__NtB*_5MountNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorEB*_
-      .text._RINvXNvXNvNtCs*_10paraph_hub11confinements9_1__NtB*_6EndingNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorEB*_
+      .text._RINvXNvXNvNtCs*_10paraph_hub11confinements3_1__NtB*_6EndingNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorEB*_
+      .text._RINvXNvXNvNtCs*_10paraph_hub4views1_1__NtB*_5MountNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorEB*_
       .text._RINvXNvXNvNtCs*_10paraph_hub7sandboxs1_1__NtB*_5OrderNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorEB*_
       .text._RINvXNvXNvNtCs*_10paraph_hub7sandboxs5_1__NtB*_6ReportNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorEB*_
       .text._RINvXNvXNvNtCs*_10paraph_hub9toolchains0_1__NtB*_8ManifestNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtNtCs*_4toml2de5error5ErrorEB*_
       .text._RINvXNvXNvNtNtCs*_10paraph_hub6survey6routess3_1__NtB*_4RoleNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorEB*_
       .text._RINvXNvXs8_NtCs*_10serde_json3rawINtNtCs*_5alloc5boxed3BoxNtB*_8RawValueENtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_12BoxedVisitorNtB*_7Visitor9visit_mapNtB*_23BorrowedRawDeserializerECs*_10paraph_hub
       .text._RINvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapINtNtNtB*_5slice4iter4IterNtNtCs*_5alloc6string6StringENCNvNtNtCs*_6paraph3cli3run9variables0ENtNtNtB*_6traits8iterator8Iterator8try_folduNCINvXB*_INtB*_12GenericShuntB*_INtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtCs*_6anyhow5ErrorEEB*_8try_folduNCINvNvB*_12try_for_each4callTB*_B*_EINtNtNtB*_3ops12control_flow11ControlFlowB*_ENcNtB*_5Break0E0B*_E0IB*_B*_EEB*_
+      .text._RINvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapINtNtNtCs*_5alloc3vec9into_iter8IntoIterNtNtNtCs*_11paraph_core6policy12file_pattern11FilePatternENcNtNtNtB*_7pattern6Target4File0ENtNtNtB*_6traits8iterator8Iterator4folduNCINvNvB*_8for_each4callB*_NCINvMsj_B*_INtB*_3VecB*_E14extend_trustedB*_E0E0EB*_
       .text._RINvXs0_NtNtNtCs*_4toml2de12deserializer5valueNtB*_17ValueDeserializerNtNtCs*_10serde_core2de12Deserializer15deserialize_anyNtNtB*_5impls13StringVisitorECs*_10paraph_hub
       .text._RINvXs0_NtNtNtCs*_4toml2de12deserializer5valueNtB*_17ValueDeserializerNtNtCs*_10serde_core2de12Deserializer15deserialize_anyNtNvXs16_NtB*_5implsmNtB*_11Deserialize11deserialize16PrimitiveVisitorECs*_10paraph_hub
       .text._RINvXs0_NtNtNtCs*_4toml2de12deserializer5valueNtB*_17ValueDeserializerNtNtCs*_10serde_core2de12Deserializer18deserialize_structNtNvXNvNtCs*_10paraph_hub9toolchains0_1__NtB*_8ManifestNtB*_11Deserialize11deserialize9___VisitorEB*_
@@ -1019,25 +989,24 @@ SECTIONS {
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_strNtNtCs*_11paraph_core2id4NameECs*_10paraph_hub
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_strNtNtCs*_11paraph_core4path7AbsPathECs*_10paraph_hub
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer25serialize_newtype_varianthECs*_10paraph_hub
-      .text._RINvXs1_NtNtCs*_10serde_core2de5implsbNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_10paraph_hub
       .text._RINvXs1_NtNtCs*_10serde_core2de5implsbNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXs1q_NtNtCs*_10serde_core3ser5implsINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectENtB*_9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQIB*_hEEECs*_10paraph_hub
-      .text._RINvXs2_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeSeq17serialize_elementIB*_NtNtNtCs*_3std3ffi6os_str8OsStringEECs*_10paraph_hub
+      .text._RINvXs2J_NtNtCs*_4core5slice4iterINtB*_4IterTjjEENtNtNtNtB*_4iter6traits8iterator8Iterator8for_eachNCNCINvMNtNtCs*_11paraph_core6policy5indexNtB*_5Index3ownNCNvMB*_NtB*_6Policy4hits0E00EB*_
       .text._RINvXs2_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
+      .text._RINvXs2_NtCs*_11paraph_core6policyNtB*_6PolicyNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
       .text._RINvXs3_NtCs*_10paraph_hub7sandboxINtNtCs*_4core6result6ResultuNtNtNtCs*_3std2io5error5ErrorEINtB*_5DoinguE5doingReEB*_
       .text._RINvXs3_NtCs*_10paraph_hub7sandboxINtNtCs*_4core6result6ResultuNtNtNtNtCs*_6rustix7backend2io5errno5ErrnoEINtB*_5DoinguE5doingReEB*_
-      .text._RINvXs3_NtCs*_10serde_core2deINtNtCs*_4core6marker11PhantomDataINtNtB*_6option6OptionNtNtCs*_11paraph_core4path7AbsPathEENtB*_15DeserializeSeed11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_10paraph_hub
+      .text._RINvXs3_NtCs*_10serde_core2deINtNtCs*_4core6marker11PhantomDataINtNtB*_6option6OptionNtNtCs*_11paraph_core4path7AbsPathEENtB*_15DeserializeSeed11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXs3_NtCs*_10serde_core2deINtNtCs*_4core6marker11PhantomDataINtNtB*_6option6OptionTNtNtNtCs*_3std3ffi6os_str8OsStringINtNtCs*_5alloc3vec3VecB*_EEEENtB*_15DeserializeSeed11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
-      .text._RINvXs3_NtCs*_10serde_core2deINtNtCs*_4core6marker11PhantomDatacENtB*_15DeserializeSeed11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_10paraph_hub
+      .text._RINvXs3_NtCs*_10serde_core2deINtNtCs*_4core6marker11PhantomDatacENtB*_15DeserializeSeed11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXs3_NtCs*_10serde_core2deINtNtCs*_4core6marker11PhantomDatahENtB*_15DeserializeSeed11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXs3_NtCs*_10serde_core2deINtNtCs*_4core6marker11PhantomDatamENtB*_15DeserializeSeed11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXs3f_NtNtCs*_10serde_core2de5implsINtNtNtNtCs*_5alloc11collections5btree3map8BTreeMapNtNtCs*_11paraph_core4path7AbsPathB*_ENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXs3s_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc4sync3ArcNtNtCs*_11paraph_core6policy6PolicyENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
+      .text._RINvXs4_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterRNtNtCs*_10serde_json3raw8RawValueENtNtNtNtCs*_4core4iter6traits8iterator8Iterator8try_folduNCINvNtNtB*_8adapters3map12map_try_foldB*_INtNtB*_6result6ResultNtNtCs*_11paraph_core4json4JsonNtB*_9JsonErrorEuINtNtNtB*_3ops12control_flow11ControlFlowIB*_B*_EENCNvMB*_B*_8from_raw0NCINvXB*_INtB*_12GenericShuntINtB*_3MapB*_B*_EIB*_NtNtB*_7convert10InfallibleB*_EEB*_8try_folduNCINvNvB*_12try_for_each4callB*_B*_NcNtB*_5Break0E0B*_E0E0B*_EB*_
       .text._RINvXs5_NtCs*_10serde_json4readNtB*_9SliceReadNtB*_4Read17end_raw_bufferingNtNvXs8_NtB*_3rawINtNtCs*_5alloc5boxed3BoxNtB*_8RawValueENtNtCs*_10serde_core2de11Deserialize11deserialize12BoxedVisitorECs*_10paraph_hub
       .text._RINvXs5_NtCs*_5alloc6stringNtB*_6StringINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorcE9from_iterINtNtNtB*_8adapters10filter_map9FilterMapINtNtB*_7flatten7FlattenINtNtB*_6option8IntoIterRSNtNtNtCs*_11paraph_core6policy4glob5TokenEENvMs_B*_B*_4charEEB*_
-      .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer15deserialize_strINtNtCs*_11paraph_core9text_form12ParseVisitorNtNtB*_4path7AbsPathEECs*_13paraph_client
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_10paraph_hub
-      .text._RINvXs6_NtNtCs*_10serde_core2de5implsNtNtCs*_5alloc6string6StringNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_10paraph_hub
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldIB*_NtNtB*_6string6StringEECs*_10paraph_hub
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionNtNtB*_6string6StringEECs*_10paraph_hub
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core2id4NameEECs*_10paraph_hub
@@ -1046,19 +1015,21 @@ SECTIONS {
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionyEECs*_10paraph_hub
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtNtNtB*_11collections5btree3map8BTreeMapNtNtB*_6string6StringNtNtCs*_10paraph_hub9toolchain6SecretEEB*_
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldNtNtCs*_10paraph_hub11confinement6LimitsEB*_
+      .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldNtNtCs*_11paraph_core2id7EntryIdECs*_10paraph_hub
+      .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldbECs*_10paraph_hub
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldmECs*_10paraph_hub
-      .text._RINvXsc_NtCs*_11paraph_core4pathNtB*_7AbsPathNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_10paraph_hub
+      .text._RINvXsc_NtCs*_11paraph_core4pathNtB*_7AbsPathNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
+      .text._RINvXsc_NtCs*_11paraph_core4pathNtB*_7AbsPathNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXsd_NtCs*_10serde_json2deINtB*_13VariantAccessNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de13VariantAccess20newtype_variant_seedINtNtCs*_4core6marker11PhantomDataINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
       .text._RINvXsd_NtNtNtCs*_5alloc11collections5btree3setINtB*_8BTreeSetRNtNtCs*_11paraph_core2id4NameEINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtNtNtB*_5slice4iter4IterNtNtB*_6policy6ChargeENCNvNtB*_5parse6policys1_0EEB*_
       .text._RINvXse_NtNtCs*_10serde_core2de5implsINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core2id4NameENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXse_NtNtCs*_10serde_core2de5implsINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core4path7AbsPathENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecINtNtB*_4sync3ArcNtNtNtCs*_11paraph_core6policy5rules6WaiverEENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
-      .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_10paraph_hub
+      .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecNtNtB*_6string6StringENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core2id7EntryIdENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecNtNtNtCs*_11paraph_core6policy5rules5BoundENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
-      .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecNtNtNtCs*_3std3ffi6os_str8OsStringENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_10paraph_hub
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecNtNtNtCs*_3std3ffi6os_str8OsStringENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecTNtNtB*_6string6StringB*_EENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXst_NtNtCs*_10serde_core2de5implsNtNtNtCs*_3std3ffi6os_str8OsStringNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
@@ -1066,20 +1037,16 @@ SECTIONS {
       .text._RINvYINtCs*_10enumflags28BitFlagsNtNtCs*_8landlock2fs8AccessFsyEINtNtB*_6compat9TryCompatB*_E10try_compatNtB*_11CompatLevelECs*_10paraph_hub
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core4path7AbsPathEECs*_10paraph_hub
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtB*_6string6StringECs*_10paraph_hub
-      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core2id4NameEB*_
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core2id4NameECs*_10paraph_hub
-      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core2id7EntryIdECs*_10paraph_hub
+      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core2id7EntryIdEB*_
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtNtCs*_10paraph_hub6survey6routes6RoutesEB*_
-      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtNtCs*_11paraph_core6policy5rules4LinkECs*_10paraph_hub
-      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryebECs*_10paraph_hub
       .text._RINvYNtNtNtCs*_3std4hash6random11RandomStateNtNtCs*_4core4hash11BuildHasher8hash_oneRINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_5alloc6borrow3CoweEEECs*_4toml
-      .text._RINvYQNtNtCs*_8landlock7ruleset14RulesetCreatedNtB*_18RulesetCreatedAttr8add_ruleINtNtB*_2fs11PathBeneathRNtNtNtNtCs*_3std2os2fd5owned7OwnedFdENtB*_8AccessFsECs*_10paraph_hub
-      .text._RINvYQNtNtCs*_8landlock7ruleset14RulesetCreatedNtB*_18RulesetCreatedAttr8add_ruleINtNtB*_2fs11PathBeneathRRNtNtNtNtCs*_3std2os2fd5owned7OwnedFdENtB*_8AccessFsECs*_10paraph_hub
       .text._RNCINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es_0B*_
       .text._RNCINvMNtNtCs*_11paraph_core6policy5indexNtB*_5Index10candidatesNCNvMB*_NtB*_6Policy4hits0E0B*_
       .text._RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCINvMNtB*_9once_lockINtB*_8OnceLockINtNtB*_14reentrant_lock13ReentrantLockINtNtCs*_4core4cell7RefCellINtNtNtNtB*_2io8buffered10linewriter10LineWriterNtNtB*_5stdio9StdoutRawEEEE10initializeNCINvB*_11get_or_initNCNvB*_7cleanup0E0zE0E0B*_
       .text._RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCINvMNtB*_9once_lockINtB*_8OnceLockNtNtCs*_11paraph_core6digest7ContentE10initializeNCINvB*_11get_or_initNCNvB*_10try_insert0E0zE0E0Cs*_10paraph_hub
-      .text._RNCINvNvXsi_NtNtNtCs*_4core4iter8adapters7flattenINtB*_13FlattenCompatppENtNtNtB*_6traits8iterator8Iterator4fold7flattenINtNtNtB*_5array4iter8IntoIterTNtNtNtCs*_11paraph_core6policy5index3CutNtNtCs*_5alloc6string6StringEKj2_ETjB*_ENCINvNtB*_6filter11filter_foldB*_B*_NCNvMB*_NtB*_5Index6inserts0_0NCINvNtB*_3map8map_foldB*_B*_B*_NCINvNvB*_10min_by_key3keyB*_jNCB*_s1_0E0NCINvNvB*_6min_by4foldB*_INvB*_7compareB*_jEE0E0E0E0B*_
+      .text._RNCINvMs_NtNtCs*_10paraph_hub7sandbox8landlockNtB*_8Rulesets5grantNtNtNtNtCs*_3std2os2fd5owned7OwnedFdE0B*_
+      .text._RNCINvMs_NtNtCs*_10paraph_hub7sandbox8landlockNtB*_8Rulesets5grantRNtNtNtNtCs*_3std2os2fd5owned7OwnedFdE0B*_
       .text._RNCNvMNtCs*_10paraph_hub9executionNtB*_9Execution7performs1_0B*_
       .text._RNCNvMNtCs*_10paraph_hub9executionNtB*_9Execution8enforced0B*_
       .text._RNCNvMNtNtCs*_10paraph_hub7sandbox5bondsNtB*_5Bonds5spawn0B*_
@@ -1087,11 +1054,9 @@ SECTIONS {
       .text._RNCNvMNtNtCs*_10paraph_hub7sandbox6mountsNtB*_4Root7prepare0B*_
       .text._RNCNvMNtNtCs*_11paraph_core6policy5parseNtB*_6Reader4rules5_0B*_
       .text._RNCNvMNtNtCs*_11paraph_core6policy7patternNtB*_7Pattern5parse0B*_
-      .text._RNCNvMs1_NtNtNtCs*_3std4sync4mpmc4listINtB*_7ChannelINtNtCs*_5alloc5boxed3BoxDNtNtCs*_4core6marker4SendEL_EE4recvs_0Cs*_10paraph_hub
       .text._RNCNvMs_NtNtCs*_10paraph_hub7sandbox8landlockNtB*_8Rulesets3new0B*_
       .text._RNCNvNtCs*_10paraph_hub6launch13hide_from_gits1_0B*_
       .text._RNCNvNtNtCs*_6paraph3cli3run9carry_out0B*_
-      .text._RNSINvNtNtNtCs*_12clap_builder6parser7matches11arg_matches20unwrap_downcast_intoNtNtCs*_5alloc6string6StringE5reifyCs*_6paraph
       .text._RNSNvYNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCNCNCINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es2_000INtNtCs*_4core6result6ResultuNtNtCs*_11paraph_core6digest7ContentEEs_0INtNtNtB*_3ops8function6FnOnceuE9call_once6vtableB*_
       .text._RNSNvYNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCNCNvMNtCs*_10paraph_hub3hubNtB*_3Hub7run_fors1_00INtNtCs*_4core6result6ResultTNtNtCs*_13paraph_client7actions8RedeemedNtNtB*_7session4LinebENtNtB*_5error5ErrorEEs_0INtNtNtB*_3ops8function6FnOnceuE9call_once6vtableB*_
       .text._RNSNvYNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCNvMNtCs*_10paraph_hub3runNtB*_3Run5serves_0uEs_0INtNtNtCs*_4core3ops8function6FnOnceuE9call_once6vtableB*_
@@ -1099,8 +1064,6 @@ SECTIONS {
       .text._RNSNvYNCNCINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es2_00INtNtNtCs*_4core3ops8function6FnOnceTNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEE9call_once6vtableB*_
       .text._RNvCs*_5shlex5split
       .text._RNvCs*_7___rustc12___rust_alloc
-      .text._RNvMNtCs*_10paraph_hub11confinementNtB*_4View2at
-      .text._RNvMNtCs*_10paraph_hub11confinementNtB*_4View7is_mask
       .text._RNvMNtCs*_10paraph_hub3hubNtB*_3Hub3new
       .text._RNvMNtCs*_10paraph_hub3hubNtB*_3Hub3run
       .text._RNvMNtCs*_10paraph_hub3hubNtB*_3Hub7run_for
@@ -1110,6 +1073,8 @@ SECTIONS {
       .text._RNvMNtCs*_10paraph_hub3runNtB*_3Run10keep_doors
       .text._RNvMNtCs*_10paraph_hub3runNtB*_3Run3new
       .text._RNvMNtCs*_10paraph_hub3runNtB*_3Run5serve
+      .text._RNvMNtCs*_10paraph_hub4viewNtB*_4View2at
+      .text._RNvMNtCs*_10paraph_hub4viewNtB*_4View7is_mask
       .text._RNvMNtCs*_10paraph_hub5grantNtB*_6Permit11decision_as
       .text._RNvMNtCs*_10paraph_hub6launchNtB*_7Setting3new
       .text._RNvMNtCs*_10paraph_hub6surveyNtB*_6Survey10keep_links
@@ -1117,6 +1082,7 @@ SECTIONS {
       .text._RNvMNtCs*_10paraph_hub6surveyNtB*_6Survey4take
       .text._RNvMNtCs*_10paraph_hub6surveyNtB*_6Survey9is_vacant
       .text._RNvMNtCs*_10paraph_hub7channelNtB*_7Channel5close
+      .text._RNvMNtCs*_10paraph_hub7sandboxNtB*_8Starting14before_any_key
       .text._RNvMNtCs*_10paraph_hub7sandboxNtB*_8Starting5ready
       .text._RNvMNtCs*_10paraph_hub7sandboxNtB*_8Starting7receive
       .text._RNvMNtCs*_10paraph_hub7sessionNtB*_6Caller12this_process
@@ -1128,6 +1094,7 @@ SECTIONS {
       .text._RNvMNtCs*_10paraph_hub9toolchainNtB*_9Toolchain6digest
       .text._RNvMNtCs*_10paraph_hub9toolchainNtB*_9Toolchain7effects
       .text._RNvMNtCs*_10serde_json3rawNtB*_8RawValue10from_owned
+      .text._RNvMNtCs*_11paraph_core6policyNtB*_6Policy5parse
       .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context7current
       .text._RNvMNtCs*_3std4timeNtB*_7Instant7elapsed
       .text._RNvMNtCs*_5alloc6stringNtB*_6String15from_utf8_lossy
@@ -1138,7 +1105,6 @@ SECTIONS {
       .text._RNvMNtNtCs*_10paraph_hub6survey4walkNtB*_4Walk6record
       .text._RNvMNtNtCs*_10paraph_hub6survey5guardNtB*_5Guard3new
       .text._RNvMNtNtCs*_10paraph_hub6survey5guardNtB*_5Guard6cursor
-      .text._RNvMNtNtCs*_10paraph_hub6survey5guardNtB*_5Guard8decision
       .text._RNvMNtNtCs*_10paraph_hub6survey6routesNtB*_6Routes4step
       .text._RNvMNtNtCs*_10paraph_hub6survey6routesNtB*_6Routes5start
       .text._RNvMNtNtCs*_10paraph_hub6survey6routesNtB*_6Routes8add_path
@@ -1146,6 +1112,7 @@ SECTIONS {
       .text._RNvMNtNtCs*_10paraph_hub7sandbox4initNtB*_4Init4show
       .text._RNvMNtNtCs*_10paraph_hub7sandbox5bondsNtB*_5Bonds5spawn
       .text._RNvMNtNtCs*_10paraph_hub7sandbox6brokerNtB*_6Errand3run
+      .text._RNvMNtNtCs*_10paraph_hub7sandbox7seccompNtB*_6Filter3new
       .text._RNvMNtNtCs*_10paraph_hub7sandbox7seccompNtB*_6Filter7install
       .text._RNvMNtNtCs*_10paraph_hub7sandbox9git_indexNtB*_3Git3run
       .text._RNvMNtNtCs*_11paraph_core6policy12file_patternNtB*_11FilePattern5start
@@ -1157,28 +1124,18 @@ SECTIONS {
       .text._RNvMNtNtCs*_11paraph_core6policy5parseNtB*_6Reader7pattern
       .text._RNvMNtNtCs*_11paraph_core6policy5parseNtB*_6Reader8patterns
       .text._RNvMNtNtCs*_11paraph_core6policy5rulesNtB*_5Rules13judge_effects
-      .text._RNvMNtNtCs*_11paraph_core6policy5rulesNtB*_5Rules6decide
       .text._RNvMNtNtCs*_11paraph_core6policy7patternNtB*_7Pattern5parse
       .text._RNvMNtNtCs*_11paraph_core6policy7patternNtB*_7Pattern7matches
-      .text._RNvMNtNtCs*_12clap_builder4util8flat_mapINtB*_7FlatMapNtNtB*_2id2IdNtNtNtNtB*_6parser7matches11matched_arg10MatchedArgE6insertB*_
-      .text._RNvMNtNtCs*_12clap_builder6parser11arg_matcherNtB*_10ArgMatcher10add_val_to
-      .text._RNvMNtNtCs*_12clap_builder6parser11arg_matcherNtB*_10ArgMatcher14check_explicit
-      .text._RNvMNtNtCs*_12clap_builder6parser11arg_matcherNtB*_10ArgMatcher21fill_in_global_values
-      .text._RNvMNtNtCs*_12clap_builder6parser11arg_matcherNtB*_10ArgMatcher6remove
-      .text._RNvMNtNtCs*_12clap_builder6parser9validatorNtB*_9Validator8validate
-      .text._RNvMNtNtCs*_12clap_builder7builder7commandNtB*_7Command12arg_internal
       .text._RNvMNtNtCs*_3std4sync9once_lockINtB*_8OnceLockNtNtCs*_11paraph_core6digest7ContentE10into_innerCs*_10paraph_hub
       .text._RNvMNtNtNtCs*_10paraph_hub7sandbox6broker5judgeNtB*_5Judge10check_file
       .text._RNvMNtNtNtCs*_10paraph_hub7sandbox6broker5judgeNtB*_5Judge3add
       .text._RNvMNtNtNtCs*_10paraph_hub7sandbox6broker5judgeNtB*_5Judge5check
-      .text._RNvMNtNtNtCs*_10paraph_hub7sandbox6broker5judgeNtB*_5Judge6guards
       .text._RNvMNtNtNtCs*_10paraph_hub7sandbox6broker5judgeNtB*_5Judge7refused
       .text._RNvMNtNtNtCs*_10paraph_hub7sandbox6broker5judgeNtB*_5Judge8decision
       .text._RNvMNtNtNtCs*_10paraph_hub7sandbox6broker5judgeNtB*_5Judge8text_for
       .text._RNvMNtNtNtCs*_10paraph_hub7sandbox6broker7pointerNtNtB*_5judge5Judge13settle_drafts
       .text._RNvMNtNtNtCs*_10paraph_hub7sandbox6broker7resolveNtB*_4Proc10is_private
       .text._RNvMNtNtNtCs*_10paraph_hub7sandbox6broker8listenerNtB*_8Listener6answer
-      .text._RNvMNtNtNtCs*_12clap_builder6parser7matches11matched_argNtB*_10MatchedArg13new_val_group
       .text._RNvMNtNtNtCs*_4toml2de6parser3keyNtB*_5State9close_key
       .text._RNvMNtNtNtCs*_4toml2de6parser7dearrayNtB*_7DeArray4push
       .text._RNvMNtNtNtCs*_4toml2de6parser7detableINtNtB*_3map3MapINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_5alloc6borrow3CoweEEIB*_NtNtB*_7devalue7DeValueEE5parse
@@ -1192,10 +1149,8 @@ SECTIONS {
       .text._RNvMs0_NtCs*_10paraph_hub7sandboxNtB*_7Sandbox7require
       .text._RNvMs0_NtNtCs*_11paraph_core6policy12file_patternNtB*_11FileSubject3new
       .text._RNvMs0_NtNtCs*_11paraph_core6policy7patternNtB*_7Subject2of
-      .text._RNvMs0_NtNtCs*_12clap_builder4util8flat_mapINtB*_5EntryNtNtB*_2id2IdNtNtNtNtB*_6parser7matches11matched_arg10MatchedArgE9or_insertB*_
       .text._RNvMs0_NtNtCs*_6paraph3cli7sessionNtB*_9UnderArgs7resolve
-      .text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB*_9SyncWaker6notify.22014
-      .text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB*_9SyncWaker8register.22015
+      .text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB*_9SyncWaker6notify.22311
       .text._RNvMs0_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStream4pair
       .text._RNvMs10_NtNtNtCs*_5alloc11collections5btree4nodeINtB*_16BalancingContextNtNtB*_6string6StringB*_E16bulk_steal_rightCs*_10paraph_hub
       .text._RNvMs16_NtCs*_3std4pathNtB*_4Path10__ends_with
@@ -1205,11 +1160,7 @@ SECTIONS {
       .text._RNvMs1_NtNtCs*_3std6thread9lifecycleINtB*_9JoinInneruE4joinCs*_10paraph_hub
       .text._RNvMs1_NtNtNtCs*_6rustix3net9send_recv3msgNtB*_19SendAncillaryBuffer4push
       .text._RNvMs2_NtCs*_8indexmap3mapINtB*_8IndexMapINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_5alloc6borrow3CoweEEIB*_NtNtNtNtCs*_4toml2de6parser7devalue7DeValueEE5entryB*_
-      .text._RNvMs2_NtNtCs*_10paraph_hub6survey6routesNtB*_6Cursor6merged
       .text._RNvMs2_NtNtCs*_3std4sync4mpmcINtB*_6SenderINtNtCs*_5alloc5boxed3BoxDNtNtCs*_4core6marker4SendEL_EE4sendCs*_10paraph_hub
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12ignore_valueCs*_10paraph_hub
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12parse_numberCs*_13paraph_signal
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE13parse_integerCs*_13paraph_signal
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_seqCs*_13paraph_signal
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE12ignore_valueCs*_10paraph_hub
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE14ignore_integerCs*_10paraph_hub
@@ -1217,57 +1168,41 @@ SECTIONS {
       .text._RNvMs3_NtCs*_11paraph_core6effectNtB*_9NetEffect11normal_host
       .text._RNvMs3_NtCs*_11paraph_core6effectNtB*_9NetEffect5split
       .text._RNvMs3_NtCs*_5alloc3stre12to_uppercase
-      .text._RNvMs3_NtNtCs*_12clap_builder7builder7commandNtB*_7Command11__build_self
-      .text._RNvMs3_NtNtCs*_12clap_builder7builder7commandNtB*_7Command9__do_parse
       .text._RNvMs3_NtNtCs*_4core3ffi5c_strNtB*_4CStr19from_bytes_with_nul
       .text._RNvMs4_NtNtNtCs*_6rustix3net9send_recv3msgNtB*_19RecvAncillaryBuffer5clear
-      .text._RNvMs5_NtNtCs*_12clap_builder7builder7commandNtB*_7Command14required_graph
-      .text._RNvMs5_NtNtCs*_3std2io5errorNtB*_5Error4kind.12784
-      .text._RNvMs6_NtCs*_5alloc2rcINtB*_2RcINtNtCs*_4core4cell10UnsafeCellINtNtCs*_9rand_core5block8BlockRngNtNtNtCs*_4rand4rngs6thread13ReseedingCoreEEE9drop_slowB*_
+      .text._RNvMs5_NtNtCs*_3std2io5errorNtB*_5Error4kind.12959
       .text._RNvMs6_NtNtNtNtCs*_5alloc11collections5btree3map5entryINtB*_11VacantEntryNtNtB*_6string6StringB*_E12insert_entryCs*_10paraph_hub
-      .text._RNvMs6_NtNtNtNtCs*_5alloc11collections5btree3map5entryINtB*_11VacantEntryNtNtCs*_3std4path7PathBufNtNtCs*_10paraph_hub11confinement5MountE12insert_entryB*_
       .text._RNvMs7_NtNtCs*_3std3net3tcpNtB*_11TcpListener10local_addr
-      .text._RNvMs8_NtCs*_11paraph_core6digestNtB*_6Hasher6finish
       .text._RNvMsC_NtCs*_3std2fsNtB*_8DirEntry9file_type
       .text._RNvMsF_NtCs*_3std2fsNtB*_10DirBuilder7__create
       .text._RNvMs_NtCs*_10paraph_hub3hubNtB*_9Requester3act
       .text._RNvMs_NtCs*_10paraph_hub3jobNtB*_3Job6action
       .text._RNvMs_NtCs*_10paraph_hub3jobNtB*_3Job6wanted
-      .text._RNvMs_NtCs*_11paraph_core6policyNtB*_4Rule9restricts
       .text._RNvMs_NtCs*_13paraph_client7actionsNtNtB*_6client6Client5rules
       .text._RNvMs_NtCs*_13paraph_client7actionsNtNtB*_6client6Client6redeem
       .text._RNvMs_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_10paraph_hub7streams4PumpE6removeB*_
       .text._RNvMs_NtCs*_5alloc3vecINtB*_3VechE16into_boxed_sliceCs*_10paraph_hub
       .text._RNvMs_NtCs*_8indexmap5innerINtB*_4CoreINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_5alloc6borrow3CoweEEIB*_NtNtNtNtCs*_4toml2de6parser7devalue7DeValueEE10push_entryB*_
       .text._RNvMs_NtCs*_8indexmap5innerINtB*_4CoreINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_5alloc6borrow3CoweEEIB*_NtNtNtNtCs*_4toml2de6parser7devalue7DeValueEE13insert_uniqueB*_
+      .text._RNvMs_NtNtCs*_10paraph_hub6survey6routesNtB*_6Routes11presumption
       .text._RNvMs_NtNtCs*_10paraph_hub6survey6routesNtB*_6Routes9for_guard
       .text._RNvMs_NtNtCs*_10paraph_hub7sandbox7seccompNtB*_8Verdicts4only
-      .text._RNvMs_NtNtCs*_11paraph_core6policy12file_patternNtB*_8Segments5parse
       .text._RNvMs_NtNtCs*_11paraph_core6policy12file_patternNtB*_8Segments5under
       .text._RNvMs_NtNtCs*_11paraph_core6policy12file_patternNtB*_8Segments7matches
-      .text._RNvMs_NtNtCs*_12clap_builder4util5graphINtB*_10ChildGraphNtNtB*_2id2IdE6insertB*_
-      .text._RNvMs_NtNtCs*_12clap_builder6parser6parserNtB*_6Parser12add_defaults
-      .text._RNvMs_NtNtCs*_12clap_builder6parser6parserNtB*_6Parser15push_arg_values
-      .text._RNvMs_NtNtCs*_12clap_builder6parser6parserNtB*_6Parser15resolve_pending
-      .text._RNvMs_NtNtCs*_12clap_builder6parser6parserNtB*_6Parser16get_matches_with
-      .text._RNvMs_NtNtCs*_12clap_builder6parser6parserNtB*_6Parser16start_custom_arg
-      .text._RNvMs_NtNtCs*_12clap_builder6parser6parserNtB*_6Parser19possible_subcommand
-      .text._RNvMs_NtNtCs*_12clap_builder6parser6parserNtB*_6Parser5react
-      .text._RNvMs_NtNtCs*_12clap_builder6parser6parserNtB*_6Parser7add_env
-      .text._RNvMs_NtNtCs*_12clap_builder6parser9validatorNtB*_9Conflicts16gather_conflicts
       .text._RNvMs_NtNtCs*_5alloc3ffi5c_strNtB*_7CString19__from_vec_unchecked
+      .text._RNvMs_NtNtCs*_6paraph3cli7sessionNtB*_7Session2at
       .text._RNvMs_NtNtCs*_6paraph3cli7sessionNtB*_7Session6client
       .text._RNvMs_NtNtNtCs*_10paraph_hub7sandbox6broker7resolveNtB*_7Process4find
       .text._RNvMs_NtNtNtCs*_10paraph_hub7sandbox6broker7resolveNtB*_7Process4text
       .text._RNvMs_NtNtNtCs*_10paraph_hub7sandbox6broker7resolveNtB*_7Process4walk
       .text._RNvMs_NtNtNtCs*_10paraph_hub7sandbox6broker7resolveNtB*_7Process5start
       .text._RNvMsa_NtCs*_9hashbrown3rawNtB*_13RawTableInner17find_insert_index
+      .text._RNvMsf_NtNtCs*_4core3str4iterINtB*_13SplitInternalcE9next_backCs*_10paraph_hub
       .text._RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringB*_E6insertCs*_10paraph_hub
       .text._RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE6insertCs*_10paraph_hub
       .text._RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE6insertCs*_6paraph
-      .text._RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_3std4path7PathBufNtNtB*_7set_val9SetValZSTE6insertCs*_10paraph_hub
-      .text._RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_3std4path7PathBufNtNtCs*_10paraph_hub11confinement5MountE5entryB*_
-      .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcDG_INtNtNtCs*_4core3ops8function2FnTRL0_NtNtNtNtNtNtNtNtNtCs*_4libc3new5glibc7sysdeps4unix5linux4bits5types9siginfo_t9siginfo_tEEp6OutputuNtNtB*_6marker4SyncNtB*_4SendEL_E9drop_slowCs*_20signal_hook_registry
+      .text._RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_3std3ffi6os_str8OsStringNtNtB*_7set_val9SetValZSTE6insertCs*_10paraph_hub
+      .text._RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub4view5MountE6insertB*_
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcINtNtCs*_8lock_api5mutex5MutexNtNtCs*_11parking_lot9raw_mutex8RawMutexNtNtCs*_10paraph_hub5watch5WatchEE9drop_slowB*_
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcINtNtNtCs*_3std6thread9lifecycle6PacketINtNtCs*_4core6result6ResultTNtNtCs*_13paraph_client7actions8RedeemedNtNtCs*_10paraph_hub7session4LinebENtNtB*_5error5ErrorEEE9drop_slowB*_
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcINtNtNtCs*_3std6thread9lifecycle6PacketINtNtCs*_4core6result6ResultuNtNtCs*_11paraph_core6digest7ContentEEE9drop_slowCs*_10paraph_hub
@@ -1276,7 +1211,7 @@ SECTIONS {
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_10paraph_hub7channel7ChannelE9drop_slowB*_
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_11paraph_core6action6ActionE9drop_slowCs*_10paraph_hub
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_11paraph_core6policy6PolicyE9drop_slowB*_
-      .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_13paraph_client6client6ClientE9drop_slowCs*_10paraph_hub
+      .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_13paraph_client6client6ClientE9drop_slowCs*_6paraph
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_14paraph_effects7context7ContextE9drop_slowCs*_10paraph_hub
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtNtCs*_11paraph_core6policy5rules5RulesE9drop_slowCs*_10paraph_hub
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtNtCs*_3std6thread6scoped9ScopeDataE9drop_slowCs*_4ureq
@@ -1285,25 +1220,21 @@ SECTIONS {
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtNtNtCs*_10paraph_hub7sandbox6broker7resolve4ProcE9drop_slowB*_
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtNtNtCs*_3std3sys2fs4unix12InnerReadDirE9drop_slowB*_
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArceE9drop_slowCs*_4toml
-      .text._RNvMsp_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_11paraph_core6policy6PolicyE11from_box_inCs*_13paraph_client
       .text._RNvMsq_NtCs*_5alloc4syncINtB*_3ArcShE15copy_from_sliceCs*_4toml
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtB*_3vec3VechENtNtNtCs*_6webpki3crl5types16OwnedRevokedCertE10dying_nextCs*_15paraph_outbound
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtB*_5boxed3BoxeEIB*_NtNtNtCs*_11paraph_core6policy5index5IndexEE10dying_nextB*_
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_10paraph_hub
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_6paraph
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringINtNtB*_4sync3ArcDNtNtCs*_13paraph_signal7resolve8ResolverEL_EE10dying_nextB*_
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextCs*_10paraph_hub
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_11paraph_core2id4NameNtNtCs*_10paraph_hub6remote16OfferedToolchainE10dying_nextB*_
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_11paraph_core2id7EntryIdNtNtB*_7set_val9SetValZSTE10dying_nextB*_
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_11paraph_core6effect9NetEffectINtNtB*_4sync3ArcINtNtNtCs*_3std4sync9once_lock8OnceLockINtNtCs*_4core6result6ResultbNtNtB*_6string6StringEEEE10dying_nextCs*_10paraph_hub
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_11paraph_core6effect9NetEffectNtNtB*_7set_val9SetValZSTE10dying_nextCs*_10paraph_hub
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_3std4path7PathBufNtNtB*_7set_val9SetValZSTE10dying_nextCs*_10paraph_hub
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterReNtNtB*_7set_val9SetValZSTE10dying_nextCs*_10paraph_hub
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtNtCs*_11paraph_core6policy5index3CutINtB*_8BTreeMapINtNtB*_5boxed3BoxeEINtNtB*_3vec3VecTjjEEEE10dying_nextB*_
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterRNtNtNtCs*_3std3ffi6os_str5OsStrNtNtB*_7set_val9SetValZSTE10dying_nextCs*_10paraph_hub
       .text._RNvNtCs*_10paraph_hub6launch5stage
       .text._RNvNtCs*_10paraph_hub7signals10block_only
       .text._RNvNtCs*_10paraph_hub7streams8wait_for
       .text._RNvNtCs*_3std3env11current_dir
-      .text._RNvNtCs*_3std4path18compare_components
-      .text._RNvNtCs*_5alloc5boxed14box_new_uninit.21059
+      .text._RNvNtCs*_5alloc5boxed14box_new_uninit.21464
+      .text._RNvNtCs*_6paraph3cli5parse
       .text._RNvNtCs*_6paraph5setup7has_log
       .text._RNvNtNtCs*_10paraph_hub6survey6routes10most_given
       .text._RNvNtNtCs*_10paraph_hub7sandbox4init4fork
@@ -1318,7 +1249,6 @@ SECTIONS {
       .text._RNvNtNtCs*_11paraph_core6policy4glob11escape_glob
       .text._RNvNtNtCs*_11paraph_core6policy4glob13expand_braces
       .text._RNvNtNtCs*_11paraph_core6policy4when8evaluate
-      .text._RNvNtNtCs*_11paraph_core6policy5parse6policy
       .text._RNvNtNtCs*_11toml_parser6parser8document10on_comment
       .text._RNvNtNtCs*_11toml_parser6parser8document12opt_dot_keys
       .text._RNvNtNtCs*_11toml_parser6parser8document13on_array_open
@@ -1329,15 +1259,14 @@ SECTIONS {
       .text._RNvNtNtCs*_11toml_parser7decoder6scalar23decode_float_or_integer
       .text._RNvNtNtCs*_11toml_parser7decoder6scalar35decode_datetime_or_float_or_integer
       .text._RNvNtNtCs*_11toml_parser7decoder6string19decode_basic_string
-      .text._RNvNtNtCs*_12clap_builder6parser9validator23gather_direct_conflicts
       .text._RNvNtNtCs*_3std3sys2fs12canonicalize
       .text._RNvNtNtCs*_3std3sys2fs6exists
       .text._RNvNtNtCs*_3std3sys2fs8read_dir
       .text._RNvNtNtCs*_4core3str5count14do_count_chars
       .text._RNvNtNtCs*_4toml2de6parser14parse_document
-      .text._RNvNtNtCs*_6paraph3cli3run3run
       .text._RNvNtNtCs*_6rustix2fs2at11__readlinkat
       .text._RNvNtNtNtCs*_3std3sys2fs4unix12canonicalize
+      .text._RNvNtNtNtCs*_3std3sys4pipe4unix4pipe
       .text._RNvNtNtNtCs*_4toml2de6parser3key6on_key
       .text._RNvNtNtNtCs*_4toml2de6parser5array8on_array
       .text._RNvNtNtNtCs*_4toml2de6parser5value9on_scalar
@@ -1348,28 +1277,25 @@ SECTIONS {
       .text._RNvNvNtNtNtCs*_6memchr4arch6x86_646memchr10memchr_raw6detect
       .text._RNvNvNtNtNtCs*_6memchr4arch6x86_646memchr10memchr_raw9find_avx2
       .text._RNvNvNtNtNtNtCs*_3std3sys12thread_local5guard3key6enable3run
-      .text._RNvXNtCs*_4core3anyNtNtCs*_5alloc6string6StringNtB*_3Any7type_idCs*_12clap_builder
-      .text._RNvXNtCs*_4core3anybNtB*_3Any7type_idCs*_12clap_builder
       .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_10filter_map9FilterMapINtNtNtB*_5slice4iter4IterReENCNvNtNtCs*_10paraph_hub6survey4walk7look_up0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtNtCs*_3std2io5error5ErrorEENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_3map3MapINtNtB*_6filter6FilterINtNtNtNtCs*_5alloc11collections5btree3map4IterNtNtB*_6string6StringNtNtCs*_10paraph_hub9toolchain6SecretENCNvMB*_NtB*_9Toolchain15secrets_on_hand0ENCNvB*_7secrets0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtB*_5error5ErrorEENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_3map3MapINtNtNtB*_3str4iter15SplitTerminatorcENCNvMs_NtNtCs*_11paraph_core6policy12file_patternNtB*_8Segments5parse0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleReEENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_3map3MapINtNtNtB*_3str4iter5SplitcENCNvMs0_NtNtCs*_10paraph_hub7sandbox5bondsNtB*_5Image2ofs0_0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtNtCs*_5alloc3ffi5c_str8NulErrorEENtNtNtB*_6traits8iterator8Iterator4nextB*_
-      .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterINtNtCs*_5alloc5boxed3BoxNtNtCs*_10serde_json3raw8RawValueEENCNvMNtNtNtCs*_10paraph_hub7sandbox6broker5judgeNtB*_5Judge6guards0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtB*_5error5ErrorEENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterTNtNtCs*_5alloc6string6StringB*_EENCNvMs0_NtNtCs*_10paraph_hub7sandbox5bondsNtB*_5Image2ofs2_0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtNtB*_3ffi5c_str8NulErrorEENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXNtNtCs*_5alloc3vec11spec_extendINtB*_3VecNtNtNtCs*_10paraph_hub6survey6routes5RouteEINtB*_10SpecExtendB*_INtNtNtNtCs*_4core4iter8adapters10filter_map9FilterMapINtNtNtB*_5slice4iter4IterNtNtNtCs*_11paraph_core6policy7pattern7PatternENCINvMB*_NtB*_6Routes12add_patternsNCNvB*_10add_offers0Es_0EE11spec_extendB*_
       .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEEINtB*_18SpecFromIterNestedB*_INtNtNtNtB*_4iter8adapters5chain5ChainINtNtB*_3map3MapINtNtB*_6filter6FilterINtNtNtB*_3str4iter5SplitcENCNvMNtB*_4pathNtB*_7AbsPath8segments0ENCNvMs0_NtNtCs*_10paraph_hub6survey6routesNtB*_5Route5below0EINtNtB*_6cloned6ClonedINtNtNtB*_5slice4iter4IterB*_EEEE9from_iterB*_
-      .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtB*_6string6StringEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_12clap_builder6parser7matches11arg_matches6ValuesB*_EE9from_iterCs*_6paraph
       .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtCs*_10paraph_hub5grant8ApprovedEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters10filter_map9FilterMapINtNtNtB*_5slice4iter4IterNtNtCs*_11paraph_core6effect6EffectENCNvMB*_NtB*_6Permit3new0EE9from_iterB*_
       .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecReEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters6filter6FilterINtNtNtB*_3str4iter5SplitcENCNvMNtCs*_11paraph_core4pathNtB*_7AbsPath8segments0EE9from_iterB*_
-      .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecReEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters9map_while8MapWhileINtNtNtB*_5slice4iter4IterINtNtB*_6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEENCNvMNtB*_12file_patternNtB*_11FilePattern16literal_segments0EE9from_iterB*_
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapINtNtCs*_4core6option6OptionRNtNtB*_6string6StringENtNtB*_7set_val9SetValZSTENtNtNtB*_3ops4drop4Drop4dropCs*_11paraph_gate
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringB*_ENtNtNtCs*_4core3ops4drop4Drop4dropCs*_6paraph
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueENtNtNtCs*_4core3ops4drop4Drop4dropCs*_6paraph
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id4NameNtNtB*_6amount6AmountENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id7EntryIdNtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id4NameNtNtB*_6amount6AmountENtNtNtCs*_4core3ops4drop4Drop4dropCs*_6paraph
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id7EntryIdNtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_6paraph
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core4path7AbsPathNtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core6effect9NetEffectINtNtB*_4sync3ArcINtNtNtCs*_3std4sync9once_lock8OnceLockINtNtCs*_4core6result6ResultbNtNtB*_6string6StringEEEENtNtNtB*_3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core6effect9NetEffectNtNtB*_6string6StringENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapTNtNtCs*_11paraph_core4time4TimeNtNtB*_2id7EntryIdENtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_14paraph_console
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapTNtNtCs*_11paraph_core4time4TimeNtNtB*_2id7EntryIdENtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_6paraph
       .text._RNvXNvMs_NtNtCs*_5alloc3ffi5c_strNtB*_7CString3newNtNtB*_6string6StringNtB*_11SpecNewImpl13spec_new_implCs*_10paraph_hub
       .text._RNvXNvXs1_NtCs*_10serde_json3serQINtB*_10SerializerppENtNtCs*_10serde_core3ser10Serializer11collect_strINtB*_7AdapterQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_4core3fmt5Write9write_strCs*_10paraph_hub
       .text._RNvXs0_NtCs*_13paraph_client4httpNtB*_4HttpNtNtB*_6client9Transport11query_again
@@ -1378,17 +1304,15 @@ SECTIONS {
       .text._RNvXs0_NtCs*_5alloc5sliceSRSNtNtNtCs*_4libc4unix10linux_like11sock_filterINtB*_6ConcatB*_E6concatCs*_10paraph_hub
       .text._RNvXs0_NtCs*_5alloc5sliceSRShINtB*_6ConcathE6concatCs*_10paraph_hub
       .text._RNvXs0_NtCs*_5alloc5sliceSRSxINtB*_6ConcatxE6concatCs*_10paraph_hub
-      .text._RNvXs0_NtNtCs*_3std6thread9lifecycleINtB*_6PacketINtNtCs*_4core6result6ResultTNtNtCs*_13paraph_client7actions8RedeemedNtNtCs*_10paraph_hub7session4LinebENtNtB*_5error5ErrorEENtNtNtB*_3ops4drop4Drop4dropB*_
-      .text._RNvXs0_NtNtCs*_3std6thread9lifecycleINtB*_6PacketINtNtCs*_4core6result6ResultuNtNtCs*_11paraph_core6digest7ContentEENtNtNtB*_3ops4drop4Drop4dropCs*_10paraph_hub
-      .text._RNvXs0_NtNtCs*_3std6thread9lifecycleINtB*_6PacketuENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXs0_NtNtCs*_4core5array5drainQINtB*_5DrainINtNtNtCs*_3std4sync9once_lock8OnceLockNtNtCs*_10paraph_hub7streams7WrittenEKj2_INtNtNtB*_3ops9try_trait7WrappedB*_B*_NCINvMNtB*_7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es4_0EEINtNtB*_8function5FnMutTjEE8call_mutB*_
       .text._RNvXs0_NtNtCs*_4core5array5drainQINtB*_5DrainRINtNtCs*_5alloc3vec3VecNtNtNtB*_3ffi5c_str7CStringEKj2_INtNtNtB*_3ops9try_trait7WrappedIB*_PaEB*_NCNvMs0_NtNtCs*_10paraph_hub7sandbox5bondsNtB*_5Image2ofs3_0EEINtNtB*_8function5FnMutTjEE8call_mutB*_
-      .text._RNvXs0_NtNtCs*_6paraph3cli3runNtB*_7RunArgsNtNtCs*_12clap_builder6derive14FromArgMatches20from_arg_matches_mut
+      .text._RNvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapINtNtB*_7flatten7FlatMapIB*_INtNtB*_5chain5ChainINtNtNtNtCs*_5alloc11collections5btree3map4KeysNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub4view5MountEINtNtB*_3set4IterB*_EEINvMs16_NtB*_4pathNtB*_4Path3newB*_EEINtNtB*_4skip4SkipNtB*_9AncestorsENCNvMB*_NtB*_4View12settle_masks0ENvB*_9as_os_strENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXs1F_NtCs*_5alloc6stringlNtB*_12SpecToString14spec_to_string
+      .text._RNvXs1_NtCs*_10paraph_hub11confinementNtB*_6EndingNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs1_NtCs*_11toml_parser7decoderINtNtCs*_5alloc6borrow3CoweENtB*_13StringBuilder5clear
       .text._RNvXs1_NtCs*_11toml_parser7decoderINtNtCs*_5alloc6borrow3CoweENtB*_13StringBuilder8push_str
       .text._RNvXs1_NtNtCs*_4core5array5drainINtB*_5DrainINtNtNtCs*_3std4sync9once_lock8OnceLockNtNtCs*_10paraph_hub7streams7WrittenEKj2_INtNtNtB*_3ops9try_trait7WrappedB*_B*_NCINvMNtB*_7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es4_0EENtNtB*_4drop4Drop4dropB*_
-      .text._RNvXs1_NtNtCs*_6paraph3cli3runNtB*_7RunArgsNtNtCs*_12clap_builder6derive4Args12augment_args
+      .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCINvNtNtNtB*_4iter8adapters6filter11filter_foldTNtNtNtCs*_11paraph_core6policy5index3CutNtNtCs*_5alloc6string6StringETjB*_ENCNvMB*_NtB*_5Index6inserts0_0NCINvNtB*_3map8map_foldB*_B*_B*_NCINvNvNtNtNtB*_6traits8iterator8Iterator10min_by_key3keyB*_jNCB*_s1_0E0NCINvNvB*_6min_by4foldB*_INvB*_7compareB*_jEE0E0E0INtB*_5FnMutTB*_B*_EE8call_mutB*_
       .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCNvMNtCs*_10paraph_hub5grantNtB*_6Permit3new0INtB*_5FnMutTRNtNtCs*_11paraph_core6effect6EffectEE8call_mutB*_
       .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCNvMNtNtCs*_11paraph_core6policy5rulesNtB*_5Rules11waivers_for0INtB*_5FnMutTRNtNtB*_2id4NameEE8call_mutB*_
       .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNvNtCs*_10paraph_hub3job10whole_hostINtB*_5FnMutTRNtNtCs*_11paraph_core6effect6EffectEE8call_mutB*_
@@ -1397,7 +1321,7 @@ SECTIONS {
       .text._RNvXs1_NtNtNtCs*_4core4iter8adapters7flattenINtB*_7FlatMapINtNtB*_6filter6FilterINtNtNtB*_5slice4iter4IterNtNtCs*_11paraph_core6effect6EffectENCNvMNtCs*_10paraph_hub3jobNtB*_4Plan6actions_0EINtNtCs*_5alloc3vec3VecB*_ENvB*_10implied_byENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXs1_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStreamNtNtB*_2io4Read8read_buf
       .text._RNvXs1i_NtCs*_4core3fmtRINtNtCs*_5alloc6borrow3CoweENtB*_7Display3fmtCs*_17annotate_snippets
-      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest6DigestNtB*_7Display3fmtCs*_13paraph_kernel
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest6DigestNtB*_7Display3fmtCs*_14paraph_console
       .text._RNvXs1i_NtCs*_4core3fmtRReNtB*_7Display3fmtCs*_13paraph_signal
       .text._RNvXs1i_NtCs*_4core3fmtRhNtB*_7Display3fmtCs*_10paraph_hub
       .text._RNvXs2_NtNtCs*_11toml_parser6parser5eventNtB*_18ValidateWhitespaceNtB*_13EventReceiver10array_open
@@ -1412,32 +1336,30 @@ SECTIONS {
       .text._RNvXs2_NtNtCs*_11toml_parser6parser5eventNtB*_18ValidateWhitespaceNtB*_13EventReceiver7newline
       .text._RNvXs2_NtNtCs*_11toml_parser6parser5eventNtB*_18ValidateWhitespaceNtB*_13EventReceiver9value_sep
       .text._RNvXs2_NtNtCs*_4core3str5lossyNtB*_10Utf8ChunksNtNtNtNtB*_4iter6traits8iterator8Iterator4next
-      .text._RNvXs2_NtNtCs*_6paraph3cli7sessionNtB*_6FormatNtNtCs*_12clap_builder6derive4Args12augment_args
       .text._RNvXs3_NtCs*_4core4bstrNtB*_7ByteStrNtNtB*_3fmt7Display3fmt
       .text._RNvXs3_NtNtCs*_4core4hash3sipINtB*_6HasherNtB*_11Sip13RoundsENtB*_6Hasher5writeCs*_4toml
       .text._RNvXs3_NtNtNtCs*_4core3fmt3num3imptNtB*_7Display3fmt
-      .text._RNvXs4_NtCs*_10paraph_hub11confinementNtB*_6EndingNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs4_NtCs*_4core6optionINtB*_6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobENtNtB*_5clone5Clone5cloneB*_
       .text._RNvXs4_NtNtCs*_10serde_json5value3serNtB*_12SerializeMapNtNtCs*_10serde_core3ser12SerializeMap3end
       .text._RNvXs4_NtNtCs*_11toml_parser6parser5eventNtB*_14RecursionGuardNtB*_13EventReceiver16array_table_open
       .text._RNvXs4_NtNtCs*_11toml_parser6parser5eventNtB*_14RecursionGuardNtB*_13EventReceiver17array_table_close
       .text._RNvXs4_NtNtCs*_3std4sync4mpmcINtB*_6SenderINtNtCs*_5alloc5boxed3BoxDNtNtCs*_4core6marker4SendEL_EENtNtNtB*_3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXs5_NtCs*_11paraph_core6policyNtB*_8DecisionNtNtCs*_4core3fmt7Display3fmt
-      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.20684
+      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.21592
       .text._RNvXs6_NtNtCs*_10serde_json5value4fromNtB*_5ValueINtNtCs*_4core7convert4FromINtNtCs*_5alloc3vec3VecNtNtB*_6string6StringEE4fromCs*_10paraph_hub
-      .text._RNvXs7_NtNtCs*_6paraph3cli7sessionNtB*_7SessionNtNtCs*_12clap_builder6derive14FromArgMatches20from_arg_matches_mut
+      .text._RNvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct3endCs*_10paraph_hub
       .text._RNvXs7_NtNtNtCs*_6rustix3net9send_recv3msgNtB*_14AncillaryDrainNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next
-      .text._RNvXs8_NtNtCs*_6paraph3cli7sessionNtB*_7SessionNtNtCs*_12clap_builder6derive4Args12augment_args
       .text._RNvXs9_NtNtCs*_11paraph_core6policy5rulesNtB*_5RulesNtNtCs*_4core5clone5Clone5clone
       .text._RNvXs9_NtNtNtCs*_4core4iter8adapters7flattenINtB*_7FlattenINtB*_7FlatMapINtNtNtB*_5slice4iter4IterNtNtCs*_5alloc6string6StringEINtNtB*_6result6ResultINtNtB*_3vec3VecNtNtNtCs*_11paraph_core6policy7pattern7PatternEB*_ENCNvMNtCs*_10paraph_hub6launchNtB*_7Setting3new0EENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXsB*_NtCs*_3std2fsNtB*_7ReadDirNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next
-      .text._RNvXsK_NtCs*_5alloc5boxedINtB*_3BoxNtNtCs*_14http_body_util7limited16LengthLimitErrorENtNtCs*_4core5error5Error5causeCs*_6paraph
       .text._RNvXsO_NtCs*_5alloc6stringINtNtB*_5boxed3BoxeEINtNtCs*_4core7convert4FromNtB*_6StringE4from
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.20632
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.20665
+      .text._RNvXsX_NtNtNtCs*_5alloc11collections5btree3mapINtB*_5RangeNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub4view5MountENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextB*_
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.15443
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.21461
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.21560
       .text._RNvXs_Cs*_5shlexNtB*_5ShlexNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next
       .text._RNvXs_NtCs*_10paraph_hub6launchNtB*_7SettingNtNtCs*_4core5clone5Clone5clone
-      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.21428
+      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.21482
       .text._RNvXs_NtCs*_14paraph_effects7contextNtB*_7ContextNtNtCs*_4core5clone5Clone5clone
       .text._RNvXs_NtNtCs*_11toml_parser6parser5eventINtNtCs*_5alloc3vec3VecNtB*_5EventENtB*_13EventReceiver10array_open
       .text._RNvXs_NtNtCs*_11toml_parser6parser5eventINtNtCs*_5alloc3vec3VecNtB*_5EventENtB*_13EventReceiver10simple_key
@@ -1452,17 +1374,15 @@ SECTIONS {
       .text._RNvXs_NtNtCs*_11toml_parser6parser5eventINtNtCs*_5alloc3vec3VecNtB*_5EventENtB*_13EventReceiver9value_sep
       .text._RNvXs_NtNtCs*_5alloc11collections9vec_dequeINtB*_8VecDequeTTNtNtNtCs*_3std3ffi6os_str8OsStringbbENtNtNtCs*_10paraph_hub6survey6routes6CursorEENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXs_NtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtCs*_11paraph_core2id7EntryIdEINtB*_18SpecFromIterNestedB*_INtNtNtNtB*_11collections5btree3set8IntoIterB*_EE9from_iterB*_
-      .text._RNvXs_NtNtNtCs*_4core4iter8adapters4takeINtB*_4TakeINtNtB*_9enumerate9EnumerateINtNtNtB*_5slice4iter4IterhEEENtNtNtB*_6traits8iterator8Iterator3nthCs*_13paraph_kernel
+      .text._RNvXs_NtNtNtCs*_4core4iter8adapters4takeINtB*_4TakeINtNtB*_9enumerate9EnumerateINtNtNtB*_5slice4iter4IterhEEENtNtNtB*_6traits8iterator8Iterator3nthCs*_10paraph_hub
       .text._RNvXs_NtNtNtCs*_4core4iter8adapters5chainINtB*_5ChainINtNtB*_3map3MapIB*_INtNtB*_7flatten7FlatMapINtNtNtB*_5slice4iter4IterTReB*_RSB*_EEIB*_IB*_B*_ENCNCNvNtCs*_14paraph_effects9protected16project_settings00ENCB*_0EIB*_B*_NCB*_s_0EENCNvMs_B*_NtNtB*_7context7Context18protected_patternss0_0EIB*_IB*_NtNtCs*_11paraph_core4path7AbsPathENCB*_s_0EENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXs_NtNtNtCs*_4core4iter8adapters5chainINtB*_5ChainINtNtB*_3map3MapIB*_INtNtB*_7flatten7FlatMapINtNtNtB*_5slice4iter4IterTReB*_RSB*_EEIB*_IB*_B*_ENCNCNvNtCs*_14paraph_effects9protected16project_settings00ENCB*_0EIB*_B*_NCB*_s_0EENCNvMs_B*_NtNtB*_7context7Context18protected_patternss0_0EIB*_IB*_NtNtCs*_11paraph_core4path7AbsPathENCB*_s_0EENtNtNtB*_6traits8iterator8Iterator9size_hintB*_
       .text._RNvXs_NtNtNtCs*_4core4iter8adapters5chainINtB*_5ChainINtNtB*_3map3MapINtNtB*_6filter6FilterINtNtNtB*_3str4iter5SplitcENCNvMNtCs*_11paraph_core4pathNtB*_7AbsPath8segments0ENCNvMs0_NtNtCs*_10paraph_hub6survey6routesNtB*_5Route5below0EINtNtB*_6cloned6ClonedINtNtNtB*_5slice4iter4IterINtNtB*_6option6OptionNtNtNtB*_6policy4glob4GlobEEEENtNtNtB*_6traits8iterator8Iterator4nextB*_
-      .text._RNvXs_NtNtNtCs*_4core5array4iter10iter_innerAINtNtNtB*_3mem12maybe_uninit11MaybeUninitNtNtNtCs*_11paraph_core6policy12file_pattern11FilePatternEj1_NtB*_11PartialDrop12partial_dropB*_
       .text._RNvXs_NvMs_NtNtCs*_5alloc3ffi5c_strNtB*_7CString3newRShNtB*_11SpecNewImpl13spec_new_impl
-      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecIB*_NtNtNtCs*_12clap_builder4util9any_value8AnyValueEENtNtCs*_4core5clone5Clone5cloneB*_
-      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecIB*_NtNtNtCs*_3std3ffi6os_str8OsStringEENtNtCs*_4core5clone5Clone5cloneCs*_12clap_builder
+      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecINtNtB*_4sync3ArcNtNtNtCs*_11paraph_core6policy5rules6WaiverEENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEENtNtB*_5clone5Clone5cloneB*_
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEENtNtB*_5clone5Clone5cloneCs*_10paraph_hub
-      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringENtNtCs*_4core5clone5Clone5cloneCs*_13paraph_kernel
+      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringENtNtCs*_4core5clone5Clone5cloneCs*_6paraph
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core4json4JsonENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core4json4JsonENtNtCs*_4core5clone5Clone5cloneCs*_13paraph_client
@@ -1471,79 +1391,51 @@ SECTIONS {
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy4glob5TokenENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy5rules5BoundENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy7pattern7PatternENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
-      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_12clap_builder4util2id2IdENtNtCs*_4core5clone5Clone5cloneB*_
-      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VechENtNtCs*_4core5clone5Clone5cloneCs*_13paraph_kernel
-      .text._RNvXsb_NtNtCs*_6paraph3cli7sessionNtB*_9UnderArgsNtNtCs*_12clap_builder6derive14FromArgMatches20from_arg_matches_mut
-      .text._RNvXsc_NtNtCs*_12clap_builder7builder12value_parserINvMNtCs*_4core3stre5parseNtNtCs*_11paraph_core4json4JsonENtB*_14AnyValueParser15possible_valuesCs*_6paraph
-      .text._RNvXsc_NtNtCs*_12clap_builder7builder12value_parserNtB*_15BoolValueParserNtB*_14AnyValueParser7type_idB*_
-      .text._RNvXsc_NtNtCs*_12clap_builder7builder12value_parserNtB*_17StringValueParserNtB*_14AnyValueParser10parse_ref_B*_
-      .text._RNvXsc_NtNtCs*_12clap_builder7builder12value_parserNtB*_17StringValueParserNtB*_14AnyValueParser7type_idB*_
-      .text._RNvXsc_NtNtCs*_12clap_builder7builder12value_parserNvNtNtCs*_6paraph3cli7session9note_jsonNtB*_14AnyValueParser10parse_ref_B*_
-      .text._RNvXsc_NtNtCs*_6paraph3cli7sessionNtB*_9UnderArgsNtNtCs*_12clap_builder6derive4Args12augment_args
+      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VechENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsc_NtNtNtCs*_3std3sys2fs4unixNtB*_9DirStreamNtNtNtCs*_4core3ops4drop4Drop4drop
-      .text._RNvXsd_NtNtCs*_12clap_builder7builder12value_parserNvNtNtCs*_6paraph3cli7session9note_jsonNtB*_16TypedValueParser9parse_refB*_
       .text._RNvXse_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterINtCs*_8indexmap6BucketINtNtCs*_13serde_spanned7spanned7SpannedINtNtB*_6borrow3CoweEEIB*_NtNtNtNtCs*_4toml2de6parser7devalue7DeValueEEENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
-      .text._RNvXsf_NtNtCs*_12clap_builder7builder12value_parserNtB*_17StringValueParserNtB*_16TypedValueParser5parse
-      .text._RNvXsi_NtNtNtCs*_4core4iter8adapters7flattenINtB*_13FlattenCompatINtNtNtCs*_5alloc3vec9into_iter8IntoIterINtB*_3VecNtNtNtCs*_12clap_builder4util9any_value8AnyValueEEIB*_B*_EENtNtNtB*_6traits8iterator8Iterator4nextCs*_13paraph_signal
-      .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_10paraph_hub6survey6routes5RouteENtNtNtCs*_4core3ops4drop4Drop4dropB*_
+      .text._RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtB*_6string6StringB*_ENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_10paraph_hub
+      .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecIB*_NtNtCs*_11paraph_core6effect6EffectEENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
+      .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy4when9ConditionENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy5rules4NeedENtNtNtCs*_4core3ops4drop4Drop4dropB*_
-      .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy5rules4NeedENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy5rules5BoundENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
-      .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecTNtNtCs*_11paraph_core4path7AbsPathIB*_NtNtNtCs*_10paraph_hub6survey6routes5RouteEEENtNtNtCs*_4core3ops4drop4Drop4dropB*_
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.15745
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.16117
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.21472
+      .text._RNvXsu_NtNtNtCs*_5alloc11collections5btree3setINtB*_4IterNtNtNtCs*_3std3ffi6os_str8OsStringENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_10paraph_hub
       .text._RNvXsy_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtB*_5boxed3BoxeEIB*_NtNtNtCs*_11paraph_core6policy5index5IndexEENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvYINtNtNtCs*_4core5array4iter8IntoIterReKj5_ENtNtNtNtB*_4iter6traits8iterator8Iterator3nthCs*_10paraph_hub
-      .text._RNvYNtNtCs*_3std3env6ArgsOsNtNtNtNtCs*_4core4iter6traits8iterator8Iterator3nthCs*_6paraph
       .text._RNvYNvMNtNtCs*_11paraph_core6policy4globNtB*_4Glob4endsINtNtNtCs*_4core3ops8function5FnMutTRB*_EE8call_mutB*_
-      .text._RNvYRNtNtNtNtNtCs*_3std2os4unix3net6stream10UnixStreamNtNtB*_2io5Write9write_allCs*_10paraph_hub
+      .text._RNvYRNtNtNtCs*_3std3net3tcp9TcpStreamNtNtB*_2io5Write9write_allCs*_10paraph_hub
       .text.unlikely._RINvMNtNtCs*_3std4sync9once_lockINtB*_8OnceLockINtNtB*_14reentrant_lock13ReentrantLockINtNtCs*_4core4cell7RefCellINtNtNtNtB*_2io8buffered10linewriter10LineWriterNtNtB*_5stdio9StdoutRawEEEE10initializeNCINvB*_11get_or_initNCNvB*_7cleanup0E0zEB*_
       .text.unlikely._RINvMNtNtCs*_3std4sync9once_lockINtB*_8OnceLockNtNtCs*_11paraph_core6digest7ContentE10initializeNCINvB*_11get_or_initNCNvB*_10try_insert0E0zECs*_10paraph_hub
-      .text.unlikely._RINvMs0_NtNtCs*_12clap_builder7builder7commandNtB*_7Command10after_helpReECs*_6paraph
-      .text.unlikely._RINvMs0_NtNtCs*_12clap_builder7builder7commandNtB*_7Command5aboutReECs*_6paraph
-      .text.unlikely._RINvMs0_NtNtNtNtCs*_3std3sys12thread_local6native4lazyINtB*_7StorageINtNtCs*_4core4cell4CellINtNtB*_6option6OptionNtNtNtNtB*_4sync4mpmc7context7ContextEEuE16get_or_init_slowNvNvNvMB*_B*_4with7CONTEXT27___rust_std_internal_init_fnECs*_13paraph_kernel
       .text.unlikely._RINvMs6_NtCs*_9hashbrown3rawINtB*_8RawTablejE14reserve_rehashNCINvNtCs*_8indexmap5inner8get_hashINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_5alloc6borrow3CoweEEIB*_NtNtNtNtCs*_4toml2de6parser7devalue7DeValueEE0EB*_
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_10paraph_hub
-      .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_12clap_builder
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_15form_urlencoded
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_5shlex
-      .text.unlikely._RNvMNtNtCs*_10paraph_hub7sandbox7seccompNtB*_6Filter3new
-      .text.unlikely._RNvMNtNtNtCs*_3std4sync4mpmc7contextNtB*_7Context3new
-      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtB*_3vec3VecNtNtNtCs*_12clap_builder4util2id2IdEE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtB*_3vec3VecjEE8grow_oneCs*_11paraph_core
-      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtB*_5boxed3BoxNtNtCs*_10serde_json3raw8RawValueEE8grow_oneCs*_10paraph_hub
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtCs*_13serde_spanned7spanned7SpannedNtNtNtNtCs*_4toml2de6parser7devalue7DeValueEE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtNtCs*_5gimli4read4unit14AttributeValueINtNtB*_12endian_slice11EndianSliceNtNtB*_9endianity12LittleEndianEjEE8grow_oneCs*_3std
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtCs*_10paraph_hub7streams4PumpE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtCs*_11paraph_core2id7EntryIdE8grow_oneB*_
-      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtCs*_12clap_builder7mkeymap3KeyE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtCs*_13paraph_client10connection10ConnectionE8grow_oneB*_
-      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtCs*_3std4path7PathBufE8grow_oneCs*_13openssl_probe
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtCs*_6rustix3pid3PidE8grow_oneCs*_10paraph_hub
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_10paraph_hub6survey4walk5EntryE8grow_oneB*_
+      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_10paraph_hub6survey5guard5GuardE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_11paraph_core6policy5rules4NeedE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_11paraph_core6policy7pattern6TargetE8grow_oneB*_
-      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_12clap_builder4util9any_value10AnyValueIdE8grow_oneB*_
-      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_12clap_builder7builder3arg3ArgE8grow_oneB*_
-      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_12clap_builder7builder9arg_group8ArgGroupE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_4libc4unix10linux_like11sock_filterE8grow_oneCs*_10paraph_hub
-      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtNtCs*_3std4sync4mpmc5waker5EntryE8grow_oneCs*_4ureq
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecRNtNtCs*_10serde_json3raw8RawValueE8grow_oneCs*_11paraph_core
-      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecRNtNtNtCs*_12clap_builder4util2id2IdE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecReE8grow_oneCs*_10ureq_proto
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecTNtNtB*_6string6StringB*_EE8grow_oneCs*_10paraph_hub
-      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecTNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub11confinement5MountEE8grow_oneB*_
+      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecTNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub4view5MountEE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecTccEE8grow_oneCs*_11paraph_core
       .text.unlikely._RNvMs3_NtNtCs*_5alloc11collections9vec_dequeINtB*_8VecDequeTTNtNtNtCs*_3std3ffi6os_str8OsStringbbENtNtNtCs*_10paraph_hub6survey6routes6CursorEE4growB*_
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_10paraph_hub
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_11toml_parser
-      .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_12clap_builder
-      .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_13openssl_probe
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_4toml
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_5bytes
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_5hyper
-      .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_9axum_core
-      .text.unlikely._RNvMs_NtNtCs*_10paraph_hub7sandbox7seccompNtB*_8Verdicts2of
       .text.unlikely._RNvNtNtCs*_3std6thread7current12init_current)
     *libc.a:alarm.o(.text)
     *libc.a:bind.o(.text)
@@ -1581,6 +1473,7 @@ SECTIONS {
     *libc.a:readdir64.o(.text)
     *libc.a:res-close.o(.text)
     *libc.a:resolv_context.o(.text)
+    *libc.a:sched_yield.o(.text)
     *libc.a:shutdown.o(.text)
     *libc.a:sigaddset.o(.text)
     *libc.a:socketpair.o(.text)
