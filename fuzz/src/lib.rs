@@ -11,6 +11,7 @@ mod mcp;
 mod note;
 mod passkey;
 mod policy;
+mod program;
 mod receipt;
 mod request;
 mod shell;
@@ -35,7 +36,7 @@ macro_rules! targets {
 }
 
 pub const TARGETS: &[Target] =
-    targets!(request, policy, receipt, note, tiles, passkey, shell, hook, mcp, signal);
+    targets!(request, policy, receipt, note, tiles, passkey, shell, program, hook, mcp, signal);
 
 /// The parts of an input that has several, between zero bytes. Missing ones are empty.
 fn parts<const N: usize>(input: &[u8]) -> [&[u8]; N] {
