@@ -40,7 +40,9 @@ pub(super) fn deeds(program: &str) -> Option<Vec<Deed>> {
                 deeds.push(lone_string(after).map_or(Deed::Unknown, write));
             }
             Sign("<") if getline == Some(0) => {
-                deeds.extend(lone_string(after).map(|path| Deed::File(FileUse::Read, path)));
+                if let [Token::String(path), ..] = after {
+                    deeds.push(Deed::File(FileUse::Read, unescape(path)));
+                }
             }
             Sign("|") if after.first() == Some(&Word("getline")) => deeds.push(run(match before {
                 [.., End | Sign("(" | "{" | ";" | "&&" | "||"), Token::String(it)] => {

@@ -16,6 +16,7 @@ use crate::shell::{State, Text, Walker};
 pub(super) struct Excluded<'a> {
     names: Vec<Pattern>,
     paths: Vec<&'a Path>,
+    globs: Vec<Pattern>,
 }
 
 impl<'a> Excluded<'a> {
@@ -33,6 +34,11 @@ impl<'a> Excluded<'a> {
                 (Role::Omit, Some(path)) if !path.ends_with(['/', '.']) => {
                     excluded.paths.push(Path::new(path));
                 }
+                // To zip, `**/a` is `*/a`, and does not match `a`.
+                (Role::Skip, Some(glob)) if !glob.contains(['[', '\\']) => {
+                    let glob = glob.trim_start_matches("./").replace("**", "*");
+                    excluded.globs.extend(Pattern::new(&glob));
+                }
                 _ => {}
             }
         }
@@ -41,6 +47,25 @@ impl<'a> Excluded<'a> {
 
     pub(super) fn has_name(&self, name: &OsStr) -> bool {
         name.to_str().is_some_and(|name| self.names.iter().any(|it| it.matches(name)))
+    }
+
+    /// Whether `rest` is left out of the operand `folder`, with all that it holds.
+    fn has(&self, folder: &str, rest: &Path, is_folder: bool) -> bool {
+        let path = Path::new(folder).join(rest);
+        let has_glob = |glob: &Pattern| {
+            let Some(path) = path.to_str().map(|it| it.trim_start_matches("./")) else {
+                return false;
+            };
+            // zip respells any other path before it compares.
+            path.split('/').all(|name| !matches!(name, "" | "." | ".."))
+                && match is_folder {
+                    true => glob.as_str().ends_with('*') && glob.matches(&format!("{path}/")),
+                    false => glob.matches(path),
+                }
+        };
+        rest.file_name().is_some_and(|name| self.has_name(name))
+            || self.paths.iter().any(|it| it.as_os_str() == path)
+            || self.globs.iter().any(has_glob)
     }
 }
 
@@ -57,7 +82,7 @@ impl Walker<'_, '_> {
             return;
         }
         let (excluded, cwd) = (Excluded::of(reading), state.cwd.as_ref());
-        let written = text.known().filter(|_| excluded.names.len() + excluded.paths.len() > 0);
+        let written = text.known().filter(|_| !reading.exclusions.is_empty());
         let Some((written, root)) = written.and_then(|it| Some((it, self.found.locate(cwd, it)?)))
         else {
             return self.path(usage, text, state);
@@ -70,10 +95,7 @@ impl Walker<'_, '_> {
             }
             let Ok(entry) = entry else { continue };
             let rest = entry.path().strip_prefix(&root).unwrap_or(entry.path()).to_owned();
-            let is_at = |path: &&Path| path.as_os_str() == Path::new(written).join(&rest);
-            if entry.depth() > 0
-                && (excluded.has_name(entry.file_name()) || excluded.paths.iter().any(is_at))
-            {
+            if entry.depth() > 0 && excluded.has(written, &rest, entry.file_type().is_dir()) {
                 opened.extend(rest.ancestors().skip(1).map(Path::to_owned));
                 if entry.file_type().is_dir() {
                     entries.skip_current_dir();

@@ -24,7 +24,7 @@ impl Walker<'_, '_> {
     pub(super) fn exec(&mut self, name: &str, words: &[Text]) {
         let is_unsettled =
             words.len() <= limits::LISTED_WORDS && words.iter().any(Text::is_one_word);
-        let settled = is_unsettled.then(|| with_folders_settled(name, words));
+        let settled = is_unsettled.then(|| settled(name, words));
         let words = settled.as_deref().unwrap_or(words);
         self.found.add(Effect::Exec(listed(words)));
         if name == "git" && words.iter().any(|word| whole_flag(word).is_some()) {
@@ -40,19 +40,27 @@ impl Walker<'_, '_> {
     }
 }
 
-/// To a rule, an unknown word may be the subcommand. The one in `git -C "$dir" status` cannot be.
-fn with_folders_settled(name: &str, words: &[Text]) -> Vec<Text> {
-    let args = words.get(1..).unwrap_or_default();
-    let reading = Tool::named(name).read(args);
-    let mut settled = words.to_vec();
-    if let Some((Role::Subcommand, rest)) = reading.rest {
-        for word in settled.iter_mut().take(words.len() - rest.len()) {
-            if word.is_one_word() && reading.all(Role::Folder).any(|folder| folder == word) {
-                *word = Text::new(&format!("[the folder {word}]"));
+/// To a rule, an unknown word may be a subcommand or a flag. Those in `git -C "$dir" status` and
+/// `docker run -e "A=$b"` cannot be.
+fn settled(name: &str, words: &[Text]) -> Vec<Text> {
+    let (mut settled, mut name) = (words.to_vec(), name.to_owned());
+    let mut args = words.get(1..).unwrap_or_default();
+    loop {
+        let reading = Tool::named(&name).read(args);
+        let rest = reading.rest.filter(|(role, _)| *role == Role::Subcommand);
+        for (role, after) in reading.settled {
+            let what = match role {
+                Role::Folder if rest.is_some() => "folder",
+                Role::Value => "value",
+                _ => continue,
+            };
+            if let Some(word) = settled.iter_mut().nth_back(after) {
+                *word = Text::new(&format!("[the {what} {word}]"));
             }
         }
+        let Some((_, [subcommand, more @ ..])) = rest else { return settled };
+        (name, args) = (format!("{name}.{subcommand}"), more);
     }
-    settled
 }
 
 /// A glob can make a command very long. Rules look at its first words and its flags.

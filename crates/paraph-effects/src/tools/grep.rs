@@ -90,8 +90,12 @@ fn alternatives(glob: &str) -> Vec<String> {
 /// letters. `text` is in lower case.
 fn may_match(needle: &Text, text: &str) -> bool {
     let Some(needle) = needle.known() else { return true };
+    let repeats = |after: &str| after.trim_start_matches('\\').starts_with(['?', '*', '{', '+']);
+    let needs_each_group = !needle.split(')').skip(1).any(repeats);
     needle.to_lowercase().split(['|', '\n']).any(|alternative| {
         let rest = alternative.trim_start_matches('^').trim_start_matches(r"\b");
+        let group = ["(?:", "(", r"\("].iter().find_map(|open| rest.strip_prefix(open));
+        let rest = group.filter(|_| needs_each_group).unwrap_or(rest);
         let rest = rest.strip_prefix(r"\.").unwrap_or(rest);
         let end = rest.find(|c: char| !c.is_alphanumeric() && !" _-:=".contains(c));
         let (letters, after) = rest.split_at(end.unwrap_or(rest.len()));

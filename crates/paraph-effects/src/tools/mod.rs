@@ -148,6 +148,8 @@ impl Walker<'_, '_> {
                 self.argument(Role::Upload, text, reading, state, stdin);
             }
             Role::Url | Role::Method => self.url(text),
+            // To a database client, this is the folder of a socket.
+            Role::Host if text.start().starts_with('/') => self.maybe(text, state),
             Role::Host => {
                 let host = text.to_string();
                 let port = reading.all(Role::Port).map(|port| format!(":{port}")).next();

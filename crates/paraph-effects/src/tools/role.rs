@@ -25,6 +25,8 @@ roles! {
     Text = "text",
     /// `Text` under another name, so that a flag can recast one and not the other.
     Pattern = "pattern",
+    /// `Text` that is neither a flag nor a subcommand, so that rules need not fear it if unknown.
+    Value = "value",
     /// A flag's two values, both `Text`.
     Pair = "pair",
     /// A flag's value that is joined to it, or else empty, as in `sed -i ''`.
@@ -53,6 +55,8 @@ roles! {
     Exclude = "exclude",
     /// `Exclude`, or a path as the operands spell it.
     Omit = "omit",
+    /// A glob over whole paths that are left out. It takes each word up to the next flag.
+    Skip = "skip",
     /// Data, or `@file` to send a file.
     Upload = "upload",
     /// `path:inside`, which shares all of a path with a container.
@@ -163,7 +167,11 @@ impl Role {
 
     /// Whether a flag that the table does not know could undo it.
     pub(super) fn needs_every_flag(self) -> bool {
-        matches!(self, Self::Image | Self::Exclude | Self::Omit)
+        self == Self::Image || self.excludes()
+    }
+
+    pub(super) fn excludes(self) -> bool {
+        matches!(self, Self::Exclude | Self::Omit | Self::Skip)
     }
 
     pub(super) fn takes_operand(self) -> bool {

@@ -29,6 +29,8 @@ pub(super) struct Reading<'a> {
     pub(super) values: Vec<(Role, Text)>,
     /// Those of the values that leave something out of every operand.
     pub(super) exclusions: Vec<(Role, Text)>,
+    /// The quoted unknown words that are surely no flags, each by how many words follow it.
+    pub(super) settled: Vec<(Role, usize)>,
     /// The role that takes the rest of the words, even if there are none.
     pub(super) rest: Option<(Role, &'a [Text])>,
     /// The role of each operand, filled or not.
@@ -112,10 +114,7 @@ impl Tool {
         }
         values.extend(flags);
         let early = operands.first().filter(|_| self.is_ordered).map_or(usize::MAX, |it| it.0);
-        let exclusions = values
-            .iter()
-            .take(early)
-            .filter(|(role, _)| matches!(role, Role::Exclude | Role::Omit));
+        let exclusions = values.iter().take(early).filter(|(role, _)| role.excludes());
         Reading {
             exclusions: exclusions.cloned().collect(),
             values,
@@ -123,6 +122,7 @@ impl Tool {
             roles: self.operands.iter().map(|(role, _)| sorter.recast(*role)).collect(),
             is_ordered: self.is_ordered,
             is_remote: self.is_remote,
+            settled: sorter.settled,
         }
     }
 }
@@ -157,6 +157,7 @@ struct Sorter<'t, 'a> {
     ahead: &'a [Text],
     values: Vec<(Role, Text)>,
     recasts: Vec<(Role, Role)>,
+    settled: Vec<(Role, usize)>,
     /// The role that a flag has given to all the words ahead.
     rest: Option<Role>,
     /// There has been a long flag that is not listed, or a word that may be one.
@@ -165,7 +166,8 @@ struct Sorter<'t, 'a> {
 
 impl<'t, 'a> Sorter<'t, 'a> {
     fn new(tool: &'t Tool, ahead: &'a [Text]) -> Self {
-        Self { tool, ahead, values: vec![], recasts: vec![], rest: None, is_unsure: false }
+        let (values, recasts, settled) = (vec![], vec![], vec![]);
+        Self { tool, ahead, values, recasts, settled, rest: None, is_unsure: false }
     }
 
     /// In the table's order, so that the order of the flags makes no difference.
@@ -233,11 +235,25 @@ impl<'t, 'a> Sorter<'t, 'a> {
             _ if joined.is_some() => 0,
             Role::Suffix => usize::from(self.ahead.first().is_some_and(|next| next.is(""))),
             Role::Pair => 2,
+            Role::Skip => {
+                let is_listed = |it: &str| it != "@" && !it.starts_with('-');
+                self.ahead.iter().take_while(|it| it.known().is_some_and(is_listed)).count()
+            }
             _ => 1,
         };
         let (taken, ahead) = self.ahead.split_at(count.min(self.ahead.len()));
         self.ahead = ahead;
-        self.values.extend(joined.or(taken.first().cloned()).map(|value| (role, value)));
+        if let [word] = taken {
+            self.settle(role, word);
+        }
+        self.values.extend(joined.into_iter().chain(taken.to_vec()).map(|value| (role, value)));
+    }
+
+    /// Notes the word that has just been passed.
+    fn settle(&mut self, role: Role, word: &Text) {
+        if word.is_one_word() && !self.is_unsure {
+            self.settled.push((role, self.ahead.len()));
+        }
     }
 }
 
