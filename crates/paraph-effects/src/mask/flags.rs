@@ -11,7 +11,8 @@ const SETTERS: &[&str] = &["env", "sudo", "make", "cross-env", "heroku", "fly"];
 fn password_flag(program: &str) -> Option<&'static str> {
     Some(match program {
         "mysql" | "mysqldump" | "mysqladmin" | "mariadb" | "7z" | "7za" | "7zz" => "-p",
-        "sshpass" | "login" | "mongo" | "mongosh" | "mongodump" | "mongorestore" => "-p",
+        "sshpass" | "login" | "twine" => "-p",
+        "mongo" | "mongosh" | "mongodump" | "mongorestore" => "-p",
         "sqlcmd" | "bcp" | "zip" | "unzip" | "mosquitto_pub" | "mosquitto_sub" => "-P",
         "redis-cli" | "valkey-cli" | "http" | "https" | "xh" | "xhs" => "-a",
         "ldapsearch" | "ldapadd" | "ldapmodify" | "ldapdelete" | "ldapwhoami" => "-w",
@@ -121,9 +122,11 @@ pub(super) fn stores_secret(program: &str, flag: &str) -> bool {
     program == "secret" && matches!(flag, "--body" | "--value" | "--from-literal")
 }
 
-/// `aws configure set` and `npm config set` take a name and then its value.
+/// `aws configure set`, `npm config set` and their like take a name and then its value.
 pub(super) fn precedes_secret(word: &str) -> bool {
-    (word.starts_with("aws_") && is_secret_name(word)) || word.ends_with("_authToken")
+    (word.starts_with("aws_") && is_secret_name(word))
+        || word.ends_with("_authToken")
+        || matches!(word, "add-authtoken" | "pypi-token.pypi")
 }
 
 /// The `-c` or `-lc` of a shell, which may be in a container, where no gate follows its script.

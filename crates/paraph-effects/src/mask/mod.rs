@@ -130,10 +130,12 @@ impl Masker {
         let text = |text: &str| abridged(self.text(text), longest);
         match effect {
             Effect::Exec(words) => Effect::Exec(self.words(words, longest)),
-            Effect::Net(net) => self.tokens(&net.to_string()).parse().map_or_else(
-                |_| Effect::Opaque(format!("a connection to {}", text(&net.to_string()))),
-                Effect::Net,
-            ),
+            Effect::Net(net) => {
+                let net = net.to_string();
+                let masked = self.tokens(&self.replace(&net, url::in_path(&net)));
+                let unreadable = |_| Effect::Opaque(format!("a connection to {}", text(&masked)));
+                masked.parse().map_or_else(unreadable, Effect::Net)
+            }
             Effect::Opaque(what) => Effect::Opaque(text(what)),
             Effect::Protected(what) => Effect::Protected(text(what)),
             _ => effect.as_file().map_or(effect.clone(), |(access, file)| {

@@ -7,6 +7,8 @@ const ENDINGS: &[&str] = &[
     "passphrase",
     "storepass",
     "keypass",
+    "requirepass",
+    "sshpass",
     "secret",
     "token",
     "apikey",
@@ -43,8 +45,19 @@ const KINDS_OF_KEY: &[&str] = &[
     "subscription",
 ];
 /// These leave a secret's name one, as in `API_KEY_PROD`. The `FILE` of `API_KEY_FILE` does not.
-const QUALIFIERS: &[&str] =
-    &["prod", "production", "staging", "dev", "test", "value", "string", "old", "new"];
+const QUALIFIERS: &[&str] = &[
+    "prod",
+    "production",
+    "staging",
+    "dev",
+    "test",
+    "value",
+    "string",
+    "old",
+    "new",
+    "confirm",
+    "confirmation",
+];
 /// A name with one of these is about a secret.
 const ABOUT: &[&str] = &["no", "ask", "has", "use", "is", "max"];
 /// What makes a `key` or a `token` a cursor, an index or a public thing.
@@ -81,7 +94,7 @@ pub(crate) fn is_secret_name(name: &str) -> bool {
     let is_variable = !name.contains(char::is_lowercase);
     let is_secret = ENDINGS.iter().any(|ending| last.ends_with(ending))
         || LAST_WORDS.contains(&last)
-        || (last == "pwd" && !matches!(before, "" | "old"))
+        || (last == "pwd" && (name == "Pwd" || !matches!(before, "" | "old")))
         || (last == "key" && (KINDS_OF_KEY.contains(&before) || is_variable && !before.is_empty()));
     let is_harmless = matches!(last, "key" | "token") && HARMLESS.contains(&before);
     is_secret && !is_harmless && !ABOUT.contains(&before)

@@ -15,8 +15,10 @@ use super::{is_secret_name, url};
 
 /// A quoted value longer than this is taken for text between two other quotes.
 const LONGEST_QUOTED: usize = 8192;
+/// A longer value names no file or program. To mask it also saves reading it again from each word.
+const LONGEST_PATH: usize = 4096;
 
-/// Where the secrets are, in order and apart. `programs` are those that the action runs.
+/// Where the secrets are, in order and apart. `programs` are those that the action runs, sorted.
 pub(super) fn secrets(text: &str, programs: &[&str]) -> Vec<Range<usize>> {
     scan(&Scanner { text, programs, is_one_word: false })
 }
@@ -67,7 +69,7 @@ fn scan(scanner: &Scanner) -> Vec<Range<usize>> {
         spans.extend(span);
     }
     // The far side of `ssh` splits its words again.
-    if programs.is_empty() || programs.contains(&"ssh") {
+    if programs.is_empty() || scanner.runs("ssh") {
         return spans;
     }
     spans.extend(scanner.shell_values());
@@ -92,6 +94,25 @@ pub(super) fn is_word_char(c: char) -> bool {
 /// What can stand in an unquoted value without being syntax to a shell.
 fn is_value_char(c: char) -> bool {
     !c.is_whitespace() && !";&|<>()`'\"\\".contains(c)
+}
+
+/// Whether `name`, `gap` and `value` only look like a secret and its name. A mask there would keep
+/// from rules and approvers which task or image is meant.
+fn is_ordinary(name: &str, gap: &str, value: &str) -> bool {
+    let is_task = |text: &str| text.chars().all(|c| c.is_ascii_lowercase() || ":-_".contains(c));
+    let has_port = value.split('/').next().is_some_and(|it| it.parse::<u16>().is_ok());
+    match (name, gap) {
+        // `auth:8080/health`, `auth:v2`, and a commit's `auth: fix`.
+        ("auth", ":") if has_port && value.len() <= LONGEST_PATH => true,
+        ("auth" | "PASS", ":" | ": ") if value.len() < 12 => true,
+        // `npm run secrets:rotate`.
+        ("auth" | "jwt" | "token" | "secret" | "secrets" | "credentials", ":") => {
+            value.len() <= 32 && is_task(value)
+        }
+        (_, ": ") => matches!(value, "str" | "string" | "String"),
+        (_, " = ") => matches!(value, "await" | "new"),
+        _ => false,
+    }
 }
 
 pub(super) struct Scanner<'a> {
@@ -195,9 +216,16 @@ impl<'a> Scanner<'a> {
     fn key_line(&self, at: usize) -> Option<Range<usize>> {
         let line = self.run(at, |c| c.is_ascii_alphanumeric() || "+/=".contains(c));
         let text = self.get(line.clone());
-        (text.len() >= 16 && !self.programs.iter().any(|it| text.ends_with(&format!("/{it}")))
-            || text.ends_with('='))
-        .then_some(line)
+        let is_program = text.contains('/') && self.is_program(text);
+        (text.len() >= 16 && !is_program || text.ends_with('=')).then_some(line)
+    }
+
+    fn is_program(&self, path: &str) -> bool {
+        path.len() <= LONGEST_PATH && self.runs(path.rsplit('/').next().unwrap_or(path))
+    }
+
+    fn runs(&self, name: &str) -> bool {
+        self.programs.binary_search(&name).is_ok()
     }
 
     /// The value that follows `word`, which ends at `at`, if the word says that it is a secret.
@@ -215,7 +243,8 @@ impl<'a> Scanner<'a> {
             && let Some(length) = cookie_flag(word)
         {
             // With no `=` in it, the value names a file.
-            let cookie = flag_value(length).filter(|it| self.get(it.clone()).contains('='));
+            let cookie = flag_value(length)
+                .filter(|it| it.len() > LONGEST_PATH || self.get(it.clone()).contains('='));
             return cookie.map(|cookie| self.more_cookies(cookie));
         }
         if let Some(length) = login_flag(word).filter(|_| program == "curl") {
@@ -280,6 +309,9 @@ impl<'a> Scanner<'a> {
             return None;
         }
         let value = self.quoted_setting(at - word.len(), start).or_else(|| self.value(start))?;
+        if is_ordinary(word, self.get(at..value.start), self.get(value.clone())) {
+            return None;
+        }
         let scheme = self.get(value.clone()).to_ascii_lowercase();
         if matches!(scheme.as_str(), "bearer" | "basic" | "token" | "bot")
             && self.from(value.end).starts_with(' ')
@@ -340,7 +372,8 @@ impl<'a> Scanner<'a> {
         rest: Range<usize>,
         is_one_word: bool,
     ) -> Option<Range<usize>> {
-        let span = url::password(scheme, self.get(rest.clone()), is_one_word)?;
+        let text = self.get(rest.clone());
+        let span = url::in_path(text).or_else(|| url::password(scheme, text, is_one_word))?;
         Some(rest.start + span.start..rest.start + span.end)
             .filter(|span| self.is_inert(self.get(span.clone())))
     }
@@ -360,11 +393,9 @@ impl<'a> Scanner<'a> {
             start..start + value.trim_end_matches([',', '}', ']', '$']).len()
         });
         let value = self.get(span.clone());
-
         let is_setting = matches!(value, "" | "true" | "false" | "null" | "None" | "{" | "[");
         // After a flag that takes no value, such as the `-p` of `time`, comes the command.
-        let is_program = self.programs.contains(&value.rsplit('/').next().unwrap_or(value));
-        (!is_setting && !is_program).then_some(span)
+        (!is_setting && !self.is_program(value)).then_some(span)
     }
 
     /// Up to the closing quote, unless this looks like the text between two quoted strings.
@@ -382,7 +413,7 @@ impl<'a> Scanner<'a> {
         let is_code = value.starts_with([' ', ';', '|', ')', ','])
             || (value.contains(' ') && value.contains([';', '|', '(']))
             // The far side splits the words of `ssh` again.
-            || (value.contains([' ', ';', '|', '&']) && self.programs.contains(&"ssh"))
+            || (value.contains([' ', ';', '|', '&']) && self.runs("ssh"))
             || (quote != "'" && (value.contains("$(") || value.contains('`')));
         (!is_code && self.is_inert(value)).then_some(start..start + length)
     }
@@ -391,7 +422,7 @@ impl<'a> Scanner<'a> {
     fn is_inert(&self, value: &str) -> bool {
         value.split([' ', ';', '&', '|', '(', '`']).skip(1).all(|piece| {
             let mut words = piece.split(|c| !is_word_char(c));
-            !words.any(|word| self.programs.contains(&word))
+            !words.any(|word| self.runs(word))
         })
     }
 }

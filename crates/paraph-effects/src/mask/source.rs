@@ -24,7 +24,24 @@ impl<'a> Scanner<'a> {
         if before.ends_with("=\"") && self.from(at).starts_with("\" value=\"") {
             return is_secret_name(name).then(|| self.value(at + "\" value=".len()))?;
         }
-        self.declared(name, at)
+        self.listed(before, name, at).or_else(|| self.declared(name, at))
+    }
+
+    /// A variable in a Dockerfile, in a manifest, or with a default as in `getenv("NAME", "…")`.
+    fn listed(&self, before: &str, name: &str, at: usize) -> Option<Range<usize>> {
+        let rest = self.from(at);
+        let value = if before.ends_with("ENV ") {
+            rest.strip_prefix(' ')
+        } else if before.ends_with("name: ") {
+            rest.strip_prefix('\n')?.trim_start_matches(' ').strip_prefix("value: ")
+        } else if before.strip_suffix(['"', '\'']).is_some_and(|it| it.ends_with('(')) {
+            let after = rest.strip_prefix(['"', '\''])?.strip_prefix(", ");
+            after.filter(|it| it.starts_with(['"', '\'']))
+        } else {
+            None
+        }?;
+        let is_variable = !name.contains(char::is_lowercase) && is_secret_name(name);
+        is_variable.then(|| self.value(at + rest.len() - value.len()))?
     }
 
     /// `<password>…</password>`.

@@ -1,11 +1,30 @@
-//! Finds the password in a URL, also where nobody has escaped it.
+//! Finds the secret in a URL, also where nobody has escaped it.
 
 use std::ops::Range;
 
+use super::scan::is_word_char;
 use super::tokens::token;
 
 /// A login is not looked for beyond this, so that the time grows with the text alone.
 const LONGEST_LOGIN: usize = 8192;
+
+/// The hosts that take a secret in the path, each with how that starts and the folders between.
+const SECRET_PATHS: &[(&str, &str, usize)] = &[
+    ("hooks.slack.com", "/services/", 2),
+    ("discord.com", "/api/webhooks/", 1),
+    ("api.telegram.org", "/bot", 0),
+];
+
+/// The secret in the path of a webhook, in what follows `scheme://`.
+pub(super) fn in_path(rest: &str) -> Option<Range<usize>> {
+    let mut path = SECRET_PATHS.iter().find_map(|(host, start, folders)| {
+        let path = rest.strip_prefix(host)?.trim_start_matches(":443").strip_prefix(start)?;
+        (0..*folders).try_fold(path, |it, _| it.trim_start_matches(is_word_char).strip_prefix('/'))
+    })?;
+    let start = rest.len() - path.len();
+    path = path.trim_start_matches(|c| is_word_char(c) || c == ':');
+    Some(start..rest.len() - path.len()).filter(|span| span.len() >= 16)
+}
 
 /// In `user:password@host`, which follows `scheme://`, the password; or the user, if that is all
 /// there is. Unless the URL is surely one word, the password stops where a command could start.

@@ -30,6 +30,21 @@ fn a_secret_in_a_command_is_nowhere_in_the_action() {
         "TOKEN=hunter2; curl -H \"X-Thing: $TOKEN\" https://example.org",
         "sudo -u app bash -c \"API_KEY=hunter2 ./run\"",
         "docker run -e 'DB_PASS=a hunter2' img",
+        "docker run -e \"DB_PASS=hunter2$x\" img",
+        "SSHPASS=hunter2 sshpass -e ls",
+        "redis-server --requirepass hunter2",
+        "twine upload -u a -p hunter2 a.whl",
+        "ngrok config add-authtoken hunter2",
+        "tool 'Server=a;Uid=b;Pwd=hunter2'",
+        r#"curl -d '{"password_confirmation": "hunter2"}' localhost"#,
+        "curl https://hooks.slack.com/services/T0/B0/hunter2AAAAAAAAAAAAAAAAA",
+        "curl 'https://discord.com/api/webhooks/1/hunter2AAAAAAAAAAAAAAAAA?wait=true'",
+        "curl https://api.telegram.org/bot1:hunter2AAAAAAAAAAAAAAAAA/getMe",
+        "python3 -c \"os.getenv('API_KEY', 'hunter2')\"",
+        "cat > Dockerfile <<EOF\nENV API_KEY hunter2\nEOF",
+        "cat > a.yml <<EOF\n- name: DB_PASSWORD\n  value: hunter2\nEOF",
+        "cat > a.yml <<EOF\nauth: hunter2AAAAAAAA\nEOF",
+        "http example.org token:hunter2",
         "tool --password hunter2",
         r"printf 'a\nghp_hunter2AAAAAAAAAAAAAAAAAAAAAAAAAAAAA'",
         "curl https://example.org \\\n -u user:hunter2",
@@ -163,6 +178,10 @@ fn ordinary_text_is_left_alone() {
         "touch sk-learn-notes-from-2027/ASIA-PACIFIC-SALES-2027.csv ask-internationalization-v2",
         "docker run -p 80:80 -u 1:1 img; mkdir -p a; mysql -p app",
         "git commit -m 'Fix login' && mkdir -p a; curl 'localhost/?a&b'; sort -u a",
+        "npm run secrets:rotate && php artisan auth:clear-resets",
+        "docker build -t org/auth:1.2 . && curl http://auth:8080/api/health",
+        "git commit -m 'auth: expire sessions' && echo 'PASS: all'",
+        "echo 'f(token: string) { const secret = await g(\"password\", \"name\") }'",
         "CACHE_KEY_PROD=a API_KEY_FILE=b ./run",
         "ssh://git@example.org/a.git",
         "curl -b cookies.txt http://localhost:4873/@scope/name 'http://[::1]:80/a?to=b@c'",
@@ -243,6 +262,15 @@ fn a_mask_never_hides_a_command() {
         assert!(
             fixture.shown(&masked(&fixture, command).effects).contains(&"exec:reboot now".into())
         );
+    }
+}
+
+#[test]
+fn a_value_too_long_for_a_path_is_masked_whole_and_so_read_once() {
+    let fixture = Fixture::new(ALLOW_ALL);
+    for (program, piece) in [("curl", "-b,"), ("ls", "token=a/")] {
+        let command = format!("{program} {}ls", piece.repeat(2000));
+        assert!(masked(&fixture, &command).args.to_string().len() < 100);
     }
 }
 
