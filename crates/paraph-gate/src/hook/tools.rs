@@ -252,6 +252,9 @@ pub(super) fn action(call: &Call, context: &Context) -> Result<Action, Error> {
             effects if effects.iter().all(|it| is_on_a_plan(it, context)) => {
                 vec![Effect::Call("host/plan".into())]
             }
+            effects if effects.iter().all(|it| reads_own_output(it, call, context)) => {
+                vec![Effect::Call("host/output".into())]
+            }
             effects => effects,
         },
         (None, None) if HARMLESS.contains(&call.tool.as_str()) => {
@@ -268,10 +271,23 @@ pub(super) fn action(call: &Call, context: &Context) -> Result<Action, Error> {
 /// Claude Code's plan mode keeps its notes outside the project. A rule for that folder would also
 /// open it to every command under `paraph run`.
 fn is_on_a_plan(effect: &Effect, context: &Context) -> bool {
-    let name = effect.as_file().zip(context.user_home.as_ref()).and_then(|((_, file), home)| {
-        file.path.as_str().strip_prefix(home.as_str())?.strip_prefix("/.claude/plans/")
-    });
-    name.is_some_and(|name| name.ends_with(".md") && !name.contains('/'))
+    below("/.claude/plans/", effect, context)
+        .is_some_and(|name| name.ends_with(".md") && !name.contains('/'))
+}
+
+/// Claude Code saves a long output beside the conversation, and tells the model to read it there.
+fn reads_own_output(effect: &Effect, call: &Call, context: &Context) -> bool {
+    below("/.claude/projects/", effect, context).is_some_and(|path| {
+        let names: Vec<_> = path.split('/').collect();
+        matches!(effect, Effect::Read(_))
+            && matches!(*names, [_, id, "tool-results", _] if id == call.conversation)
+    })
+}
+
+/// The rest of the effect's path, if it is in this folder of `~`.
+fn below<'a>(folder: &str, effect: &'a Effect, context: &Context) -> Option<&'a str> {
+    let (_, file) = effect.as_file()?;
+    file.path.as_str().strip_prefix(context.user_home.as_ref()?.as_str())?.strip_prefix(folder)
 }
 
 fn shell(input: &Json, context: &Context) -> Result<Vec<Effect>, Error> {

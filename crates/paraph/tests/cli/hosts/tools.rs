@@ -12,6 +12,7 @@ fn each_hosts_tools_become_the_right_effects() {
     world.write("web/.prod.env", "PORT=80");
     let patch =
         "*** Begin Patch\n*** Update File: src/a.rs\n+FILE TEXT\n*** Delete File: b\n*** End Patch";
+    let saved = |id| json!({"file_path": format!("~/.claude/projects/app/{id}/tool-results/a")});
     let cases: &[(&str, &str, Value, &str)] = &[
         ("claude-code", "Read", json!({"file_path": world.app.join("src/../.env")}), "read:./.env"),
         ("claude-code", "Write", json!({"file_path": "n", "content": "FILE TEXT"}), "create:./n"),
@@ -35,6 +36,9 @@ fn each_hosts_tools_become_the_right_effects() {
             json!({"file_path": "~/.claude/plans/../CLAUDE.md"}),
             "create:~/.claude/CLAUDE.md",
         ),
+        ("claude-code", "Read", saved("s1"), "call:host/output"),
+        ("claude-code", "Read", saved("s2"), "read:~/.claude/projects/app/s2/tool-results/a"),
+        ("claude-code", "Write", saved("s1"), "create:~/.claude/projects/app/s1/tool-results/a"),
         ("claude-code", "Glob", json!({"pattern": "~/.ssh/*"}), "read:~/.ssh"),
         ("claude-code", "Glob", json!({"pattern": "**/*.rs", "path": "src"}), "read:./src"),
         (
