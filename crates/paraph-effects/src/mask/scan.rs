@@ -99,15 +99,18 @@ fn is_value_char(c: char) -> bool {
 /// Whether `name`, `gap` and `value` only look like a secret and its name. A mask there would keep
 /// from rules and approvers which task or image is meant.
 fn is_ordinary(name: &str, gap: &str, value: &str) -> bool {
-    let is_task = |text: &str| text.chars().all(|c| c.is_ascii_lowercase() || ":-_".contains(c));
-    let has_port = value.split('/').next().is_some_and(|it| it.parse::<u16>().is_ok());
+    let is_task =
+        || value.len() <= 32 && value.chars().all(|c| c.is_ascii_lowercase() || ":-_".contains(c));
+    let is_port_or_version = || {
+        let number = value.split(['/', '.']).next().unwrap_or_default().trim_start_matches('v');
+        value.len() <= LONGEST_PATH && number.parse::<u16>().is_ok()
+    };
     match (name, gap) {
-        // `auth:8080/health`, `auth:v2`, and a commit's `auth: fix`.
-        ("auth", ":") if has_port && value.len() <= LONGEST_PATH => true,
-        ("auth" | "PASS", ":" | ": ") if value.len() < 12 => true,
-        // `npm run secrets:rotate`.
-        ("auth" | "jwt" | "token" | "secret" | "secrets" | "credentials", ":") => {
-            value.len() <= 32 && is_task(value)
+        // `http://auth:8080/health`, `org/auth:v2`.
+        ("auth", ":") if is_port_or_version() => true,
+        // `npm run secrets:rotate`, and a commit's `auth: fix`.
+        ("auth" | "jwt" | "token" | "secret" | "secrets" | "credentials", ":") | ("auth", ": ") => {
+            is_task()
         }
         (_, ": ") => matches!(value, "str" | "string" | "String"),
         (_, " = ") => matches!(value, "await" | "new"),

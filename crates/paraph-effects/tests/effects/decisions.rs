@@ -66,6 +66,7 @@ fn the_starter_policy_holds_each_spelling_of_what_it_holds() {
         "docker run -e A=$x img",
         "docker run --label-file -e \"$x\" img",
         "docker run -e \"A=$x\" -v data:/a img",
+        "docker run --network \"$x\" img",
         "docker create -v data:/a img",
         "podman run --privileged img",
         "docker build \"$x\" .",
