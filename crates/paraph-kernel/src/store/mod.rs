@@ -95,6 +95,10 @@ pub enum StoreError {
     Locked,
     #[error("its disk is full, or very nearly; make room there")]
     Full,
+    #[error(
+        "log.db was moved, removed or replaced while in use; put it back, or run `paraph stop`, and the next start checks what is there"
+    )]
+    Replaced,
     #[error("an audit, export or backup is still reading an older copy")]
     StillRead,
     #[error(

@@ -4,9 +4,9 @@
 //! The checkpoint is the row after the last entry, so that a commit mostly writes one page.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::ops::Range;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -37,6 +37,8 @@ const FEW_COMMITS: u64 = 24;
 
 pub struct SqliteStore {
     path: PathBuf,
+    /// The device and inode that `path` led to at first.
+    file: (u64, u64),
     // Declared first, so closed first: only a writer that closes last folds the WAL into the file.
     readers: Mutex<Vec<Connection>>,
     /// `None` if it could not be opened again.
@@ -87,15 +89,24 @@ impl SqliteStore {
     }
 
     fn open_with(path: &Path, flags: OpenFlags) -> Result<Self, StoreError> {
+        let writer = connect_to_log(path, flags)?;
         Ok(Self {
             path: path.to_owned(),
+            file: file_at(path)?,
             readers: Mutex::default(),
-            writer: Mutex::new(Some(connect_to_log(path, flags)?)),
+            writer: Mutex::new(Some(writer)),
             reading: RwLock::default(),
             room: Room::around(path),
             is_snapshot: false,
             commits: AtomicU64::new(0),
         })
+    }
+
+    /// SQLite goes on writing to a file that has lost its name, where no one will find the entries.
+    /// And a new connection would pair the old WAL with whatever has that name now.
+    fn require_same_file(&self) -> Result<(), StoreError> {
+        let is_same = self.is_snapshot || file_at(&self.path)? == self.file;
+        is_same.then_some(()).ok_or(StoreError::Replaced)
     }
 
     /// Syncing a file that has grown takes half as long again, so the WAL gets its whole length at
@@ -111,6 +122,7 @@ impl SqliteStore {
         work: impl FnOnce(&mut Connection) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
         let mut writer = self.writer.lock();
+        self.require_same_file()?;
         let done = work(match &mut *writer {
             Some(open) => open,
             closed => closed.insert(connect_to_log(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE)?),
@@ -130,8 +142,11 @@ impl SqliteStore {
             self.room.for_reading()?;
             let _reading = self.reading.read();
             let idle = self.readers.lock().pop();
-            let reader =
-                idle.map_or_else(|| connect(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY), Ok)?;
+            let another = || {
+                self.require_same_file()?;
+                connect(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+            };
+            let reader = idle.map_or_else(another, Ok)?;
             read(&reader)?;
             let mut readers = self.readers.lock();
             if readers.len() < IDLE_READERS {
@@ -156,6 +171,9 @@ impl SqliteStore {
             return;
         }
         let (_no_reader, mut writer) = (self.reading.write(), self.writer.lock());
+        if self.require_same_file().is_err() {
+            return;
+        }
         self.readers.lock().clear();
         *writer = None;
         // If this fails, its next use tries again and says why.
@@ -183,7 +201,29 @@ fn connect_to_log(path: &Path, flags: OpenFlags) -> Result<Connection, StoreErro
     if log.query_one(others, [], |row| row.get::<_, u32>(0))? > 0 {
         return Err(StoreError::Foreign);
     }
+    if flags.contains(OpenFlags::SQLITE_OPEN_READ_WRITE) {
+        use_wal(&log)?;
+    }
     Ok(log)
+}
+
+/// A copy made by `VACUUM INTO` has no WAL. A power cut could then undo a commit, and a snapshot
+/// would hold up every write.
+fn use_wal(log: &Connection) -> Result<(), StoreError> {
+    let mode: String = log.query_one("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
+    (mode == "wal").then_some(()).ok_or_else(|| {
+        StoreError::Failed(
+            "SQLite cannot keep a WAL there; put the home on a local disk".to_owned(),
+        )
+    })
+}
+
+fn file_at(path: &Path) -> Result<(u64, u64), StoreError> {
+    match path.metadata() {
+        Ok(file) => Ok((file.dev(), file.ino())),
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(StoreError::Replaced),
+        Err(error) => Err(StoreError::Failed(format!("{}: {error}", path.display()))),
+    }
 }
 
 /// Adds to `found` until the range ends, an entry is missing or there is enough.
@@ -249,7 +289,7 @@ impl Source for SqliteStore {
             // The next read starts at the bad entry, and names it.
             _ if !found.is_empty() => Ok(found),
             Ok(()) => Err(Unreadable::missing(range.start)),
-            Err(passing @ (StoreError::Locked | StoreError::Full)) => {
+            Err(passing @ (StoreError::Locked | StoreError::Full | StoreError::Replaced)) => {
                 Err(Unreadable { is_away: true, ..Unreadable::new(range.start, passing) })
             }
             Err(error) => Err(Unreadable::new(range.start, error)),
@@ -332,9 +372,10 @@ impl Store for SqliteStore {
         })
     }
 
-    /// A lock that was never released can also fail nothing, and only keep the WAL growing.
+    /// A lock that was never released can also fail nothing, and only keep the WAL growing. And
+    /// closing saves what is in a WAL that someone has removed, which a crash would lose.
     fn tidy(&self) {
-        if beside(&self.path, "-wal").metadata().is_ok_and(|wal| wal.len() > OVERGROWN_BYTES) {
+        if !beside(&self.path, "-wal").metadata().is_ok_and(|wal| wal.len() <= OVERGROWN_BYTES) {
             self.reopen();
         }
     }

@@ -132,3 +132,78 @@ fn a_wal_that_was_lengthened_gives_back_every_commit_after_a_crash() {
     assert_eq!(crashed.head().unwrap(), Some(("49".into(), 50)));
     assert_eq!(crashed.read(0..99).unwrap(), entries);
 }
+
+#[test]
+fn nothing_is_answered_while_the_file_is_away_or_another_has_its_name() {
+    let rig = Rig::on_disk();
+    let (path, aside) = (rig.database(), rig.folder.path().join("aside.db"));
+    let act = || rig.submit(rig.sign(&rig.agent, &Body::Act(Act::new(command("ls")))));
+    let is_refused = || matches!(act(), Err(Fault::Unavailable(why)) if why.contains("replaced"));
+    std::fs::rename(&path, &aside).unwrap();
+    assert!(is_refused());
+    std::fs::copy(&aside, &path).unwrap();
+    assert!(is_refused());
+
+    std::fs::rename(&aside, &path).unwrap();
+    let allowed = (0..500).find_map(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        act().ok()
+    });
+    allowed.unwrap().is(AnswerKind::Allow);
+    assert_eq!(rig.audit().unwrap().allowed, 1);
+}
+
+#[test]
+fn a_store_never_opens_a_file_that_took_the_place_of_its_own() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let entry = |leaf: &str| [Stored { leaf: leaf.into(), body: None }];
+    SqliteStore::create(&path("other.db")).unwrap().append(0, &entry("other"), "").unwrap();
+    let store = SqliteStore::create(&path("log.db")).unwrap();
+    store.append(0, &entry("own"), "").unwrap();
+    std::fs::rename(path("other.db"), path("log.db")).unwrap();
+    std::fs::remove_file(path("log.db-wal")).unwrap();
+    store.tidy();
+    assert!(store.read(0..1).unwrap_err().is_away);
+    assert!(matches!(store.append(1, &entry("next"), ""), Err(StoreError::Replaced)));
+    assert!(!path("log.db-wal").exists());
+}
+
+#[test]
+fn what_is_in_a_wal_that_was_removed_is_saved() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let store = SqliteStore::create(&path("log.db")).unwrap();
+    store.append(0, &[Stored { leaf: "leaf".into(), body: None }], "first").unwrap();
+    std::fs::remove_file(path("log.db-wal")).unwrap();
+    store.tidy();
+    std::fs::copy(path("log.db"), path("crashed.db")).unwrap();
+    let crashed = SqliteStore::open(&path("crashed.db")).unwrap();
+    assert_eq!(crashed.head().unwrap(), Some(("first".into(), 1)));
+}
+
+#[test]
+fn a_snapshot_stays_as_it_was_and_holds_up_no_write_even_in_a_vacuumed_copy() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let (first, path) = (folder.path().join("first.db"), folder.path().join("log.db"));
+    let entries = [Stored { leaf: "leaf".into(), body: Some("body".into()) }];
+    SqliteStore::create(&first).unwrap().append(0, &entries, "first").unwrap();
+    let tool = rusqlite::Connection::open(first).unwrap();
+    tool.execute("VACUUM INTO ?", [path.to_str()]).unwrap();
+
+    let (store, snapshot) =
+        (SqliteStore::open(&path).unwrap(), SqliteStore::snapshot(&path).unwrap());
+    std::thread::scope(|scope| {
+        scope.spawn(|| (0..200).for_each(|_| assert_eq!(store.read(0..1).unwrap().len(), 1)));
+        for at in 1..30 {
+            store.append(at, &entries, "later").unwrap();
+            // Each of these opens the store afresh.
+            assert!(matches!(store.erase(&[0], false), Err(StoreError::StillRead)));
+        }
+    });
+    assert_eq!(snapshot.head().unwrap(), Some(("first".into(), 1)));
+    assert_eq!(snapshot.read(0..99).unwrap(), entries);
+    drop(snapshot);
+    store.erase(&[], false).unwrap();
+    assert_eq!(store.read(0..99).unwrap().len(), 30);
+}
