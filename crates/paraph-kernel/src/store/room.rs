@@ -60,8 +60,9 @@ impl Room {
 }
 
 fn require(database: &Path, bytes: u64) -> Result<(), StoreError> {
-    let is_full =
-        statvfs(database).is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < bytes);
+    // A file system that does not tell its size, as some under FUSE, gives 0 for both counts.
+    let is_full = statvfs(database)
+        .is_ok_and(|disk| disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < bytes);
     if is_full { Err(StoreError::Full) } else { Ok(()) }
 }
 
@@ -70,4 +71,15 @@ pub(super) fn beside(database: &Path, ending: &str) -> PathBuf {
     let mut name = database.as_os_str().to_owned();
     name.push(ending);
     name.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disk_that_tells_no_size_is_not_full() {
+        assert!(require(Path::new("/proc"), MARGIN).is_ok());
+        assert!(matches!(require(Path::new("."), u64::MAX), Err(StoreError::Full)));
+    }
 }
