@@ -184,6 +184,11 @@ fn the_connection_is_checked_and_its_password_is_never_shown() {
     init(&server.url.replace("postgres://", "mysql://")).exits(2);
     init(&format!("{}?colour=blue", server.url)).exits(2).says("setting that is unknown");
     init(&server.url.replace("paraph:", "nobody:")).exits(1).says("authentication failed");
+    init(&server.url.replace(&format!(":{PASSWORD}"), "")).exits(1).says("PGPASSWORD");
+    server.sql(&format!(
+        "CREATE ROLE guest LOGIN PASSWORD '{PASSWORD}'; REVOKE CREATE ON SCHEMA public FROM PUBLIC"
+    ));
+    init(&server.url.replace("paraph:", "guest:")).exits(1).says("the database's owner");
     init(&format!("{}?sslmode=require", server.url)).exits(1).says("TLS");
 
     for name in ["server", "other"] {
@@ -225,6 +230,9 @@ fn the_connection_is_checked_and_its_password_is_never_shown() {
     fs::write(world.home.join("store.json"), format!("\"{}\"", server.url)).unwrap();
     discreet(world.run("status")).exits(1).says("paraph store set");
     discreet(world.run(&format!("store set {}", server.url))).ok();
+    world.run("act read:./a").ok();
     set("fsync = off");
+    world.run("act read:./a").exits(1).says("fsync off");
+    world.run("stop").ok();
     world.run("status").exits(1).says("fsync off");
 }

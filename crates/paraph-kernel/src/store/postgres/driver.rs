@@ -105,7 +105,14 @@ impl Driver {
 /// A server's detail is left out, since it can quote a row.
 fn explain(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
+        (Some(said), _) if *said.code() == SqlState::INSUFFICIENT_PRIVILEGE => {
+            format!("{}; grant the role that, or make it the database's owner", said.message())
+        }
         (Some(said), _) => said.message().to_owned(),
+        // The client gives this no code.
+        (None, Some(cause)) if cause.to_string() == "password missing" => {
+            "it wants a password; give it in PGPASSWORD, with the URL".to_owned()
+        }
         (None, Some(cause)) => format!("{error}: {cause}"),
         (None, None) => error.to_string(),
     }

@@ -70,24 +70,23 @@ impl PostgresStore {
             if !client.query_one_scalar(HAS_TABLES, &[]).await? {
                 return Ok(None);
             }
-            let find = "SELECT id, version, current_setting('fsync')::boolean FROM paraph_logs WHERE origin = $1";
+            let find = "SELECT id, version FROM paraph_logs WHERE origin = $1";
             let row = client.query_opt(find, &[&name]).await?;
-            row.map(|row| Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?))).transpose()
+            row.map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).transpose()
         })?;
-        match found.ok_or_else(|| StoreError::Absent(database.to_string()))? {
-            (_, _, false) => Err(StoreError::Failed(format!(
-                "{database} runs with fsync off, so nothing in it is durable; turn fsync on"
-            ))),
-            (log, VERSION, true) => Ok(Self {
+        let store = match found.ok_or_else(|| StoreError::Absent(database.to_string()))? {
+            (log, VERSION) => Self {
                 readers: Mutex::default(),
                 writer: Mutex::default(),
                 server: Mutex::default(),
                 is_snapshot: false,
                 log,
                 driver,
-            }),
-            (_, newer, _) => Err(StoreError::Newer(newer.unsigned_abs())),
-        }
+            },
+            (_, newer) => return Err(StoreError::Newer(newer.unsigned_abs())),
+        };
+        // An unfit server is refused now, rather than at the first request.
+        store.head().map(|_| store)
     }
 
     /// The log as it is now, whatever running kernels go on to add or erase.
@@ -109,6 +108,13 @@ impl PostgresStore {
     fn connect(&self) -> Result<Session, StoreError> {
         let connection = self.driver.connect()?;
         let session = self.driver.run(PATIENCE, Session::prepare(connection, self.log))?;
+        // Each server has its own setting, so one that takes over is asked too.
+        if !session.is_durable {
+            return Err(StoreError::Failed(format!(
+                "{} runs with fsync off, so nothing in it is durable; turn fsync on",
+                self.driver.database()
+            )));
+        }
         let mut server = self.server.lock();
         let met_silence = self.driver.met_silence.swap(false, Ordering::Relaxed);
         let grace = match &*server {

@@ -20,6 +20,8 @@ const SETTINGS: &str = "
     SET enable_sort = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
+const SERVER: &str = "
+    SELECT pg_postmaster_start_time(), left(pg_walfile_name(pg_current_wal_lsn()), 8), current_setting('fsync')::boolean";
 const LOCK: &str = "SELECT FROM paraph_logs WHERE id = $1 FOR NO KEY UPDATE";
 const NEWS: &str = "
     SELECT successor IS NOT NULL, disputed, last.entry + 1, last.checkpoint FROM paraph_logs
@@ -60,6 +62,7 @@ pub(super) struct Session {
     connection: Connection,
     log: i32,
     pub(super) server: Server,
+    pub(super) is_durable: bool,
     /// While it has a kernel's turn, this tells the server that the kernel is alive.
     turn: Option<Task>,
     lock: Statement,
@@ -79,7 +82,7 @@ impl Session {
         let ((), server, lock, news, read, answered, append, note) = try_join!(
             biased;
             client.batch_execute(SETTINGS),
-            client.query_one("SELECT pg_postmaster_start_time(), left(pg_walfile_name(pg_current_wal_lsn()), 8)", &[]),
+            client.query_one(SERVER, &[]),
             client.prepare(LOCK),
             client.prepare(NEWS),
             client.prepare(READ),
@@ -87,8 +90,21 @@ impl Session {
             client.prepare(APPEND),
             client.prepare(NOTE),
         )?;
+        let is_durable = server.try_get(2)?;
         let server = Server { started: server.try_get(0)?, timeline: server.try_get(1)? };
-        Ok(Self { connection, log, server, turn: None, lock, news, read, answered, append, note })
+        Ok(Self {
+            connection,
+            log,
+            server,
+            is_durable,
+            turn: None,
+            lock,
+            news,
+            read,
+            answered,
+            append,
+            note,
+        })
     }
 
     pub(super) fn has_turn(&self) -> bool {
