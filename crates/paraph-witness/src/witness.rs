@@ -1,5 +1,6 @@
 //! A witness for any C2SP log: it cosigns a checkpoint only if that extends the last one it did.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -20,8 +21,9 @@ const MOST_FORKS: usize = 100;
 pub struct Witness {
     folder: PathBuf,
     cosigner: Cosigner,
-    /// A log's lock is held from reading its newest checkpoint to storing the next.
-    logs: Vec<(VerifierKey, Mutex<()>)>,
+    /// By origin, a log's keys, and a lock that is held from reading its newest checkpoint to
+    /// storing the next.
+    logs: BTreeMap<String, (Vec<VerifierKey>, Mutex<()>)>,
     _lock: File,
 }
 
@@ -53,7 +55,7 @@ struct KeyFile {
 
 impl Witness {
     /// Makes the folder and a key named `name` on first use.
-    pub fn open(folder: &Path, name: &str, logs: Vec<VerifierKey>) -> Result<Self, Error> {
+    pub fn open(folder: &Path, name: &str, keys: Vec<VerifierKey>) -> Result<Self, Error> {
         let path = folder.join("witness.key");
         let bad = |cause: &dyn std::fmt::Display| Error::BadFile {
             path: path.clone(),
@@ -80,7 +82,10 @@ impl Witness {
         let file: KeyFile =
             serde_json::from_reader(std::io::BufReader::new(&lock)).map_err(|error| bad(&error))?;
         let secret: SecretKey = file.secret.parse().map_err(|error| bad(&error))?;
-        let logs = logs.into_iter().map(|log| (log, Mutex::default())).collect();
+        let mut logs = BTreeMap::<_, (Vec<_>, _)>::new();
+        for key in keys {
+            logs.entry(key.name().to_owned()).or_default().0.push(key);
+        }
         Ok(Self {
             folder: folder.to_owned(),
             cosigner: Cosigner::new(&file.name, *secret.seed()),
@@ -97,9 +102,8 @@ impl Witness {
     pub fn add_checkpoint(&self, body: &str) -> Result<String, Refusal> {
         let request: ConsistencyProof = body.parse().map_err(|_| Refusal::Malformed)?;
         let origin = request.checkpoint.split('\n').next().unwrap_or_default();
-        let (key, turn) =
-            self.logs.iter().find(|(key, _)| key.name() == origin).ok_or(Refusal::UnknownLog)?;
-        let checkpoint = Checkpoint::open(&request.checkpoint, key).map_err(|error| {
+        let (keys, turn) = self.logs.get(origin).ok_or(Refusal::UnknownLog)?;
+        let checkpoint = open_with_any(&request.checkpoint, keys).map_err(|error| {
             if error == NoteError::Malformed { Refusal::Malformed } else { Refusal::NotSigned }
         })?;
         if request.old > checkpoint.size() {
@@ -108,7 +112,7 @@ impl Witness {
 
         let _turn = turn.lock();
         let folder = self.folder.join("logs").join(Digest::of(origin).to_string());
-        let newest = self.newest(&folder.join("checkpoint"), key)?;
+        let newest = self.newest(&folder.join("checkpoint"), keys)?;
         let (size, root) = newest.as_ref().map_or((0, Tree::default().root()), Checkpoint::tree);
         // Two signed roots for one size prove a fork by themselves, whatever else was sent.
         let is_twin = checkpoint.size() == size && checkpoint.root() != root;
@@ -135,17 +139,29 @@ impl Witness {
     }
 
     /// A record that cannot be read is never taken for none.
-    fn newest(&self, path: &Path, key: &VerifierKey) -> Result<Option<Checkpoint>, Error> {
+    fn newest(&self, path: &Path, keys: &[VerifierKey]) -> Result<Option<Checkpoint>, Error> {
         let note = match fs::read_to_string(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             read => read.map_err(Error::file(path))?,
         };
-        Checkpoint::open(&note, key).map(Some).map_err(|cause| Error::BadFile {
+        open_with_any(&note, keys).map(Some).map_err(|cause| Error::BadFile {
             path: path.to_owned(),
             what: "this log's checkpoint",
             cause: cause.to_string(),
         })
     }
+}
+
+/// A log that changes its key has several for a while. A bad signature by any spoils the note.
+fn open_with_any(note: &str, keys: &[VerifierKey]) -> Result<Checkpoint, NoteError> {
+    let mut opened = Err(NoteError::OtherKey);
+    for key in keys {
+        match Checkpoint::open(note, key) {
+            Err(NoteError::OtherKey) => {}
+            signed => opened = Ok(signed?),
+        }
+    }
+    opened
 }
 
 /// A bad proof shows less than a twin, and anyone can send one; so twins are counted apart.
@@ -228,5 +244,16 @@ mod tests {
         )
         .unwrap();
         key.cosignature(&checkpoint, &witness.add_checkpoint(&grown).unwrap()).unwrap();
+        drop(witness);
+
+        let next = NoteSigner::new("example.org/log", [2; 32]);
+        let keys = vec![log.verifier().clone(), next.verifier().clone()];
+        let witness = Witness::open(folder.path(), "witness", keys).unwrap();
+        let add = |body: String| witness.add_checkpoint(&body);
+        assert!(matches!(add(request(&next, 5, "abcdXf")), Err(Refusal::Inconsistent)));
+        let stray = log.sign("another text\n").replace("another text\n\n", "");
+        assert!(matches!(add(request(&next, 5, "abcdef") + &stray), Err(Refusal::NotSigned)));
+        add(request(&next, 5, "abcdef")).unwrap();
+        assert!(matches!(add(request(&log, 5, "abcdef")), Err(Refusal::OtherSize(6))));
     }
 }
