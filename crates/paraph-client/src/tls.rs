@@ -36,12 +36,12 @@ impl Tls {
 }
 
 fn explain(error: io::Error) -> io::Error {
-    let way_out = match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
+    let words = match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
         Some(cause) if paraph_outbound::is_of_unknown_issuer(cause) => {
-            "set PARAPH_CA_FILE to the certificate of its issuer"
+            "its certificate is not trusted here; set PARAPH_CA_FILE to the certificate of its issuer, or to its own if it is self-signed"
         }
         Some(rustls::Error::InvalidMessage(_)) => "it does not seem to speak TLS",
         _ => return error,
     };
-    io::Error::new(error.kind(), format!("{error}; {way_out}"))
+    io::Error::new(error.kind(), words)
 }
