@@ -135,6 +135,8 @@ pub fn export(args: ExportArgs) -> Exit {
         words += &format!(
             "\nIt has every command, path and argument, so only you can read it. To open it:\n  chmod go+rx {word}"
         );
+    } else if !args.withhold {
+        words += "\nIt has every command, path and argument, and is open to other users.";
     }
     args.format.done(
         &json!({"entries": exported.entries, "added": exported.added, "key": key.to_string()}),

@@ -2,9 +2,9 @@
 //! sees one whose files are not there.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use paraph_audit::{AuditError, Finding, Gaps};
@@ -60,6 +60,10 @@ pub fn export(
     let snapshot = Snapshot::take(home, key)?;
     let occupied = |why| ExportError::Occupied { folder: folder.to_owned(), why };
     let earlier = earlier(folder, key, withhold)?;
+    if earlier.is_none() && !withhold {
+        // Not every folder can be closed, and the command says when one is open.
+        let _ = close(&turn);
+    }
     let before = earlier.as_ref().map_or(0, Checkpoint::size);
     let checkpoint =
         cosigned.filter(|cosigned| cosigned.size() >= before).unwrap_or(snapshot.checkpoint);
@@ -113,6 +117,16 @@ pub fn export(
     turn.sync_all().map_err(ExportError::file(folder.to_owned()))?;
     ["tile", BODIES].iter().try_for_each(|name| writer.tidy(&folder.join(name)))?;
     Ok(Exported { entries: size, added: size - before })
+}
+
+/// To other users, unless it is meant for all of them, as `/tmp` is.
+fn close(folder: &File) -> io::Result<()> {
+    const STICKY: u32 = 0o1000;
+    let mode = folder.metadata()?.permissions().mode();
+    if mode & STICKY != 0 {
+        return Ok(());
+    }
+    folder.set_permissions(Permissions::from_mode(mode & !0o077))
 }
 
 /// The checkpoint of the export that is there, if one is.
@@ -271,7 +285,7 @@ impl Writer<'_> {
     /// A file takes its name only once it is whole. Its mode is the umask's, for a web server to read.
     fn begin(&self, name: &str) -> Result<(PathBuf, Draft), ExportError> {
         let path = self.folder.join(name);
-        let mode = std::os::unix::fs::PermissionsExt::from_mode(0o666);
+        let mode = Permissions::from_mode(0o666);
         let file = fs::create_dir_all(path.with_file_name(""))
             .and_then(|()| tempfile::Builder::new().permissions(mode).tempfile_in(self.folder));
         let file = file.map_err(ExportError::file(path.clone()))?;

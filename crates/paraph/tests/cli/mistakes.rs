@@ -62,8 +62,17 @@ fn an_export_with_actions_is_private_until_it_is_opened() {
     assert_eq!(modes, [0o755, 0o700, 0o644, 0o755]);
 
     fs::set_permissions(world.app.join("site/log"), fs::Permissions::from_mode(0o755)).unwrap();
-    assert!(!export("site/log").stdout.contains("chmod"));
+    assert!(!export("site/log").says("open to other users").stdout.contains("chmod"));
     assert_eq!(mode(world.app.join("site/log")), 0o755);
+
+    for (name, before, says, after) in
+        [("made", 0o755, "chmod go+rx made", 0o700), ("shared", 0o1777, "open to other", 0o777)]
+    {
+        fs::create_dir(world.app.join(name)).unwrap();
+        fs::set_permissions(world.app.join(name), fs::Permissions::from_mode(before)).unwrap();
+        export(name).says(says);
+        assert_eq!(mode(world.app.join(name)), after);
+    }
 }
 
 #[test]
