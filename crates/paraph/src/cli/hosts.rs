@@ -124,7 +124,11 @@ pub fn connected(home: &Home) -> (Vec<HostView>, String) {
     let line = |HostView { host, observes }: &HostView| {
         format!(
             "\nhost     {host}: {}",
-            if *observes { "only observed; nothing is blocked" } else { "gated" }
+            if *observes {
+                "only observed; nothing is blocked"
+            } else {
+                "gated, if it runs its hook; `paraph doctor` tells"
+            }
         )
     };
     let lines = views.iter().map(line).collect();

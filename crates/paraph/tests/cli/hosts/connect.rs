@@ -54,7 +54,7 @@ fn a_connected_host_is_gated_under_its_own_name_until_it_is_disconnected() {
         host.denies(&host.run_registered(&host.shell(&format!("rm ~/{}", host.text("settings")))));
         assert_eq!(actions(&world).last().unwrap()["identity"], name);
         world.run("doctor").ok().says(&format!("{name} was last heard from"));
-        world.run("status").ok().says(&format!("{name}: gated"));
+        world.run("status").ok().says(&format!("{name}: gated, if it runs its hook"));
 
         world.run(&format!("disconnect {name}")).ok().says("is disconnected");
         assert!(!fs::read_to_string(host.settings()).unwrap_or_default().contains("paraph"));
