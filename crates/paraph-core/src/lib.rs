@@ -59,7 +59,7 @@ pub use notice::{Level, Notice};
 pub use passkey::{AddPasskey, Assertion, Bytes, Grade, PasskeyView, Site};
 pub use path::AbsPath;
 pub use policy::*;
-pub use printable::Printable;
+pub use printable::{Printable, ShellWord};
 pub use query::*;
 pub use random::random_bytes;
 pub use relay::*;

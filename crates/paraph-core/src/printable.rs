@@ -31,6 +31,24 @@ impl Printable<char> {
     }
 }
 
+/// Displays its value as [`Printable`] does, and as one word of a command that a person may paste.
+pub struct ShellWord<T>(pub T);
+
+impl<T: fmt::Display> fmt::Display for ShellWord<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let text = self.0.to_string();
+        if !text.is_empty()
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-+./".contains(c))
+        {
+            return f.write_str(&text);
+        }
+        // fish reads a backslash even between single quotes.
+        let escape =
+            |c| if matches!(c, '\'' | '\\') { format!(r"'\{c}'") } else { String::from(c) };
+        write!(f, "'{}'", Printable(text.chars().map(escape).collect::<String>()))
+    }
+}
+
 struct Escaper<'a, 'b>(&'a mut fmt::Formatter<'b>);
 
 impl Write for Escaper<'_, '_> {
@@ -51,6 +69,19 @@ impl Write for Escaper<'_, '_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shell_word_is_quoted_unless_it_is_plain() {
+        for (text, word) in [
+            ("/a/b-c.d", "/a/b-c.d"),
+            ("", "''"),
+            ("~/a b;$c", "'~/a b;$c'"),
+            (r"it's\", r"'it'\''s'\\''"),
+            ("a\n\x1b", r"'a\n\u{1b}'"),
+        ] {
+            assert_eq!(ShellWord(text).to_string(), word);
+        }
+    }
 
     #[test]
     fn escapes_what_could_mislead_and_keeps_the_rest() {

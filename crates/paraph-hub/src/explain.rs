@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use paraph_core::{AbsPath, Access, Effect, Printable, Verdict, escape_glob};
+use paraph_core::{AbsPath, Access, Effect, Printable, ShellWord, Verdict, escape_glob};
 use paraph_effects::Context;
 use serde_json::json;
 
@@ -81,14 +81,6 @@ pub(crate) fn hints(
     hints
 }
 
-/// One word of a command that a person may paste, whatever a confined command has named its file.
-pub(crate) fn quoted(effect: &Effect) -> String {
-    // fish reads a backslash even between single quotes.
-    let escape = |c| if matches!(c, '\'' | '\\') { format!(r"'\{c}'") } else { String::from(c) };
-    let text: String = effect.to_string().chars().map(escape).collect();
-    format!("'{}'", Printable(text))
-}
-
 /// In a read-only working folder, every word of a message would pass for a file.
 fn is_meant(line: &str, path: &AbsPath, mount: &Path) -> bool {
     mount == Path::new(path.as_str())
@@ -101,7 +93,7 @@ fn about(access: Access, path: &AbsPath, permit: &Permit, context: &Context) -> 
         return None;
     }
     let effect = Effect::file(access, path.clone().into());
-    let ask = format!("run again with --with {}", quoted(&effect));
+    let ask = format!("run again with --with {}", ShellWord(&effect));
     let hint = match permit.verdict(&effect) {
         _ if context.home.contains(path) => {
             format!("{path} is in paraph's home, which no command sees")

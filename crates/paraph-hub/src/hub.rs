@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use paraph_client::{Client, Redeemed};
 use paraph_core::{
-    Act, Answer, AnswerKind, Decision, Denial, Effect, EntryId, Event, Name, Stage, Under,
+    Act, Answer, AnswerKind, Decision, Denial, Effect, EntryId, Event, Name, ShellWord, Stage,
+    Under,
 };
 use paraph_effects::Context;
 
 use crate::Error;
 use crate::execution::{Execution, Prepared};
-use crate::explain::quoted;
 use crate::grant::Permit;
 use crate::job::{Job, Plan, Work};
 use crate::launch::{Setting, stage};
@@ -215,7 +215,7 @@ impl Requester {
             Ok((answer, _)) => Ok(matches!(answer.event, Some(Event::Redeem { .. }))),
             Err(Error::StillHeld { entry }) => Err(format!(
                 "held as entry {entry}; `paraph approve {entry} --waive {} --for 30d` allows it",
-                quoted(effect)
+                ShellWord(effect)
             )),
             Err(error) => Err(error.to_string()),
         }

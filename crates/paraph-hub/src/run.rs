@@ -11,14 +11,13 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use paraph_client::Redeemed;
-use paraph_core::{Action, Effect, EntryId, Rules, Verdict};
+use paraph_core::{Action, Effect, EntryId, Rules, ShellWord, Verdict};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::Error;
 use crate::confinement::Limits;
 use crate::execution::Execution;
-use crate::explain::quoted;
 use crate::grant::Permit;
 use crate::hub::{Hub, Requester};
 use crate::inside::serve_agent;
@@ -156,7 +155,7 @@ impl Run {
                 Verdict::Allow { .. } => Ok(false),
                 Verdict::Deny(denial) => Err(denial.to_string()),
                 Verdict::Hold { .. } => {
-                    Err(format!("it is held; ask for it with --with {}", quoted(effect)))
+                    Err(format!("it is held; ask for it with --with {}", ShellWord(effect)))
                 }
             };
         }

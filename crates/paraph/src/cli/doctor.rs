@@ -4,10 +4,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::SystemTime;
 
 use clap::Args;
-use paraph::{Client, Duration, Home, Kind, Name, Printable, Time, Under};
+use paraph::{Client, Duration, Home, Kind, Name, Printable, ShellWord, Time, Under};
 use serde::Serialize;
 
-use super::output::{count, explain, shell_word};
+use super::output::{count, explain};
 use super::session::Session;
 use super::{Exit, FAILED};
 
@@ -79,7 +79,7 @@ fn files(home: &Home) -> Vec<Finding> {
             Level::Fail.says(format!(
                 "other users can reach {}; run: chmod go= {}",
                 Printable(path.display()),
-                shell_word(&path)
+                ShellWord(path.display())
             ))
         })
         .collect();

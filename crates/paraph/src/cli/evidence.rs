@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 use clap::{ArgGroup, Args};
-use paraph::{Checkpoint, ConsistencyView, EntryId, Name, Printable, Query};
+use paraph::{Checkpoint, ConsistencyView, EntryId, Name, Printable, Query, ShellWord};
 use paraph_tlog::{ConsistencyProof, Hash, check_consistency};
 use serde_json::json;
 
@@ -126,7 +126,7 @@ pub fn export(args: ExportArgs) -> Exit {
         await_witnesses(&Session::default(), &key)?,
         args.withhold,
     )?;
-    let (folder, word) = (Printable(args.folder.display()), output::shell_word(&args.folder));
+    let (folder, word) = (Printable(args.folder.display()), ShellWord(args.folder.display()));
     let mut words = format!(
         "{folder} now has {} entries, {} of them new. Anyone can check it with:\n  paraph audit {word} --key {key}",
         exported.entries, exported.added

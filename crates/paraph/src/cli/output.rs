@@ -1,7 +1,6 @@
 //! Printing. Results go to stdout; what paraph has to say about them goes to stderr.
 
 use std::io::{self, Write};
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use paraph::view::{cost, number};
@@ -76,12 +75,6 @@ pub fn local_time(time: Time) -> String {
         .to_datetime(time.timestamp())
         .strftime("%Y-%m-%d %H:%M:%S")
         .to_string()
-}
-
-/// A path as one word of a command that is suggested.
-pub fn shell_word(path: &Path) -> String {
-    let text = Printable(path.display()).to_string();
-    shlex::try_quote(&text).map_or_else(|_| text.clone(), Into::into)
 }
 
 /// `1 rule`, `2 rules`.
