@@ -11,7 +11,7 @@ use std::time::Duration;
 use paraph_core::{Content, Effect};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::makedev;
-use rustix::io::retry_on_intr;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::process::Signal;
 use rustix::stdio::{stderr, stdin, stdout};
 
@@ -130,7 +130,9 @@ impl Caller {
                     }
                     scope.spawn(move || match is_interactive {
                         true => fed.set(streams::type_into(input, to_input, over)),
-                        false => fed.set(streams::feed(input, to_input, over)),
+                        false => fed.set(streams::feed(input, to_input, over, |it| {
+                            self.tell_input_failed(it)
+                        })),
                     });
                 }));
             } else {
@@ -163,6 +165,17 @@ impl Caller {
         let input = fed.into_inner().unwrap_or_else(|| Content::of(&[]));
         let [output, errors] = [written, complaints].map(|it| it.into_inner().unwrap_or_default());
         Ok(Ran { ending, refused, input, output, errors: (!is_joined).then_some(errors) })
+    }
+
+    /// The command cannot tell this from the end of its input.
+    pub fn tell_input_failed(&self, cause: Errno) {
+        let [input, ..] = &self.streams;
+        // `nohup` leaves it open for writing only.
+        if !is_null(input) {
+            self.tell(format_args!(
+                "cannot read standard input, so the command gets no more of it: {cause}"
+            ));
+        }
     }
 
     /// Says something in the hub's own voice. What an agent chose must be `Printable` already.

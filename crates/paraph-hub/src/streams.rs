@@ -70,7 +70,8 @@ impl Default for Written {
 /// Copies until the command closes `from`. If `to` closes first so does `from`, as in a pipeline.
 pub(crate) fn drain(from: impl AsFd, to: impl AsFd) -> Written {
     let (mut hasher, mut tail, mut buffer) = (Hasher::default(), vec![], vec![0; CHUNK]);
-    while let Some(bytes) = read(&from, &mut buffer, None) {
+    // A terminal's master side ends with an error.
+    while let Ok(bytes @ [_, ..]) = read(&from, &mut buffer, None) {
         hasher.update(bytes);
         tail.extend_from_slice(bytes.get(bytes.len().saturating_sub(TAIL)..).unwrap_or_default());
         tail.drain(..tail.len().saturating_sub(TAIL));
@@ -90,13 +91,13 @@ pub(crate) fn loss(errno: Errno) -> Option<Errno> {
 ///
 /// From a file or a pipe it takes only what the command reads, so that the rest is left for the
 /// next command, as in `while read line; do paraph run …; done`.
-pub(crate) fn feed(from: &File, to: impl AsFd, over: Over) -> Content {
+pub(crate) fn feed(from: &File, to: impl AsFd, over: Over, failed: impl FnOnce(Errno)) -> Content {
     let mut hasher = Hasher::default();
     let _ = ioctl_fionbio(&to, true);
     let kind = from.metadata().map(|found| found.file_type());
     let can_peek = kind.is_ok_and(|kind| kind.is_file() || kind.is_fifo());
     if !can_peek || feed_sparingly(from, to.as_fd(), over, &mut hasher).is_some() {
-        copy(from, to, over, |bytes| hasher.update(bytes));
+        copy(from, &to, over, |bytes| hasher.update(bytes)).map(failed);
     }
     hasher.finish()
 }
@@ -119,7 +120,8 @@ fn feed_sparingly(mut from: &File, to: BorrowedFd, over: Over, hasher: &mut Hash
     let (mut buffer, mut fed) = (vec![0; CHUNK.max(slot)], 0);
     while fed < SPARING_BYTES {
         let offered = if let Ok(place) = from.stream_position() {
-            let count = from.read_at(buffer.get_mut(..slot)?, place).ok()?;
+            // The plain copy meets the error again, and reports it.
+            let Ok(count) = from.read_at(buffer.get_mut(..slot)?, place) else { break };
             write(to, buffer.get(..count)?, Some(over)).ok().map(|()| count)?
         } else {
             wait_for(from.as_fd(), PollFlags::IN, Some(over))?;
@@ -144,32 +146,52 @@ fn feed_sparingly(mut from: &File, to: BorrowedFd, over: Over, hasher: &mut Hash
     Some(())
 }
 
-/// Copies until either side or the command ends, and shows `copied` each piece.
-pub(crate) fn copy(from: impl AsFd, to: impl AsFd, over: Over, mut copied: impl FnMut(&[u8])) {
+/// Copies until either side or the command ends, and shows `copied` each piece. Returns what
+/// [`each_piece`] does.
+pub(crate) fn copy(
+    from: impl AsFd,
+    to: impl AsFd,
+    over: Over,
+    mut copied: impl FnMut(&[u8]),
+) -> Option<Errno> {
     each_piece(from.as_fd(), over, |bytes| {
         write(&to, bytes, Some(over)).ok().map(|()| copied(bytes))
-    });
+    })
 }
 
-/// Reads until `from` or the command ends, or `take` gives `None`.
-pub(crate) fn each_piece(from: BorrowedFd, over: Over, mut take: impl FnMut(&[u8]) -> Option<()>) {
+/// Reads until `from` or the command ends, or `take` gives `None`. Returns the error, if a read fails.
+pub(crate) fn each_piece(
+    from: BorrowedFd,
+    over: Over,
+    mut take: impl FnMut(&[u8]) -> Option<()>,
+) -> Option<Errno> {
     let (is_terminal, mut buffer) = (isatty(from), vec![0; CHUNK]);
-    while wait_for(from, PollFlags::IN, Some(over)).is_some() {
+    loop {
+        wait_for(from, PollFlags::IN, Some(over))?;
         if is_terminal && is_in_background(from) {
             is_readable(over.0, A_MOMENT);
-        } else if read(from, &mut buffer, Some(over)).and_then(&mut take).is_none() {
-            return;
+            continue;
+        }
+        match read(from, &mut buffer, Some(over)) {
+            Ok([]) => return None,
+            Ok(bytes) => take(bytes)?,
+            // That is how a terminal ends.
+            Err(Errno::IO) if is_terminal => return None,
+            Err(errno) => return Some(errno),
         }
     }
 }
 
-/// `None` at the end. A terminal's master side ends with an error.
-fn read<'a>(from: impl AsFd, buffer: &'a mut [u8], over: Option<Over>) -> Option<&'a [u8]> {
+/// Empty once `from` or the command has ended.
+fn read<'a>(from: impl AsFd, buffer: &'a mut [u8], over: Option<Over>) -> Result<&'a [u8], Errno> {
     loop {
         match rustix::io::read(&from, &mut *buffer) {
-            Err(Errno::AGAIN | Errno::INTR) => wait_for(from.as_fd(), PollFlags::IN, over)?,
-            Ok(0) | Err(_) => return None,
-            Ok(count) => return buffer.get(..count),
+            Err(Errno::AGAIN | Errno::INTR) => {
+                if wait_for(from.as_fd(), PollFlags::IN, over).is_none() {
+                    return Ok(&[]);
+                }
+            }
+            count => return Ok(buffer.get(..count?).unwrap_or_default()),
         }
     }
 }

@@ -1,6 +1,5 @@
 //! A remote command's standard input: a piece at a time, from its requester through the kernel.
 
-use std::fs::File;
 use std::io::{PipeWriter, Write};
 use std::os::fd::AsFd;
 use std::thread;
@@ -11,12 +10,13 @@ use paraph_client::{Client, Error};
 use paraph_core::{Draw, EntryId, Feed, Query};
 
 use crate::channel::Channel;
+use crate::session::Caller;
 use crate::streams::{self, Over, is_readable};
 
 const GLANCE: Duration = Duration::from_millis(500);
 
 /// The requester's side. It cannot tell how much the command wants, so it reads ahead.
-pub(super) fn feed(client: &Client, entry: EntryId, input: &File, over: Over) {
+pub(super) fn feed(client: &Client, entry: EntryId, caller: &Caller, over: Over) {
     let mut number = 0;
     let mut send = |bytes: &[u8]| {
         let piece =
@@ -31,7 +31,10 @@ pub(super) fn feed(client: &Client, entry: EntryId, input: &File, over: Over) {
         }
         None
     };
-    streams::each_piece(input.as_fd(), over, &mut send);
+    let [input, ..] = &caller.streams;
+    if let Some(cause) = streams::each_piece(input.as_fd(), over, &mut send) {
+        caller.tell_input_failed(cause);
+    }
     send(&[]);
 }
 

@@ -67,7 +67,7 @@ impl Requester {
             _ => return Err(denied(answer)),
         };
         let ((is_over, running), client) = (io::pipe()?, Arc::clone(&self.client));
-        let [from, ..] = Caller::this_process()?.streams;
+        let from = Caller::this_process()?;
         thread::Builder::new()
             .spawn(move || input::feed(&client, entry, &from, Over(is_over.as_fd())))?;
         let (outcome, arrived) = self.follow(hub, entry, &caller)?;

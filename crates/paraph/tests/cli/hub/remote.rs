@@ -289,3 +289,17 @@ fn a_hub_outlasts_a_broken_manifest_and_a_kernel_that_is_away() {
     std::fs::write(pair.there.home.join("toolchains/broken.toml"), "[").unwrap();
     pair.here.run("run --hub builder -- echo done").ok().says("done");
 }
+
+#[test]
+fn input_that_cannot_be_read_is_not_passed_over_in_silence() {
+    let Pair { here, .. } = &Pair::new();
+    let unreadable = |path: &Path| fs::File::create(path).unwrap();
+    for words in ["run -- cat", "run --hub builder -- cat"] {
+        let run = |input| Ran::of(here.command(words).stdin::<fs::File>(input)).ok();
+        run(fs::File::open(&here.app).unwrap())
+            .says("cannot read standard input")
+            .says("Is a directory");
+        run(unreadable(&here.app.join("file"))).says("Bad file descriptor");
+        assert_eq!(run(unreadable("/dev/null".as_ref())).stderr, "");
+    }
+}
