@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 /// Paths are kept and looked up by their bytes, which are much quicker to compare than their
@@ -106,6 +108,11 @@ impl View {
             }
         }
     }
+}
+
+/// Whether a path failed because it, or a folder above it, was removed or replaced since it was seen.
+pub(crate) fn has_gone(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
 }
 
 impl From<View> for WireView {

@@ -4,7 +4,6 @@
 //! appears after the view was worked out leads nowhere.
 
 use std::fs::File;
-use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
@@ -21,7 +20,7 @@ use rustix::process::{chroot, fchdir};
 use super::landlock::{Rights, Rulesets};
 use super::{AGENT_SOCKET, Doing, HUB_FOLDER};
 use crate::signals::checked;
-use crate::view::{Mount, View};
+use crate::view::{Mount, View, has_gone};
 
 const INERT: Attr = Attr::MOUNT_ATTR_NOSUID.union(Attr::MOUNT_ATTR_NODEV);
 const READ_ONLY: Attr = Attr::MOUNT_ATTR_RDONLY;
@@ -43,7 +42,7 @@ impl Root {
     pub fn prepare() -> io::Result<(Self, UnixListener)> {
         // What is unmounted outside goes here too, so that the old root keeps no device busy.
         mount::mount_change("/", MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM)
-            .doing("making mounts private")?;
+            .doing("keeping mounts from spreading")?;
         let top = new_mount("tmpfs", &[("mode", "755")], INERT)?;
         attach(&top, open(CWD, Path::new("/"))?)?;
         for folder in ["dev", "dev/pts", "dev/shm", inner(HUB_FOLDER), "proc", "tmp"] {
@@ -88,7 +87,7 @@ impl Root {
         for (path, mount) in view.mounts() {
             let mounted = match self.place(view, path, mount) {
                 // It has gone since it was listed. If it comes back, the broker still has the view.
-                Err(error) if matches!(error.kind(), NotFound | NotADirectory) => None,
+                Err(error) if has_gone(&error) => None,
                 placed => placed.doing(path.display())?,
             };
             match (mounted, mount) {
@@ -137,8 +136,10 @@ impl Root {
                 (copy(real, attributes)?, kind == FileType::Directory)
             }
             Mount::Hidden => {
-                let is_folder = kind_of(open(&self.top, inside)?)? == FileType::Directory;
-                (self.mask(is_folder)?, is_folder)
+                // Opened once, since a file may give way to a folder at any time.
+                let target = open(&self.top, inside)?;
+                let mask = self.mask(kind_of(&target)? == FileType::Directory)?;
+                return attach(&mask, target).map(|()| None);
             }
             Mount::Empty if in_real_folder || path.starts_with("/tmp") => {
                 (new_mount("tmpfs", &[("mode", "755")], INERT)?, true)

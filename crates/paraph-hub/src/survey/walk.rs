@@ -13,7 +13,7 @@ use super::routes::{
     ANY_NAME, Cursor, Gateway, Interest, Route, Routes, holds_installations, holds_packages,
 };
 use super::{Level, Terms};
-use crate::view::{Mount, View};
+use crate::view::{Mount, View, has_gone};
 
 /// The sandbox has its own of these.
 const PRIVATE: [&str; 9] = [
@@ -121,9 +121,12 @@ impl Walk<'_> {
             Interest::Named(names) if !wants_all => look_up(path, &names),
             _ => self.list(path, &cursor, all_differ),
         };
-        let Ok(entries) = entries else {
+        let entries = match entries {
+            Ok(entries) => entries,
+            // A build may make it again, and it is then like any that appears during the run.
+            Err(error) if has_gone(&error) => return,
             // What cannot be looked into might hold anything.
-            return self.unseen(path, around.level);
+            Err(_) => return self.unseen(path, around.level),
         };
         for entry in entries {
             let below = path.join(&entry.name);

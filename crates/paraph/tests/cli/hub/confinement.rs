@@ -157,3 +157,28 @@ fn without_namespaces_it_does_what_it_can_and_says_what_it_cannot() {
     assert!(!world.app.join("src/ran").exists());
     Ran::of(&mut setting.paraph(&world, "doctor")).says("Allow unprivileged user namespaces");
 }
+
+/// Mounts and unmounts while a command runs. inotify tells when a file system is really let go.
+const MOUNTER: &str = r#"
+import ctypes, select, sys
+from subprocess import PIPE, Popen, check_call
+check_call("mkdir late ../disk; mount -t tmpfs disk ../disk", shell=True)
+look = "echo up; read go; ls late; grep -e disk -e late /proc/self/mountinfo"
+run = Popen([sys.argv[1], "run", "--", "sh", "-c", look], stdin=PIPE, stdout=PIPE, text=True)
+assert run.stdout.readline() == "up\n"
+libc = ctypes.CDLL(None)
+events = libc.inotify_init()
+libc.inotify_add_watch(events, b"../disk", 0x2000)
+check_call("mount -t tmpfs late late && touch late/seen && umount ../disk", shell=True)
+print("free" if select.select([events], [], [], 30)[0] else "busy", run.communicate("go\n")[0])
+"#;
+
+#[test]
+fn a_later_mount_does_not_show_and_an_unmounted_one_is_let_go() {
+    let world = World::new();
+    world.run("status").ok();
+    let mut outside = world.program("unshare");
+    outside.args(["--user", "--map-root-user", "--mount", "--propagation", "shared"]);
+    outside.args(["/usr/bin/python3", "-c", MOUNTER]).arg(program());
+    assert_eq!(Ran::of(&mut outside).ok().stdout, "free \n");
+}

@@ -148,10 +148,15 @@ fn a_command_starts_while_restricted_files_come_and_go() {
                     fs::create_dir(app.join(format!("{turn}"))).unwrap();
                     fs::write(app.join(format!("{turn}/.env")), "secret").unwrap();
                 }
-                (0..20).for_each(|turn| fs::remove_dir_all(app.join(format!("{turn}"))).unwrap());
+                for folder in (0..20).map(|turn| app.join(format!("{turn}"))) {
+                    fs::remove_dir_all(&folder).unwrap();
+                    std::os::unix::fs::symlink(".git", &folder).unwrap();
+                }
+                (0..20).for_each(|turn| fs::remove_file(app.join(format!("{turn}"))).unwrap());
             }
         });
-        let runs = [(); 20].map(|()| script(&world, "", "! grep -s secret */.env"));
+        let work = r#"! grep -s secret */.env && ! grep "/folder $PWD/" /proc/self/mountinfo"#;
+        let runs = [(); 20].map(|()| script(&world, "", work));
         is_done.store(true, Ordering::Relaxed);
         assert!(runs.into_iter().all(|ran| ran.ok().stdout.is_empty()));
     });
