@@ -82,6 +82,11 @@ pub(crate) fn stage(
     for path in plan.path_folders().chain(places.map(Path::new)).chain(plan.program.as_deref()) {
         survey.keep_links(path);
     }
+    let written = permit.action.effects.iter().filter_map(|it| it.as_file()?.1.written.as_ref());
+    let shells_folder = context.env.get("PWD").filter(|it| *it != context.cwd.as_str());
+    for path in written.map(AbsPath::as_str).chain(shells_folder.map(String::as_str)) {
+        survey.keep_links(path.as_ref());
+    }
     for folder in context.user_home.iter().chain([&context.cwd]) {
         survey.fill(folder.as_ref(), Mount::Empty);
     }

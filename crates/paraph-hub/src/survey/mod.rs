@@ -8,7 +8,7 @@ mod walk;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use paraph_core::{AbsPath, Access, Effect, Pattern};
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,9 @@ use self::routes::{Gateway, Routes};
 use self::walk::{Found, Walk};
 use crate::grant::Permit;
 use crate::view::{Mount, View};
+
+/// The system's own limit for one path.
+const MOST_LINKS: usize = 40;
 
 /// What a view is worked out from.
 pub(crate) struct Terms<'a> {
@@ -91,19 +94,34 @@ impl Survey {
 
     /// Repeats, in the folders of the hub's making, the links that `path` leads through.
     pub fn keep_links(&mut self, path: &Path) {
-        let mut real = PathBuf::from("/");
-        for name in path.iter().skip(1) {
+        self.follow(PathBuf::from("/"), path, &mut 0);
+    }
+
+    /// Where `path` leads from the folder `real`. A link's own text may lead through more links.
+    fn follow(&mut self, mut real: PathBuf, path: &Path, links: &mut usize) -> Option<PathBuf> {
+        for step in path.components() {
+            let Component::Normal(name) = step else {
+                match step {
+                    Component::RootDir => real.push("/"),
+                    Component::ParentDir => _ = real.pop(),
+                    _ => {}
+                }
+                continue;
+            };
             real.push(name);
             if let Some(Mount::Link(target)) = self.view.get(&real) {
                 real = target.into();
-            } else if real.is_symlink() {
-                let Ok(target) = real.canonicalize() else { return };
+            } else if let Ok(text) = real.read_link() {
+                *links += 1;
+                let folder = real.parent().filter(|_| *links <= MOST_LINKS)?;
+                let target = self.follow(folder.into(), &text, links)?;
                 if self.is_vacant(&real) {
                     self.view.insert(real, Mount::Link(target.clone().into()));
                 }
                 real = target;
             }
         }
+        Some(real)
     }
 
     /// Puts `mount` where the view has nothing.

@@ -188,3 +188,23 @@ fn calls_on_files_end_as_they_would_unconfined() {
         assert!(bare.stdout == confined.stdout, "{setting:?}: {differences:#?}");
     }
 }
+
+#[test]
+fn a_path_leads_through_the_links_that_the_user_took() {
+    let world = project();
+    let links =
+        "mkdir ~/real; echo far > ~/real/file; ln -s real ~/linked; ln -s ~/linked/file near
+        ln -s app ~/'wäy in'; ln -s loop ~/loop";
+    shell(&world, links).ok();
+    let way = world.user.join("wäy in");
+    world.run(&format!("run -- cat '{}/README'", way.display())).ok().says("hello");
+    world.write("script.sh", "cat ~/'wäy in/README'");
+    let mut run = world.command("run -- sh script.sh");
+    let path = format!("/usr/bin/./:/bin//:{}/loop", world.user.display());
+    Ran::of(run.env("PWD", way).env("HOME", world.user.join("")).env("PATH", path))
+        .ok()
+        .says("hello");
+    for path in ["near", "../linked/file"] {
+        approved(&world, world.spawn(&format!("run -- cat {path}"))).ok().says("far");
+    }
+}
