@@ -18,6 +18,7 @@ pub(crate) use self::routes::ANY_NAME;
 use self::routes::{Gateway, Routes};
 use self::walk::{Found, Walk};
 use crate::grant::Permit;
+use crate::toolchain::worktree_of;
 use crate::view::{Mount, View};
 
 /// The system's own limit for one path.
@@ -79,6 +80,10 @@ impl Survey {
         let named = policies.flat_map(|text| text.places.links.keys()).map(|it| it.as_str().into());
         for path in found.links.into_iter().chain(named) {
             survey.keep_links(&path);
+        }
+        // git prunes a worktree whose `.git` it cannot find, and that worktree's index with it.
+        for worktree in found.worktrees.iter().filter_map(|own| worktree_of(own)) {
+            survey.fill(&worktree.join(".git"), Mount::Empty);
         }
         survey
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::{self, FileType};
 use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -52,6 +53,8 @@ pub(super) struct Found {
     /// Those in writable folders.
     pub read_only_links: Vec<PathBuf>,
     pub gateways: Vec<Gateway>,
+    /// Writable folders in which git may keep what it knows of a worktree.
+    pub worktrees: Vec<PathBuf>,
     pub lacks_folders: bool,
 }
 
@@ -128,6 +131,9 @@ impl Walk<'_> {
             // What cannot be looked into might hold anything.
             Err(_) => return self.unseen(path, around.level),
         };
+        if here.level == Level::Write && path.as_os_str().as_bytes().ends_with(b"/worktrees") {
+            self.found.worktrees.extend(entries.iter().map(|entry| path.join(&entry.name)));
+        }
         for entry in entries {
             let below = path.join(&entry.name);
             if here.level == Level::None && PRIVATE.iter().any(|own| below.as_os_str() == *own) {

@@ -161,6 +161,13 @@ pub(crate) fn own_folder(worktree: &Path) -> Option<AbsPath> {
     AbsPath::try_from(folder.canonicalize().ok()?.as_path()).ok()
 }
 
+/// The linked worktree whose [`own_folder`] this is.
+pub(crate) fn worktree_of(own: &Path) -> Option<PathBuf> {
+    let dot_git = own.join(small_file(&own.join("gitdir"))?.trim_end_matches(['\r', '\n']));
+    let worktree = dot_git.parent()?.canonicalize().ok()?;
+    (Path::new(own_folder(&worktree)?.as_str()) == own).then_some(worktree)
+}
+
 fn small_file(path: &Path) -> Option<String> {
     path.symlink_metadata().ok().filter(|found| found.is_file() && found.len() < 8192)?;
     fs::read_to_string(path).ok()

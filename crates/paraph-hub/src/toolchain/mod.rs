@@ -16,7 +16,7 @@ use paraph_core::{AbsPath, Access, Digest, Duration, Effect, FileEffect, Invalid
 use paraph_effects::Context;
 use serde::{Deserialize, Deserializer, Serialize};
 
-pub(crate) use self::git::{GitTrip, own_folder};
+pub(crate) use self::git::{GitTrip, own_folder, worktree_of};
 pub(crate) use self::git_config::is_inert_config;
 pub(crate) use self::web::Fetch;
 use crate::Error;

@@ -93,3 +93,16 @@ fn git_commits_around_hidden_files_and_in_a_worktree() {
         }
     }
 }
+
+#[test]
+fn git_prunes_only_the_worktrees_that_are_gone() {
+    let mut world = project();
+    shell(&world, "for it in one two gone; do git worktree add -q ../$it; done; rm -r ../gone")
+        .ok();
+    for folder in ["app", "one"] {
+        world.app = world.user.join(folder);
+        let work = "git worktree prune; git worktree remove ../two || ls -A ../two";
+        assert_eq!(script(&world, "", work).ok().stdout, ".git\n");
+        assert_eq!(shell(&world, "ls ~/app/.git/worktrees").ok().stdout, "one\ntwo\n");
+    }
+}
