@@ -171,7 +171,7 @@ impl Init<'_> {
 
         let (worktree, hidden) = launch.hidden_from_git.clone().unwrap_or_default();
         let git = Git { bonds: &bonds, env: &launch.env, worktree: worktree.as_ref() };
-        let marked = git.mark_unchanged(&hidden);
+        let marks = git.mark_unchanged(&hidden);
 
         let path = launch.env.iter().rfind(|(name, _)| name == "PATH");
         let spawned = bonds.spawn(&Program {
@@ -190,7 +190,7 @@ impl Init<'_> {
             Err(error) => Ok(Ending::NotExecutable(error.to_string())),
         });
         tree::kill_all();
-        git.unmark(&marked);
+        marks.into_iter().for_each(|marks| git.unmark(marks));
         judge.settle_drafts();
         ending
     }

@@ -1,5 +1,7 @@
 //! Real work under the starter policy.
 
+use std::process::Stdio;
+
 use tempfile::TempDir;
 
 use super::*;
@@ -105,4 +107,21 @@ fn git_prunes_only_the_worktrees_that_are_gone() {
         assert_eq!(script(&world, "", work).ok().stdout, ".git\n");
         assert_eq!(shell(&world, "ls ~/app/.git/worktrees").ok().stdout, "one\ntwo\n");
     }
+}
+
+#[test]
+fn a_tracked_file_stays_marked_until_the_last_run_ends() {
+    let world = project();
+    let track = "touch .env .env.gone .env.mine; git add -A; git commit -qm env
+        git update-index --assume-unchanged .env.mine";
+    shell(&world, track).ok();
+    let runs = ["true", "git add -A && git rm -q --cached .env.gone"].map(|work| {
+        world.write("script.sh", format!("echo up; cat; {work}"));
+        let mut run = world.command("run -- sh script.sh").stdin(Stdio::piped()).spawn().unwrap();
+        assert_eq!(first_line(&mut run), "up");
+        fs::remove_file(world.app.join("script.sh")).unwrap();
+        run
+    });
+    runs.into_iter().for_each(|run| drop(Ran::wait(run).ok()));
+    assert_eq!(shell(&world, "git ls-files -v").ok().stdout, "H .env\nh .env.mine\nH README\n");
 }
