@@ -192,3 +192,20 @@ fn a_hint_keeps_a_files_name_one_word() {
     let word = said.split_once("--with ").unwrap().1.split_once("; to allow").unwrap().0;
     assert_eq!(shlex::split(word).unwrap(), [format!("create:{}", world.app.join(name).display())]);
 }
+
+#[test]
+fn to_do_as_a_hint_says_opens_the_path() {
+    let world = World::new();
+    shell(&world, "mkdir -p ~/'my things/old'; touch ~/'my things/old/file'").ok();
+    let things = world.user.join("my things");
+    for (work, wanted) in [
+        ("ls ~/'my things/old'", "read:#/old/**"),
+        ("echo > ~/'my things/note'", "create:#/note"),
+        ("touch ~/'my things/a note'", "create:#/a note"),
+        ("mkdir ~/'my things/new' || touch ~/'my things/new/file'", "write:#/new/**"),
+    ] {
+        let wanted = format!("--with '{}'", wanted.replace('#', things.to_str().unwrap()));
+        script(&world, "", work).says(&wanted);
+        approved(&world, world.spawn(&format!("run {wanted} -- sh -e script.sh"))).ok();
+    }
+}

@@ -125,3 +125,12 @@ fn a_tracked_file_stays_marked_until_the_last_run_ends() {
     runs.into_iter().for_each(|run| drop(Ran::wait(run).ok()));
     assert_eq!(shell(&world, "git ls-files -v").ok().stdout, "H .env\nh .env.mine\nH README\n");
 }
+
+#[test]
+fn in_a_submodule_the_hint_is_to_start_above_it() {
+    let mut world = project();
+    shell(&world, "git -c protocol.file.allow=always submodule -q add ~/app part").ok();
+    world.run("run -- git -C part commit --allow-empty -m more").ok();
+    world.app.push("part");
+    world.run("run -- git status").exits(128).says("start in the project above");
+}
