@@ -107,6 +107,12 @@ pub(crate) fn stage(
         survey.view.insert(folder, Mount::Write);
         env.insert("TMPDIR".into(), folder.to_string_lossy().into());
     }
+    // Go does not build without a cache.
+    let cache = context.user_home.as_ref().map(|it| Path::new(it.as_str()).join(".cache/go-build"));
+    if !cache.is_some_and(|it| matches!(survey.view.at(&it), Some((_, Mount::Write)))) {
+        let private = scratch.as_ref().map_or(Path::new("/tmp"), TempDir::path).join("go-build");
+        env.entry("GOCACHE".into()).or_insert(private.to_string_lossy().into());
+    }
     env.insert("PWD".into(), context.cwd.to_string());
     if let Work::Git(trip) = &plan.work {
         env.extend(trip.equip(context, &mut survey.view));

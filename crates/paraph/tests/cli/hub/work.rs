@@ -134,3 +134,17 @@ fn in_a_submodule_the_hint_is_to_start_above_it() {
     world.app.push("part");
     world.run("run -- git status").exits(128).says("start in the project above");
 }
+
+#[test]
+fn go_builds_with_a_private_cache_unless_the_users_is_granted() {
+    let world = project();
+    world.write("go.mod", "module app\n");
+    world.write("app.go", "package app\n");
+    for setting in [Setting::AsIs, Setting::NoNamespaces] {
+        setting.script(&world, "--wait 0s", "go build").ok();
+    }
+    let cache = world.user.join(".cache/go-build");
+    assert!(!cache.exists());
+    approved(&world, world.spawn("run --with 'write:~/.cache/go-build/**' -- go build")).ok();
+    assert!(cache.join("README").exists());
+}
