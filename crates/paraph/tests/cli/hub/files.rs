@@ -191,7 +191,8 @@ fn calls_on_files_end_as_they_would_unconfined() {
 
 #[test]
 fn a_path_leads_through_the_links_that_the_user_took() {
-    let world = project();
+    let world = outside_tmp();
+    world.write("README", "hello");
     let links =
         "mkdir ~/real; echo far > ~/real/file; ln -s real ~/linked; ln -s ~/linked/file near
         ln -s app ~/'wäy in'; ln -s loop ~/loop";

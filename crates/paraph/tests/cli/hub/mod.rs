@@ -104,6 +104,11 @@ fn project() -> World {
     world
 }
 
+/// One whose `~` the starter policy holds, as it does not in `/tmp`.
+fn outside_tmp() -> World {
+    World::new_in("/var/tmp")
+}
+
 fn executable(path: PathBuf, text: &str) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     // A file that this process has open for writing may be inherited by another test's child for

@@ -195,7 +195,7 @@ fn a_hint_keeps_a_files_name_one_word() {
 
 #[test]
 fn to_do_as_a_hint_says_opens_the_path() {
-    let world = World::new();
+    let world = outside_tmp();
     shell(&world, "mkdir -p ~/'my things/old'; touch ~/'my things/old/file'").ok();
     let things = world.user.join("my things");
     for (work, wanted) in [

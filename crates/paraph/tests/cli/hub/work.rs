@@ -137,7 +137,7 @@ fn in_a_submodule_the_hint_is_to_start_above_it() {
 
 #[test]
 fn go_builds_with_a_private_cache_unless_the_users_is_granted() {
-    let world = project();
+    let world = outside_tmp();
     world.write("go.mod", "module app\n");
     world.write("app.go", "package app\n");
     for setting in [Setting::AsIs, Setting::NoNamespaces] {
