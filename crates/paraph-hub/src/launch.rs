@@ -82,6 +82,11 @@ pub(crate) fn stage(
     for path in plan.path_folders().chain(places.map(Path::new)).chain(plan.program.as_deref()) {
         survey.keep_links(path);
     }
+    let written = permit.action.effects.iter().filter_map(|it| it.as_file()?.1.written.as_ref());
+    let shells_folder = context.env.get("PWD").filter(|it| *it != context.cwd.as_str());
+    for path in written.map(AbsPath::as_str).chain(shells_folder.map(String::as_str)) {
+        survey.keep_links(path.as_ref());
+    }
     for folder in context.user_home.iter().chain([&context.cwd]) {
         survey.fill(folder.as_ref(), Mount::Empty);
     }
@@ -101,6 +106,12 @@ pub(crate) fn stage(
         let folder = scratch.insert(private_folder()?).path();
         survey.view.insert(folder, Mount::Write);
         env.insert("TMPDIR".into(), folder.to_string_lossy().into());
+    }
+    // Go does not build without a cache.
+    let cache = context.user_home.as_ref().map(|it| Path::new(it.as_str()).join(".cache/go-build"));
+    if !cache.is_some_and(|it| matches!(survey.view.at(&it), Some((_, Mount::Write)))) {
+        let private = scratch.as_ref().map_or(Path::new("/tmp"), TempDir::path).join("go-build");
+        env.entry("GOCACHE".into()).or_insert(private.to_string_lossy().into());
     }
     env.insert("PWD".into(), context.cwd.to_string());
     if let Work::Git(trip) = &plan.work {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::{self, FileType};
 use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -13,7 +14,7 @@ use super::routes::{
     ANY_NAME, Cursor, Gateway, Interest, Route, Routes, holds_installations, holds_packages,
 };
 use super::{Level, Terms};
-use crate::view::{Mount, View};
+use crate::view::{Mount, View, has_gone};
 
 /// The sandbox has its own of these.
 const PRIVATE: [&str; 9] = [
@@ -52,6 +53,8 @@ pub(super) struct Found {
     /// Those in writable folders.
     pub read_only_links: Vec<PathBuf>,
     pub gateways: Vec<Gateway>,
+    /// Writable folders in which git may keep what it knows of a worktree.
+    pub worktrees: Vec<PathBuf>,
     pub lacks_folders: bool,
 }
 
@@ -121,10 +124,16 @@ impl Walk<'_> {
             Interest::Named(names) if !wants_all => look_up(path, &names),
             _ => self.list(path, &cursor, all_differ),
         };
-        let Ok(entries) = entries else {
+        let entries = match entries {
+            Ok(entries) => entries,
+            // A build may make it again, and it is then like any that appears during the run.
+            Err(error) if has_gone(&error) => return,
             // What cannot be looked into might hold anything.
-            return self.unseen(path, around.level);
+            Err(_) => return self.unseen(path, around.level),
         };
+        if here.level == Level::Write && path.as_os_str().as_bytes().ends_with(b"/worktrees") {
+            self.found.worktrees.extend(entries.iter().map(|entry| path.join(&entry.name)));
+        }
         for entry in entries {
             let below = path.join(&entry.name);
             if here.level == Level::None && PRIVATE.iter().any(|own| below.as_os_str() == *own) {

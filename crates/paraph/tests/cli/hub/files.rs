@@ -148,10 +148,15 @@ fn a_command_starts_while_restricted_files_come_and_go() {
                     fs::create_dir(app.join(format!("{turn}"))).unwrap();
                     fs::write(app.join(format!("{turn}/.env")), "secret").unwrap();
                 }
-                (0..20).for_each(|turn| fs::remove_dir_all(app.join(format!("{turn}"))).unwrap());
+                for folder in (0..20).map(|turn| app.join(format!("{turn}"))) {
+                    fs::remove_dir_all(&folder).unwrap();
+                    std::os::unix::fs::symlink(".git", &folder).unwrap();
+                }
+                (0..20).for_each(|turn| fs::remove_file(app.join(format!("{turn}"))).unwrap());
             }
         });
-        let runs = [(); 20].map(|()| script(&world, "", "! grep -s secret */.env"));
+        let work = r#"! grep -s secret */.env && ! grep "/folder $PWD/" /proc/self/mountinfo"#;
+        let runs = [(); 20].map(|()| script(&world, "", work));
         is_done.store(true, Ordering::Relaxed);
         assert!(runs.into_iter().all(|ran| ran.ok().stdout.is_empty()));
     });
@@ -181,5 +186,26 @@ fn calls_on_files_end_as_they_would_unconfined() {
         let pairs = bare.stdout.lines().zip(confined.stdout.lines());
         let differences: Vec<_> = pairs.filter(|(bare, confined)| bare != confined).collect();
         assert!(bare.stdout == confined.stdout, "{setting:?}: {differences:#?}");
+    }
+}
+
+#[test]
+fn a_path_leads_through_the_links_that_the_user_took() {
+    let world = outside_tmp();
+    world.write("README", "hello");
+    let links =
+        "mkdir ~/real; echo far > ~/real/file; ln -s real ~/linked; ln -s ~/linked/file near
+        ln -s app ~/'wäy in'; ln -s loop ~/loop";
+    shell(&world, links).ok();
+    let way = world.user.join("wäy in");
+    world.run(&format!("run -- cat '{}/README'", way.display())).ok().says("hello");
+    world.write("script.sh", "cat ~/'wäy in/README'");
+    let mut run = world.command("run -- sh script.sh");
+    let path = format!("/usr/bin/./:/bin//:{}/loop", world.user.display());
+    Ran::of(run.env("PWD", way).env("HOME", world.user.join("")).env("PATH", path))
+        .ok()
+        .says("hello");
+    for path in ["near", "../linked/file"] {
+        approved(&world, world.spawn(&format!("run -- cat {path}"))).ok().says("far");
     }
 }

@@ -1,5 +1,7 @@
 //! Real work under the starter policy.
 
+use std::process::Stdio;
+
 use tempfile::TempDir;
 
 use super::*;
@@ -92,4 +94,57 @@ fn git_commits_around_hidden_files_and_in_a_worktree() {
             assert_eq!(git("status --porcelain"), " M .env\n?? .env.local\n");
         }
     }
+}
+
+#[test]
+fn git_prunes_only_the_worktrees_that_are_gone() {
+    let mut world = project();
+    shell(&world, "for it in one two gone; do git worktree add -q ../$it; done; rm -r ../gone")
+        .ok();
+    for folder in ["app", "one"] {
+        world.app = world.user.join(folder);
+        let work = "git worktree prune; git worktree remove ../two || ls -A ../two";
+        assert_eq!(script(&world, "", work).ok().stdout, ".git\n");
+        assert_eq!(shell(&world, "ls ~/app/.git/worktrees").ok().stdout, "one\ntwo\n");
+    }
+}
+
+#[test]
+fn a_tracked_file_stays_marked_until_the_last_run_ends() {
+    let world = project();
+    let track = "touch .env .env.gone .env.mine; git add -A; git commit -qm env
+        git update-index --assume-unchanged .env.mine";
+    shell(&world, track).ok();
+    let runs = ["true", "git add -A && git rm -q --cached .env.gone"].map(|work| {
+        world.write("script.sh", format!("echo up; cat; {work}"));
+        let mut run = world.command("run -- sh script.sh").stdin(Stdio::piped()).spawn().unwrap();
+        assert_eq!(first_line(&mut run), "up");
+        fs::remove_file(world.app.join("script.sh")).unwrap();
+        run
+    });
+    runs.into_iter().for_each(|run| drop(Ran::wait(run).ok()));
+    assert_eq!(shell(&world, "git ls-files -v").ok().stdout, "H .env\nh .env.mine\nH README\n");
+}
+
+#[test]
+fn in_a_submodule_the_hint_is_to_start_above_it() {
+    let mut world = project();
+    shell(&world, "git -c protocol.file.allow=always submodule -q add ~/app part").ok();
+    world.run("run -- git -C part commit --allow-empty -m more").ok();
+    world.app.push("part");
+    world.run("run -- git status").exits(128).says("start in the project above");
+}
+
+#[test]
+fn go_builds_with_a_private_cache_unless_the_users_is_granted() {
+    let world = outside_tmp();
+    world.write("go.mod", "module app\n");
+    world.write("app.go", "package app\n");
+    for setting in [Setting::AsIs, Setting::NoNamespaces] {
+        setting.script(&world, "--wait 0s", "go build").ok();
+    }
+    let cache = world.user.join(".cache/go-build");
+    assert!(!cache.exists());
+    approved(&world, world.spawn("run --with 'write:~/.cache/go-build/**' -- go build")).ok();
+    assert!(cache.join("README").exists());
 }
