@@ -141,7 +141,7 @@ async def test_cancelling_a_running_call_reaches_the_server(desk, transport, mod
             await until(desk.ran)
             tasks.cancel_scope.cancel()
         await until(lambda: desk.ran() == ["linger", "cancelled"])
-    assert desk.stages() == ["failed"]
+    assert desk.stages() == ["unknown"]
 
 
 @both_transports

@@ -3,6 +3,8 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
+use paraph_outbound::{UNENCRYPTED, is_local, is_loopback};
+
 use crate::Error;
 
 pub(crate) struct Address {
@@ -39,9 +41,7 @@ impl Address {
 
     fn parse(url: &str) -> Result<Self, Error> {
         let address = Self::split(url).ok_or_else(|| bad(url, FORM))?;
-        let is_local = address.host.eq_ignore_ascii_case("localhost")
-            || address.host.parse().is_ok_and(is_loopback);
-        if address.scheme == Scheme::Http && !is_local {
+        if address.scheme == Scheme::Http && !is_local(&address.host) {
             return Err(bad(url, UNENCRYPTED));
         }
         Ok(address)
@@ -69,12 +69,6 @@ impl Address {
 }
 
 const FORM: &str = "write https://HOST:PORT, with commas between several";
-const UNENCRYPTED: &str = "plain HTTP is only for loopback; use https://, or http+proxy:// if a \
-                           proxy or a private network encrypts the traffic";
-
-fn is_loopback(ip: IpAddr) -> bool {
-    ip.to_canonical().is_loopback()
-}
 
 /// A database's URL, given here by mistake, would bring its password along.
 fn bad(url: &str, why: &'static str) -> Error {

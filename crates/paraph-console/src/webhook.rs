@@ -18,7 +18,7 @@ use paraph_core::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use url::{Host, Url};
+use url::Url;
 
 use crate::Settings;
 use crate::console::Shared;
@@ -108,8 +108,10 @@ impl Webhook {
     }
 
     fn target(&self) -> Result<Url, WebhookError> {
-        let is_safe =
-            |url: &Url| url.scheme() == "https" || url.scheme() == "http" && is_local(url);
+        let is_safe = |url: &Url| {
+            url.scheme() == "https"
+                || url.scheme() == "http" && url.host_str().is_some_and(paraph_outbound::is_local)
+        };
         Url::parse(&self.url).ok().filter(is_safe).ok_or(WebhookError::Url)
     }
 
@@ -260,13 +262,5 @@ impl Message {
                 json!({"text": text, "unfurl_links": false}).to_string()
             }
         }
-    }
-}
-
-fn is_local(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        name => name == Some(Host::Domain("localhost")),
     }
 }

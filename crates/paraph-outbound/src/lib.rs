@@ -3,6 +3,7 @@
 
 mod trust;
 
+use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -13,6 +14,9 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 pub use self::trust::{TrustError, is_of_unknown_issuer, provider, trusting, trusting_nobody};
 
+/// Why an `http` URL is refused, where `http+proxy` is the way to declare it safe.
+pub const UNENCRYPTED: &str = "plain HTTP is only for loopback; use https://, or http+proxy:// if \
+                               a proxy or a private network encrypts the traffic";
 /// No reply that paraph reads whole is longer.
 const REPLY_BYTES: u64 = 1 << 20;
 
@@ -63,4 +67,14 @@ pub fn url(text: &str) -> Result<String, &'static str> {
         .filter(is_web)
         .map(|_| text.to_owned())
         .ok_or("write a URL that starts with https:// or http://")
+}
+
+/// Whether a URL's host is this machine, and so may be spoken to in the clear.
+pub fn is_local(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse().is_ok_and(is_loopback)
+}
+
+pub fn is_loopback(ip: IpAddr) -> bool {
+    ip.to_canonical().is_loopback()
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 pub(super) struct Events {
     line: Vec<u8>,
     data: Vec<u8>,
+    id: Option<String>,
     after_return: bool,
     /// Where to go on from if the stream breaks.
     pub(super) last_id: Option<String>,
@@ -29,12 +30,15 @@ impl Events {
 
     /// Forgets the event that a broken stream left unfinished.
     pub(super) fn restart(&mut self) {
-        (self.line, self.data) = Default::default();
+        (self.line, self.data, self.id) = Default::default();
     }
 
     fn end_line(&mut self) -> Option<Vec<u8>> {
         let line = std::mem::take(&mut self.line);
         if line.is_empty() {
+            if let Some(id) = self.id.take() {
+                self.last_id = Some(id).filter(|id| !id.is_empty());
+            }
             return Some(std::mem::take(&mut self.data))
                 .filter(|data| !data.trim_ascii().is_empty());
         }
@@ -48,7 +52,7 @@ impl Events {
                 self.data.extend((!self.data.is_empty()).then_some(b' '));
                 self.data.extend(value);
             }
-            b"id" => self.last_id = Some(text().into_owned()),
+            b"id" => self.id = Some(text().into_owned()),
             b"retry" => {
                 // With no pause at all, a server that is down would be asked in a busy loop.
                 self.retry = text().parse().ok().map(|ms: u64| Duration::from_millis(ms.max(50)));
@@ -73,6 +77,15 @@ mod tests {
             assert_eq!(found, ["{\"é\": 1}".as_bytes(), b"2"]);
             assert_eq!(events.last_id.as_deref(), Some("7"));
         }
+    }
+
+    #[test]
+    fn a_stream_is_taken_up_after_its_last_whole_event() {
+        let mut events = Events::default();
+        events.feed(b"id: 1\ndata: 1\n\nid: 2\ndata: {");
+        events.restart();
+        events.feed(b": ping\n\n");
+        assert_eq!(events.last_id.as_deref(), Some("1"));
     }
 
     #[test]

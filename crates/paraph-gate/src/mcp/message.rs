@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use paraph_core::{EntryId, Json};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -33,6 +34,16 @@ pub(super) struct ToolCall {
     pub(super) is_stateless: bool,
     /// For a call that goes on after `input_required`: the state that the server gave with that.
     pub(super) resumes: Option<Json>,
+}
+
+/// What a server's answer says of a tool call.
+pub(super) enum Told {
+    Success,
+    Failure(String),
+    /// With the server's state.
+    InputRequired(Json),
+    /// It goes on as a task, whose end the gate does not follow, or the answer is of no known form.
+    Nothing,
 }
 
 #[derive(Deserialize)]
@@ -139,10 +150,41 @@ fn spelt_exactly<'a>(
     imitated.map_or(Ok(()), |name| Err(format!("`{name}` is spelt in lower case")))
 }
 
+pub(super) fn told(answer: &Envelope) -> Told {
+    #[derive(Deserialize)]
+    struct Error {
+        message: String,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct CallResult {
+        is_error: Option<bool>,
+        result_type: Option<String>,
+        request_state: Json,
+        task: Option<IgnoredAny>,
+    }
+    if let Some(error) = answer.error {
+        let message = serde_json::from_str(error.get()).map(|it: Error| it.message);
+        return Told::Failure(message.unwrap_or_else(|_| "a protocol error".into()));
+    }
+    let object = answer.result.map(RawValue::get).filter(|it| it.starts_with('{'));
+    let Some(Ok(result)) = object.map(serde_json::from_str::<CallResult>) else {
+        return Told::Nothing;
+    };
+    match result.result_type.as_deref() {
+        Some("input_required") => Told::InputRequired(result.request_state),
+        _ if result.is_error == Some(true) => Told::Failure("the tool reported an error".into()),
+        None | Some("complete") if result.task.is_none() => Told::Success,
+        _ => Told::Nothing,
+    }
+}
+
 /// A JSON-RPC error, for a request that is malformed or cannot be delivered.
 pub(super) fn error(id: Option<&Id>, code: i32, message: &str) -> String {
     let error = json!({"code": code, "message": format!("paraph: {message}")});
-    format!(r#"{{"jsonrpc":"2.0","id":{},"error":{error}}}"#, id.map_or("null", |id| &id.0))
+    // Unlike JSON-RPC, MCP has no null id.
+    let id = id.map(|id| format!(r#""id":{},"#, id.0)).unwrap_or_default();
+    format!(r#"{{"jsonrpc":"2.0",{id}"error":{error}}}"#)
 }
 
 pub(super) fn too_long() -> String {

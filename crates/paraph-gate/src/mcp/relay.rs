@@ -10,10 +10,9 @@ use std::time::{Duration, Instant};
 use paraph_core::{Act, AnswerKind, Digest, Effect, EntryId, Json, Outcome, Under};
 use paraph_effects::Context;
 use parking_lot::Mutex;
-use serde::Deserialize;
 
 use super::Server;
-use super::message::{self, Envelope, FromClient, Id, ToolCall};
+use super::message::{self, Envelope, FromClient, Id, Told, ToolCall};
 use crate::Error;
 use crate::gate::{self, Gate, Passage};
 
@@ -52,14 +51,9 @@ impl Relay {
             Err(answer) => to_client(answer.as_bytes()),
             Ok(FromClient::Other) => server.send(line),
             Ok(FromClient::Cancel(id)) => {
-                let mut calls = self.calls.lock();
-                let was_held = calls.held.remove(&id).is_some();
-                let running = calls.running.remove(&id);
-                drop(calls);
-                if let Some((entry, _)) = running {
-                    self.fail(entry, "the client cancelled it after it was forwarded");
-                }
+                let was_held = self.calls.lock().held.remove(&id).is_some();
                 if !was_held {
+                    self.lose(&id);
                     server.send(line);
                 }
             }
@@ -136,7 +130,7 @@ impl Relay {
                 server.send(line);
             }
             Ok(Passage::Open(entry)) => {
-                self.fail(entry, "the client cancelled it, and it was not forwarded")
+                self.report(entry, Some("the client cancelled it, and it was not forwarded"))
             }
             refused if is_wanted => {
                 drop(calls);
@@ -158,15 +152,6 @@ impl Relay {
 
     /// The outcome that this line tells, if it answers a running call.
     fn answered(&self, line: &[u8]) -> Option<(EntryId, Outcome)> {
-        #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
-        struct Told {
-            is_error: Option<bool>,
-            result_type: Option<String>,
-            request_state: Json,
-            task: Json,
-            message: Option<String>,
-        }
         if self.calls.lock().running.is_empty() {
             return None;
         }
@@ -174,23 +159,18 @@ impl Relay {
             serde_json::from_slice::<Envelope>(line).ok().filter(|it| it.method.is_none())?;
         let (entry, action) = self.calls.lock().running.remove(&Id::of(envelope.id.as_ref())?)?;
         let body = envelope.error.or(envelope.result).map_or("", |raw| raw.get());
-        let told: Told = serde_json::from_str(body).unwrap_or_default();
-        let (exit, error) = match told.result_type.as_deref() {
-            _ if envelope.error.is_some() => {
-                (None, Some(told.message.as_deref().unwrap_or("a protocol error")))
-            }
-            Some("input_required") => {
+        let (exit, error) = match message::told(&envelope) {
+            Told::Success => (Some(0), None),
+            Told::Failure(error) => (None, Some(error)),
+            Told::Nothing => (None, None),
+            Told::InputRequired(state) => {
                 let paused = &mut self.calls.lock().paused;
                 paused.drain(..paused.len().saturating_sub(MOST_PAUSED));
-                paused.push((action, told.request_state, entry));
+                paused.push((action, state, entry));
                 return None;
             }
-            // The work goes on as a task, whose end the gate does not follow.
-            kind if kind == Some("task") || !told.task.is_null() => (None, None),
-            _ if told.is_error == Some(true) => (None, Some("the tool reported an error")),
-            _ => (Some(0), None),
         };
-        Some((entry, self.gate.outcome(exit, error, body.as_bytes())))
+        Some((entry, self.gate.outcome(exit, error.as_deref(), body.as_bytes())))
     }
 
     /// Tells the client that the held calls are still pending. None of them is forwarded after this.
@@ -199,10 +179,15 @@ impl Relay {
         held.values().for_each(|held| to_client(held.pending.as_bytes()));
     }
 
-    fn fail(&self, entry: EntryId, why: &str) {
-        let _ = self
-            .outcomes
-            .send(Some((entry, Outcome { error: Some(why.into()), ..Outcome::default() })));
+    /// No answer will come to this call, which the server may or may not have carried out.
+    pub(super) fn lose(&self, id: &Id) {
+        let running = self.calls.lock().running.remove(id);
+        running.into_iter().for_each(|(entry, _)| self.report(entry, None));
+    }
+
+    fn report(&self, entry: EntryId, error: Option<&str>) {
+        let outcome = Outcome { error: error.map(Into::into), ..Outcome::default() };
+        let _ = self.outcomes.send(Some((entry, outcome)));
     }
 }
 

@@ -50,12 +50,23 @@ struct Awaited {
     method: String,
 }
 
+/// Why a request has no response.
+struct Failure {
+    cause: String,
+    may_have_arrived: bool,
+}
+
 impl Upstream {
     pub(super) fn start(url: &str, headers: &[String], relay: Arc<Relay>) -> Result<Self, Error> {
         let refuse = |cause: &str| Error::Upstream(cause.to_owned());
-        let url =
-            url.parse::<Uri>().ok().filter(|it| matches!(it.scheme_str(), Some("http" | "https")));
+        let proxied = url.strip_prefix("http+proxy://").map(|rest| format!("http://{rest}"));
+        let url = proxied.as_deref().unwrap_or(url).parse::<Uri>().ok();
+        let url = url.filter(|it| matches!(it.scheme_str(), Some("http" | "https")));
         let url = url.ok_or_else(|| refuse("write its URL as https://HOST/PATH"))?;
+        let is_local = url.host().is_some_and(paraph_outbound::is_local);
+        if url.scheme_str() == Some("http") && !is_local && proxied.is_none() {
+            return Err(refuse(paraph_outbound::UNENCRYPTED));
+        }
         let header = |line: &String| {
             let (name, value) = line.split_once(':')?;
             Some((
@@ -154,8 +165,13 @@ impl Link {
         let mut events = Events::default();
         let mut response =
             self.request(Method::POST, headers, line.trim_ascii_end().to_vec()).await;
+        // Only a first try can show that the server did not take the request.
+        let is_refused = match &response {
+            Ok(response) => (300..500).contains(&response.status().as_u16()),
+            Err(failure) => !failure.may_have_arrived,
+        };
         let cause = loop {
-            let status = response.as_ref().map(Response::status).map_err(String::clone);
+            let status = response.as_ref().map(Response::status).map_err(|it| it.cause.clone());
             let is_answered = match response {
                 Ok(response) => self.read(response, &mut events, awaited.as_ref()).await,
                 Err(_) => false,
@@ -173,16 +189,20 @@ impl Link {
         };
         let cause = Error::Upstream(cause).to_string();
         match awaited {
-            Some(Awaited { id, .. }) => self
-                .relay
-                .on_server_line(message::error(Some(&id), INTERNAL_ERROR, &cause).as_bytes()),
+            Some(Awaited { id, .. }) => {
+                if !is_refused {
+                    self.relay.lose(&id);
+                }
+                let answer = message::error(Some(&id), INTERNAL_ERROR, &cause);
+                self.relay.on_server_line(answer.as_bytes());
+            }
             None => eprintln!("paraph: {cause}"),
         }
     }
 
     fn refusal(&self, status: StatusCode) -> String {
         let advice = match status.as_u16() {
-            401 | 403 => "; give its credentials with --header",
+            401 | 403 => "; give its credentials with --header-from",
             404 if self.session.lock().id.is_some() => "; its session has ended, so connect again",
             300..=399 => "; redirects are not followed, so give the final URL",
             _ => "",
@@ -206,7 +226,7 @@ impl Link {
     }
 
     /// Opens a broken stream again, after its last event.
-    async fn take_up(&self, events: &mut Events) -> Result<Response<Incoming>, String> {
+    async fn take_up(&self, events: &mut Events) -> Result<Response<Incoming>, Failure> {
         sleep(events.retry.unwrap_or(RETRY)).await;
         events.restart();
         let mut headers = self.session.lock().headers(None);
@@ -219,19 +239,22 @@ impl Link {
         method: Method,
         headers: Vec<(String, String)>,
         body: Vec<u8>,
-    ) -> Result<Response<Incoming>, String> {
+    ) -> Result<Response<Incoming>, Failure> {
         let start = Request::builder().method(method).uri(&self.url);
         let start = start
             .header(ACCEPT, "application/json, text/event-stream")
             .header(CONTENT_TYPE, "application/json");
         let request =
             headers.iter().fold(start, |request, (name, value)| request.header(name, value));
-        let mut request = request.body(Full::from(body)).map_err(|error| error.to_string())?;
+        let mut request = request
+            .body(Full::from(body))
+            .map_err(|error| Failure { cause: error.to_string(), may_have_arrived: false })?;
         request.headers_mut().extend(self.headers.clone());
         self.http.request(request).await.map_err(|error| {
             let causes =
                 std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
-            causes.last().map(ToString::to_string).unwrap_or_default()
+            let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+            Failure { cause, may_have_arrived: !error.is_connect() }
         })
     }
 

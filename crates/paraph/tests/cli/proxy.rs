@@ -1,7 +1,8 @@
 //! The MCP proxy, between a client and a server that the test plays, and between rmcp's own.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
 use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 
 use rmcp::model::{CallToolRequestParams, CallToolResponse, ProtocolVersion, ServerCapabilities};
@@ -139,7 +140,8 @@ fn calls_are_decided_by_their_arguments_and_their_outcomes_recorded() {
     ends.client_sends(json!([call(3, "wipe", json!({}))]));
     assert_eq!(ends.client_gets()[0]["error"]["code"], -32600);
     ends.client_sends("{\"id\": 4, \"method\": \"tools/ca");
-    assert_eq!(ends.client_gets()["error"]["code"], -32700);
+    let answer = ends.client_gets();
+    assert_eq!((&answer["error"]["code"], answer.get("id")), (&json!(-32700), None));
     ends.server_has_nothing();
 
     let token = "ghp_hunter2AAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
@@ -160,6 +162,58 @@ fn calls_are_decided_by_their_arguments_and_their_outcomes_recorded() {
     ends.close();
     assert_eq!(stages(&world), ["denied", "denied", "succeeded", "failed", "failed", "unknown"]);
     assert!(!is_stored(&world.home, "hunter2"));
+}
+
+#[test]
+fn only_an_answer_that_says_so_is_a_success() {
+    let world = World::with_policy(POLICY);
+    let mut ends = Ends::new(&world, "0s");
+    let results = [
+        (json!({"isError": true, "message": {}}), "failed"),
+        (json!({"content": [], "message": {}}), "succeeded"),
+        (json!({"isError": "true"}), "unknown"),
+        (json!({"resultType": "deferred"}), "unknown"),
+        (json!({"task": {}}), "unknown"),
+        (json!([]), "unknown"),
+        (json!(null), "unknown"),
+    ];
+    for (result, _) in &results {
+        ends.client_sends(call(1, "list", json!({})));
+        ends.server_gets();
+        ends.server_sends(json!({"id": 1, "result": result}));
+        ends.client_gets();
+    }
+    ends.close();
+    assert_eq!(stages(&world), results.map(|(_, stage)| stage));
+}
+
+#[test]
+fn a_call_that_may_have_reached_its_upstream_did_not_fail() {
+    let world = World::with_policy(POLICY);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let words =
+        format!("mcp --name desk --upstream http+proxy://{}", listener.local_addr().unwrap());
+    let ask = || {
+        let answer = world.run_with(&words, call(1, "list", json!({})).to_string()).ok().json();
+        assert_eq!(answer["error"]["code"], -32603);
+    };
+    for status in [None, Some("200 OK"), Some("504 Gateway Timeout"), Some("401 Unauthorized")] {
+        std::thread::scope(|scope| {
+            scope.spawn(ask);
+            let (mut stream, mut request) = (listener.accept().unwrap().0, vec![]);
+            for byte in BufReader::new(&stream).bytes() {
+                request.push(byte.unwrap());
+                if request.ends_with(b"}}}") {
+                    break;
+                }
+            }
+            status.map(|it| write!(stream, "HTTP/1.1 {it}\r\ncontent-length: 0\r\n\r\n"));
+        });
+    }
+    drop(listener);
+    ask();
+    assert_eq!(stages(&world), ["unknown", "unknown", "unknown", "failed", "failed"]);
+    world.run("mcp --name desk --upstream http://desk.invalid").exits(1).says("only for loopback");
 }
 
 #[test]
