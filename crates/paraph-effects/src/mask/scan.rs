@@ -99,8 +99,8 @@ fn is_value_char(c: char) -> bool {
 /// Whether `name`, `gap` and `value` only look like a secret and its name. A mask there would keep
 /// from rules and approvers which task or image is meant.
 fn is_ordinary(name: &str, gap: &str, value: &str) -> bool {
-    let is_task =
-        || value.len() <= 32 && value.chars().all(|c| c.is_ascii_lowercase() || ":-_".contains(c));
+    let is_word = |it: &str| it.len() <= 14 && it.chars().all(|c| c.is_ascii_lowercase());
+    let is_task = || value.len() <= 32 && value.split([':', '-', '_']).all(is_word);
     let is_port_or_version = || {
         let number = value.split(['/', '.']).next().unwrap_or_default().trim_start_matches('v');
         value.len() <= LONGEST_PATH && number.parse::<u16>().is_ok()

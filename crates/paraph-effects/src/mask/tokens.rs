@@ -34,6 +34,7 @@ const TOKEN_SHAPES: &[(&str, usize)] = &[
     ("GOCSPX-", 20),
     ("npm_", 30),
     ("pypi-", 40),
+    ("cio", 32),
     ("hf_", 30),
     ("gsk_", 30),
     ("xai-", 40),

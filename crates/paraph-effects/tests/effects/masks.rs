@@ -45,6 +45,7 @@ fn a_secret_in_a_command_is_nowhere_in_the_action() {
         "cat > a.yml <<EOF\n- name: DB_PASSWORD\n  value: hunter2\nEOF",
         "cat > a.yml <<EOF\nauth: hunter2\nEOF",
         "http example.org token:hunter2",
+        "./publish ciohunter2AAAAAAAAAAAAAAAAAAAAAAAAA",
         "tool --password hunter2",
         r"printf 'a\nghp_hunter2AAAAAAAAAAAAAAAAAAAAAAAAAAAAA'",
         "curl https://example.org \\\n -u user:hunter2",
@@ -288,4 +289,10 @@ fn a_huge_command_fits_a_request_and_still_binds_all_its_text() {
     assert!(stored(&action).len() < limits::BODY_BYTES / 8);
     assert!(fixture.shown(&action.effects).contains(&"exec:reboot".into()));
     assert_ne!(action, masked(&fixture, &command("b")));
+}
+
+#[test]
+fn a_secret_of_small_letters_does_not_pass_for_the_name_of_a_task() {
+    let action = masked(&Fixture::new(ALLOW_ALL), "http example.org token:correcthorsebattery");
+    assert!(!stored(&action).contains("horse"));
 }
