@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use paraph_client::Redeemed;
-use paraph_core::{Effect, Json, Outcome, Printable, Rules, limits};
+use paraph_core::{Effect, Json, Outcome, Printable, Rules, ShellWord, limits};
 use rustix::io::Errno;
 use serde_json::{Value, json};
 
@@ -202,6 +202,10 @@ impl Execution {
         if is_the_hubs_doing(&ran.ending) {
             let program = self.plan.job.argv.first().map_or("", String::as_str);
             said.push(Printable(format_args!("{program}: {}", ran.ending)).to_string());
+            if matches!(ran.ending, Ending::NotFound) && program.contains(' ') {
+                let script = ShellWord(program);
+                said.push(format!("to run it as a script: paraph run -- sh -c {script}"));
+            }
         }
         let refusals = run.egress.refusals().into_iter().take(5);
         said.extend(

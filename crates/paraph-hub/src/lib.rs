@@ -38,7 +38,7 @@ pub use hub::{Finished, Hub, Requester};
 pub use inside::Outside;
 pub use job::Job;
 pub use net::Publish;
-pub use remote::{Offer, OfferedToolchain, Served, is_present};
+pub use remote::{HubOffer, OfferedToolchain, Served, is_present};
 pub use sandbox::Starting;
 pub use signals::exit_on_bus_error;
 pub use toolchain::{Manifest, Secret, Toolchain};

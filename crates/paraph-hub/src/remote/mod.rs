@@ -16,7 +16,7 @@ const HEARTBEAT: paraph_core::Duration = paraph_core::Duration::seconds(5);
 
 /// What a hub says of itself in each heartbeat: enough to describe an action for it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Offer {
+pub struct HubOffer {
     pub version: u32,
     pub workspace: AbsPath,
     pub common_dir: Option<AbsPath>,
@@ -31,7 +31,7 @@ pub struct OfferedToolchain {
     pub effects: Vec<Effect>,
 }
 
-impl Offer {
+impl HubOffer {
     const FORMAT: u32 = 1;
 
     /// `None` if the hub is of another version.

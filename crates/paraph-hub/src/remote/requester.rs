@@ -13,7 +13,7 @@ use paraph_core::{
 };
 use paraph_effects::{Context, SANDBOX_VARIABLE, Workspace};
 
-use super::{Offer, input, is_present};
+use super::{HubOffer, input, is_present};
 use crate::Error;
 use crate::hub::{Finished, Requester, denied, held};
 use crate::job::Job;
@@ -83,10 +83,10 @@ impl Requester {
         Ok(Finished { entry, status: status as u8 })
     }
 
-    fn offer_of(&self, hub: &Name) -> Result<Offer, Error> {
+    fn offer_of(&self, hub: &Name) -> Result<HubOffer, Error> {
         let hubs: Vec<HubView> = self.client.query(Query::Hubs {})?;
         let found = hubs.iter().find(|it| it.name == *hub && is_present(it, self.client.now()));
-        found.and_then(Offer::of).ok_or_else(|| Error::HubAbsent { hub: hub.clone() })
+        found.and_then(HubOffer::of).ok_or_else(|| Error::HubAbsent { hub: hub.clone() })
     }
 
     /// Also returns what arrived of standard output, unless its reader left early.

@@ -18,7 +18,7 @@ use paraph_core::{
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::{HEARTBEAT, Offer, OfferedToolchain, input};
+use super::{HEARTBEAT, HubOffer, OfferedToolchain, input};
 use crate::Error;
 use crate::channel::Channel;
 use crate::execution::{Execution, Prepared};
@@ -39,7 +39,7 @@ const PIECE_BYTES: usize = 256 << 10;
 /// What a serving hub tells its operator.
 pub enum Served {
     /// The kernel has answered, for the first time or again.
-    Connected(Offer),
+    Connected(HubOffer),
     Disconnected(Error),
     Grant(EntryId, Result<Finished, Error>),
 }
@@ -169,7 +169,7 @@ impl Hub {
         }
     }
 
-    fn offer(&self) -> Result<Offer, Error> {
+    fn offer(&self) -> Result<HubOffer, Error> {
         let context = &self.context;
         let workspace =
             context.workspace.as_ref().ok_or(Error::NoWorkspace(context.cwd.clone()))?;
@@ -182,8 +182,8 @@ impl Hub {
                 OfferedToolchain { digest: it.digest(), effects: it.effects(context)? },
             ))
         };
-        Ok(Offer {
-            version: Offer::FORMAT,
+        Ok(HubOffer {
+            version: HubOffer::FORMAT,
             workspace: workspace.root.clone(),
             common_dir: workspace.common_dir.clone(),
             user_home: context.user_home.clone(),

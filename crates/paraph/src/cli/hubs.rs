@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use paraph::{ClientError, EntryId, Home, HubView, Kind, Name, Printable, Query};
 use paraph_effects::Context;
-use paraph_hub::{Hub, Offer, Served, Starting, Toolchain, is_present};
+use paraph_hub::{Hub, HubOffer, Served, Starting, Toolchain, is_present};
 use serde_json::{Value, json};
 
 use super::doctor::{Finding, Level};
@@ -125,7 +125,7 @@ fn hub(session: &Session, home: &Home) -> Result<Hub> {
 
 fn announce(session: &Session, hub: &Hub, news: &Served) {
     let (value, words) = match news {
-        Served::Connected(Offer { workspace, .. }) => (
+        Served::Connected(HubOffer { workspace, .. }) => (
             json!({"hub": hub.name(), "workspace": workspace}),
             format!("{} is serving in {}", hub.name(), Printable(workspace)),
         ),
@@ -150,7 +150,7 @@ fn list(session: &Session) -> Exit {
     let hubs: Vec<HubView> = client.query(Query::Hubs {})?;
     let now = client.now();
     let seen = |hub: &HubView| {
-        let workspace = Offer::of(hub).map(|offer| offer.workspace);
+        let workspace = HubOffer::of(hub).map(|offer| offer.workspace);
         json!({"name": hub.name, "present": is_present(hub, now), "heard": hub.heard, "workspace": workspace})
     };
     if session.format.json {
@@ -159,7 +159,7 @@ fn list(session: &Session) -> Exit {
     }
     let row = |hub: &HubView| {
         let state = if is_present(hub, now) { "present" } else { "absent" };
-        let workspace = Offer::of(hub).map(|offer| Printable(offer.workspace).to_string());
+        let workspace = HubOffer::of(hub).map(|offer| Printable(offer.workspace).to_string());
         [
             hub.name.to_string(),
             state.into(),

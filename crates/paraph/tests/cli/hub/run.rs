@@ -68,6 +68,7 @@ fn what_is_denied_held_or_rejected_never_starts() {
     Ran::wait(waiting).exits(126).says("rejected by owner");
     assert!(!world.app.join("made").exists());
     world.run("run -- no-such-program").exits(127).says("not found");
+    world.run("run 'ls -la'").exits(127).says("paraph run -- sh -c 'ls -la'");
     world.run("run --toolchain nope -- true").exits(125).says("paraph hub toolchains");
 }
 
