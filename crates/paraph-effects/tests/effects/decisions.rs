@@ -127,7 +127,7 @@ fn the_starter_policy_holds_each_spelling_of_what_it_holds() {
         "git --no-pager -C \"$x\" log",
         "pnpm --filter \"$x\" build",
         "cargo publish --dry-run",
-        "gh api \"repos/$x/pulls\" --jq length; gh secret list; npm i -D a; npm ls -g",
+        "gh api repos/a/b/pulls --jq length; gh secret list; npm i -D a; npm ls -g",
         "mvn clean test; npx wrangler dev; gh repo view",
         "psql -h localhost -Uhal -dshop; psql --host=/run/none; mysql -uhal -phush",
         "docker run --rm -it -e A=1 --name a img -v",

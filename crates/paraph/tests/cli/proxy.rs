@@ -1,7 +1,7 @@
 //! The MCP proxy, between a client and a server that the test plays, and between rmcp's own.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 
@@ -200,13 +200,10 @@ fn a_call_that_may_have_reached_its_upstream_did_not_fail() {
     for status in [None, Some("200 OK"), Some("504 Gateway Timeout"), Some("401 Unauthorized")] {
         std::thread::scope(|scope| {
             scope.spawn(ask);
-            let (mut stream, mut request) = (listener.accept().unwrap().0, vec![]);
-            for byte in BufReader::new(&stream).bytes() {
-                request.push(byte.unwrap());
-                if request.ends_with(b"}}}") {
-                    break;
-                }
-            }
+            let mut stream = listener.accept().unwrap().0;
+            let mut request = BufReader::new(&stream);
+            while line(&mut request) != "\r\n" {}
+            serde_json::Deserializer::from_reader(request).into_iter::<Value>().next();
             status.map(|it| write!(stream, "HTTP/1.1 {it}\r\ncontent-length: 0\r\n\r\n"));
         });
     }
