@@ -25,9 +25,11 @@ def compare(user: User, ending: str = "") -> Iterator[Figure]:
 
     with punkgo.hook(user.folder) as theirs:
         jack, ours = installed(theirs, user), installed(user.hook_words, user)
+        whole: Words = installed([user.program, "hook", *user.hook_words[1:]], user)
         timers = {
             "punkgo_hook": lambda: user.hook(jack),
             "hook": lambda: user.hook(ours),
+            "hook_as_subcommand": lambda: user.hook(whole),
             "bin_true": lambda: user.hook(["/bin/true"]),
             "hook_outcome": after,
         }

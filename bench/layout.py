@@ -13,7 +13,7 @@ import subprocess
 import tempfile
 from collections.abc import Collection, Iterator
 from functools import partial
-from itertools import cycle, groupby
+from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
@@ -33,7 +33,7 @@ SECTIONS {
 FOOT = "  }\n} INSERT BEFORE .text;\n"
 
 
-def events(project: Path) -> Iterator[dict[str, object]]:
+def events(project: Path, batch: str) -> Iterator[dict[str, object]]:
     file = {"file_path": f"{project}/src/lib.rs"}
     calls = [
         ("Bash", {"command": "git status --short", "description": "Show the status"}),
@@ -42,7 +42,7 @@ def events(project: Path) -> Iterator[dict[str, object]]:
         ("Edit", {**file, "old_string": "a", "new_string": "b"}),
     ]
     for number, (tool, given) in enumerate(calls):
-        call = {"session_id": "3f1c2a9e", "cwd": str(project), "tool_use_id": str(number)}
+        call = {"session_id": "3f1c2a9e", "cwd": str(project), "tool_use_id": f"{batch}{number}"}
         before: dict[str, object] = {**call, "tool_name": tool, "tool_input": given}
         yield {**before, "hook_event_name": "PreToolUse"}
         yield {**before, "hook_event_name": "PostToolUse", "tool_response": {"stdout": "ok"}}
@@ -64,7 +64,7 @@ def called(user: User, words: Words, event: object, functions: Collection[int]) 
     os.waitpid(first.pid, 0)
     ptrace(SET_OPTIONS, first.pid, 0, TRACE_CHILDREN)
     maps = Path(f"/proc/{first.pid}/maps").read_text().splitlines()
-    base = int(next(line for line in maps if str(user.program) in line).split("-")[0], 16)
+    base = int(next(line for line in maps if line.endswith(str(words[0]))).split("-")[0], 16)
     with open(f"/proc/{first.pid}/mem", "rb") as memory:
         first_bytes = {start: os.pread(memory.fileno(), 1, base + start) for start in functions}
     for start in functions:
@@ -103,32 +103,41 @@ def functions_in(link_map: str) -> dict[int, tuple[str, str]]:
     return functions
 
 
-def script(built: Path, link_map: str) -> str:
+def build(built: Path, program: str) -> dict[int, tuple[str, str]]:
+    link_map = built / f"{program}.map"
+    command = f"cargo rustc --locked --release --package paraph --bin {program} --"
+    words, env = [*command.split(), f"-Clink-arg=-Wl,-Map={link_map}"], {"PARAPH_LINK": "static"}
+    subprocess.run(words, cwd=ROOT, env=os.environ | env, check=True)
+    return functions_in(link_map.read_text())
+
+
+def script(built: Path) -> str:
     """What the first event calls comes first, so that the others' code is not in its way."""
+    in_hook, in_main = build(built, "paraph-hook"), build(built, "paraph")
     # Start-up files have no name of their own to tell their code from all the rest.
-    functions, placed, lines = functions_in(link_map), {("*", ".text")}, []
+    placed, lines = {("*", ".text")}, []
     with connected(Run(built)) as user:
         user.hook(user.hook_words)
-        as_registered: Words = [*user.hook_words, "--home", user.home, "--wait", "90s"]
-        hooks = zip(cycle([as_registered, user.hook_words]), events(user.project))
         (user.project / ".env").touch()
-        run: tuple[Words, object] = [user.program, "run", "--", "/bin/true"], None
-        for words, event in [*hooks, run]:
-            hot = {pattern(*functions[start]) for start in called(user, words, event, functions)}
-            for file, places in groupby(sorted(hot - placed), key=itemgetter(0)):
-                sections = "\n      ".join(section for _, section in places)
-                lines.append(f"    {file}({sections})\n")
-            placed |= hot
+        whole: Words = [user.program, "hook", *user.hook_words[1:], "--wait", "90s"]
+        run: Words = [user.program, "run", "--", "/bin/true"]
+        for functions, words, inputs in [
+            (in_hook, [*user.hook_words, "--wait", "90s"], events(user.project, "a")),
+            (in_main, whole, events(user.project, "b")),
+            (in_main, run, iter([{}])),
+        ]:
+            for event in inputs:
+                hot = {pattern(*functions[it]) for it in called(user, words, event, functions)}
+                for file, places in groupby(sorted(hot - placed), key=itemgetter(0)):
+                    sections = "\n      ".join(section for _, section in places)
+                    lines.append(f"    {file}({sections})\n")
+                placed |= hot
     return HEAD + "".join(lines) + FOOT
 
 
 def main() -> None:
     built = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release"
-    link_map = built / "paraph.map"
-    build = "cargo rustc --locked --release --package paraph --bin paraph --"
-    words, env = [*build.split(), f"-Clink-arg=-Wl,-Map={link_map}"], {"PARAPH_LINK": "static"}
-    subprocess.run(words, cwd=ROOT, env=os.environ | env, check=True)
-    (ROOT / "crates/paraph/hook.ld").write_text(script(built, link_map.read_text()))
+    (ROOT / "crates/paraph/hook.ld").write_text(script(built))
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ class User:
             "PATH": "/usr/bin:/bin",
             **punkgo.OFFLINE,
         }
-        self.hook_words: Words = [program, "hook", "claude-code"]
+        self.hook_words: Words = [f"{program}-hook", "claude-code", "--home", self.home]
         self.proxy_words: Words = [program, "mcp", "--name", "bench", "--", *DIRECT]
 
     def run(self, words: Words, stdin: str = "") -> str:

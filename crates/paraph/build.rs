@@ -1,8 +1,9 @@
-//! Links the release program so that it starts quickly, on Linux with glibc.
+//! Links the release programs so that they start quickly, on Linux with glibc.
 //!
 //! A hook is a whole process around every tool call, and most of its time goes to loading libraries
-//! and to page faults. The program is still placed at random. PARAPH_LINK=static leaves out the
-//! layout, and PARAPH_LINK=dynamic all of this.
+//! and to page faults. `paraph` is still placed at random, as it is the kernel and the hub.
+//! `paraph-hook`, which confines nothing, is not. PARAPH_LINK=static links statically and no more,
+//! and PARAPH_LINK=dynamic leaves out all of this.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -37,7 +38,15 @@ fn main() -> io::Result<()> {
             flags = more;
         }
     }
-    flags.iter().for_each(|flag| println!("cargo::rustc-link-arg-bins={flag}"));
+    let fixed: Vec<_> = flags.iter().map(|flag| flag.replace("-static-pie", "-static")).collect();
+    let fixed = [fixed, vec!["-no-pie".to_owned()]].concat();
+    let is_fixed =
+        variable("PARAPH_LINK") != "static" && makes_a_program_that_runs(&fixed, &folder)?;
+    for (program, flags) in
+        [("paraph", &flags), ("paraph-hook", if is_fixed { &fixed } else { &flags })]
+    {
+        flags.iter().for_each(|flag| println!("cargo::rustc-link-arg-bin={program}={flag}"));
+    }
     Ok(())
 }
 

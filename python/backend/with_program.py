@@ -1,6 +1,6 @@
-"""maturin, with the `paraph` program added to the wheel.
+"""maturin, with the programs `paraph` and `paraph-hook` added to the wheel.
 
-A hook starts that program before every tool call, so it is the real binary and not a Python script.
+A host starts one before every tool call, so they are the real binaries and not Python scripts.
 """
 
 import argparse
@@ -38,11 +38,12 @@ def build_editable(
 
 @contextmanager
 def program(settings: Settings) -> Iterator[None]:
-    """`--config-settings program=PATH` names one that is built already."""
+    """`--config-settings program=PATH` names a `paraph` that is built already, with its hook."""
     built = (settings or {}).get("program") or build_program(profile(settings))
     (DATA / "scripts").mkdir(parents=True, exist_ok=True)
     try:
-        shutil.copy(built, DATA / "scripts/paraph")
+        for name in ["paraph", "paraph-hook"]:
+            shutil.copy(Path(built).with_name(name), DATA / "scripts")
         yield
     finally:
         shutil.rmtree(DATA)
@@ -59,7 +60,7 @@ def build_program(profile: str) -> str:
     if shutil.which("cargo") is None:
         raise SystemExit("Building paraph needs Rust; https://rustup.rs installs it.")
     # Naming both packages gives their dependencies the features that maturin's build will ask for.
-    command = "cargo build --locked --package paraph --package paraph-python --bin paraph"
+    command = "cargo build --locked --package paraph --package paraph-python --bins"
     built = subprocess.run(
         [*command.split(), "--profile", profile, "--message-format=json-render-diagnostics"],
         stdout=subprocess.PIPE,

@@ -6,11 +6,12 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{Error, Home};
+use crate::{Client, Credential, Error, Home, Http};
 
 const POLL: Duration = Duration::from_millis(2);
 /// How long another process gets to start serving, or to finish stopping.
@@ -74,6 +75,21 @@ impl Home {
             fs::set_permissions(socket, fs::Permissions::from_mode(0o600)).map(|()| listener)
         });
         listener.map_err(Error::file(&self.socket()))
+    }
+
+    /// A client of the kernel at `url`, else at the credential's, else of the home's own, which
+    /// `program` starts when it is needed.
+    pub fn client(
+        &self,
+        credential: Credential,
+        url: Option<&str>,
+        program: PathBuf,
+    ) -> Result<Client, Error> {
+        let http = match url.or(credential.url.as_deref()) {
+            Some(url) => Http::remote(url, Some(self))?,
+            None => Http::local(self.clone(), Some(program)),
+        };
+        Ok(Client::new(credential, Arc::new(http.connected())))
     }
 
     pub(crate) fn connect(&self) -> std::io::Result<UnixStream> {

@@ -8,7 +8,7 @@ use paraph_core::{AbsPath, Access, Action, Effect, Invalid, Json};
 
 use crate::findings::{FileUse, Findings};
 use crate::resolve::real;
-use crate::{Workspace, net, patch, shell};
+use crate::{Workspace, main_program, net, patch, shell};
 
 #[derive(Clone, Debug)]
 pub struct Context {
@@ -45,7 +45,7 @@ impl Context {
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .collect();
         let context = Self::new(cwd, env::home_dir().as_deref(), home, env)?;
-        Ok(Self { program: env::current_exe().ok(), ..context })
+        Ok(Self { program: main_program(), ..context })
     }
 
     /// Resolves the links in each path, and finds the workspace around `cwd`.

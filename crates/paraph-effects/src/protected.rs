@@ -84,11 +84,11 @@ impl Settings {
 }
 
 impl Context {
-    /// The hosts' hook settings and the paraph program, as `write` patterns: what a hub keeps
+    /// The hosts' hook settings and paraph's programs, as `write` patterns: what a hub keeps
     /// read-only.
     pub fn protected_patterns(&self) -> Vec<String> {
         let mut own = Settings::of(self).0;
-        own.extend(self.program.as_deref().and_then(|program| AbsPath::try_from(program).ok()));
+        own.extend(self.programs().filter_map(|program| AbsPath::try_from(program.as_path()).ok()));
         own.dedup();
         let own = own.iter().map(|path| format!("write:{}/**", escape_glob(path.as_str())));
         project_settings().map(|name| format!("write:**/{name}/**")).chain(own).collect()
@@ -113,7 +113,7 @@ pub(crate) fn file<'a>(
         || settings().0.iter().any(reaches)
     {
         "changes an agent host's hook settings"
-    } else if context.program.as_deref().is_some_and(|program| {
+    } else if context.programs().any(|program| {
         program == file.path.as_ref() as &Path
             || (access == Access::Delete && file.tree && program.starts_with(&file.path))
     }) {

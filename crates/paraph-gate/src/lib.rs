@@ -10,6 +10,7 @@ mod host;
 mod input;
 pub mod mcp;
 mod notify;
+mod process;
 pub mod review;
 pub mod setup;
 

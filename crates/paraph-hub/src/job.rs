@@ -132,7 +132,8 @@ impl Plan {
         let is_allowed = |effect: &Effect| rules.decide(effect, &action) == Decision::Allow;
         let held = action.effects.iter().filter(|effect| !is_allowed(effect));
         let mut implied: Vec<_> = held.flat_map(implied_by).collect();
-        let is_own = |path: &AbsPath| self.context.program.as_deref() == Some(path.as_ref());
+        let is_own =
+            |path: &AbsPath| self.context.programs().any(|it| it == Path::new(path.as_str()));
         let program = self.real_program().filter(|path| !is_own(path));
         implied.extend(program.map(|path| file_effect(Access::Read, &path)));
         implied.retain(|effect| !is_allowed(effect));

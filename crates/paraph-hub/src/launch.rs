@@ -91,7 +91,7 @@ pub(crate) fn stage(
         survey.fill(folder.as_ref(), Mount::Empty);
     }
     if let Some(own) = context.program.as_deref().filter(|own| own.exists()) {
-        survey.fill(own, Mount::Read);
+        context.programs().filter(|it| it.exists()).for_each(|it| survey.fill(&it, Mount::Read));
         for link in [Path::new(PROGRAM_FOLDER).join("paraph"), TUNNEL.into()] {
             survey.view.insert(link, Mount::Link(own.into()));
         }

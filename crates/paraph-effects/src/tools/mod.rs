@@ -56,6 +56,9 @@ impl Walker<'_, '_> {
             let words = [std::slice::from_ref(program), rest].concat();
             return self.nested(|walker| walker.program(&words, state, stdin));
         }
+        if name == crate::HOOK_PROGRAM {
+            self.found.add(Effect::Protected(format!("{name} is the host's command")));
+        }
         if name == "paraph" {
             let args: Vec<_> = args.iter().map(Text::word).collect();
             protected::command(&args).into_iter().for_each(|effect| self.found.add(effect));

@@ -1,13 +1,15 @@
 //! The command line that a host runs as its hook.
 
+use std::env;
 use std::path::{Path, PathBuf};
 
 use paraph_core::Duration;
+use paraph_effects::HOOK_PROGRAM;
 
 use crate::hook::{DEFAULT_WAIT, Hook};
 use crate::{Error, Host};
 
-/// `PROGRAM hook HOST --home HOME [--url URL] --wait D [--observe]`.
+/// `paraph-hook HOST --home HOME [--url URL] --wait D [--observe]`, or the same with `paraph hook`.
 #[derive(Clone)]
 pub struct HookCommand {
     pub program: PathBuf,
@@ -34,8 +36,9 @@ impl HookCommand {
         let url = self.url.as_ref().map(|url| quoted(url.as_ref())).transpose()?;
         let url = url.map(|url| format!(" --url {url}")).unwrap_or_default();
         let observe = if observes { " --observe" } else { "" };
+        let command = if self.program.ends_with(HOOK_PROGRAM) { "" } else { " hook" };
         Ok(format!(
-            "{} hook {host}{home}{url} --wait {}s{observe}",
+            "{}{command} {host}{home}{url} --wait {}s{observe}",
             quoted(&self.program)?,
             wait.as_secs()
         ))
@@ -49,9 +52,23 @@ impl HookCommand {
         is_ours.then_some(command)
     }
 
+    /// `None` unless its words are as [`Self::line`] writes them. Those need no parser to be built.
+    pub fn of_this_process() -> Option<Self> {
+        let words: Option<Vec<_>> = env::args_os().map(|word| word.into_string().ok()).collect();
+        let (command, _) = Self::read(&words?).filter(|(_, is_exact)| *is_exact)?;
+        let url = command.url.or_else(|| env::var("PARAPH_URL").ok());
+        Some(Self { url: url.filter(|url| !url.is_empty()), ..command })
+    }
+
     /// Also says whether every word was one that [`Self::line`] may write.
-    pub fn read(words: &[String]) -> Option<(Self, bool)> {
-        let [program, command, host, options @ ..] = words else { return None };
+    fn read(words: &[String]) -> Option<(Self, bool)> {
+        let (program, host, options) = match words {
+            [program, host, options @ ..] if Path::new(program).ends_with(HOOK_PROGRAM) => {
+                (program, host, options)
+            }
+            [program, command, host, options @ ..] if command == "hook" => (program, host, options),
+            _ => return None,
+        };
         let hook = Hook { host: host.parse().ok()?, wait: DEFAULT_WAIT, observes: false };
         let mut read = Self { program: program.into(), home: None, url: None, hook };
         let (mut options, mut is_exact) = (options.iter().peekable(), true);
@@ -65,7 +82,7 @@ impl HookCommand {
                 _ => is_exact = false,
             }
         }
-        (command == "hook").then_some((read, is_exact))
+        Some((read, is_exact))
     }
 }
 

@@ -1,12 +1,13 @@
 //! `connect` and `disconnect`, and what `status` and `doctor` say of the hosts.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
 use clap::Args;
 use paraph::describe::clause;
 use paraph::{Client, Duration, Home, Name, Printable};
+use paraph_effects::HOOK_PROGRAM;
 use paraph_gate::Host;
 use paraph_gate::hook::Hook;
 use paraph_gate::setup::{self, Diagnosis, HookCommand};
@@ -104,15 +105,18 @@ pub fn disconnect(DisconnectArgs { host, session }: DisconnectArgs) -> Exit {
         .done(&json!({"host": host, "settings": settings, "revoked": undone.revoked}), words)
 }
 
-/// This program. A package manager's link on `PATH` outlives an upgrade, and what it leads to may not.
+/// `paraph-hook` if it is beside this program, and otherwise this one. A package manager's link on
+/// `PATH` outlives an upgrade, and what it leads to may not.
 fn program() -> Result<PathBuf> {
     let this =
         env::current_exe().and_then(fs::canonicalize).context("cannot find the paraph program")?;
     let folders = env::var_os("PATH").unwrap_or_default();
     let mut on_path = env::split_paths(&folders).map(|it| it.join("paraph"));
-    Ok(on_path
-        .find(|it| it.is_absolute() && fs::canonicalize(it).is_ok_and(|it| it == this))
-        .unwrap_or(this))
+    let leads_to = |link: &Path, real: &Path| fs::canonicalize(link).is_ok_and(|it| it == real);
+    let program =
+        on_path.find(|it| it.is_absolute() && leads_to(it, &this)).unwrap_or(this.clone());
+    let hook = program.with_file_name(HOOK_PROGRAM);
+    Ok(if leads_to(&hook, &this.with_file_name(HOOK_PROGRAM)) { hook } else { program })
 }
 
 /// The hosts whose settings have a hook for this home, and the lines that `status` gives them.

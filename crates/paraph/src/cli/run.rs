@@ -75,7 +75,11 @@ impl RunArgs {
     pub fn without_options() -> Option<Self> {
         match input::words()?.as_slice() {
             [_, run, dashes, argv @ ..] if run == "run" && dashes == "--" && !argv.is_empty() => {
-                Some(Self { argv: argv.into(), session: Session::at(None), ..Self::default() })
+                Some(Self {
+                    argv: argv.into(),
+                    session: Session::without_options(),
+                    ..Self::default()
+                })
             }
             _ => None,
         }

@@ -1,13 +1,12 @@
 //! The options that commands share, and the client that they come to.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use paraph::describe::clause;
 use paraph::{
-    Client, ClientError, Credential, DelegationView, Digest, EntryId, Home, Http, Name, Offer,
+    Client, ClientError, Credential, DelegationView, Digest, EntryId, Home, Name, Offer,
     Passphrase, Printable, Query, Storage, Under,
 };
 use serde::Serialize;
@@ -84,9 +83,10 @@ impl Format {
 }
 
 impl Session {
-    /// As if `--url`, if any, were the only option given.
-    pub fn at(url: Option<String>) -> Self {
-        Self { url: url.or_else(|| std::env::var("PARAPH_URL").ok()), ..Self::default() }
+    /// As if no option were given.
+    #[cfg(target_os = "linux")]
+    pub fn without_options() -> Self {
+        Self { url: std::env::var("PARAPH_URL").ok(), ..Self::default() }
     }
 
     /// Sets up the home on first use. The kernel is started when the client first needs it.
@@ -136,14 +136,8 @@ impl Session {
     }
 
     pub fn connect(&self, home: &Home, credential: Credential) -> Result<Client> {
-        let http = match self.url().or(credential.url.as_deref()) {
-            Some(url) => Http::remote(url, Some(home))?,
-            None => Http::local(
-                home.clone(),
-                Some(std::env::current_exe().context("cannot find the paraph program")?),
-            ),
-        };
-        Ok(Client::new(credential, Arc::new(http.connected())))
+        let program = std::env::current_exe().context("cannot find the paraph program")?;
+        Ok(home.client(credential, self.url(), program)?)
     }
 
     pub fn url(&self) -> Option<&str> {

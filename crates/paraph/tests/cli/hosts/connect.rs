@@ -1,6 +1,6 @@
 use std::fs::{self, File};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -66,6 +66,43 @@ fn a_connected_host_is_gated_under_its_own_name_until_it_is_disconnected() {
     let codex = Host::new(&world, "codex");
     codex.passes(&codex.run_registered(&codex.shell("ls")));
     world.run("audit").ok();
+}
+
+#[test]
+fn the_hooks_own_program_is_registered_if_it_is_there_and_fails_closed_alone() {
+    let world = World::with_policy(POLICY);
+    let host = Host::new(&world, "claude-code");
+    let (built, bin) = (world.command("").get_program().to_owned(), world.user.join("bin"));
+    let install = |name: &str| {
+        let from = Path::new(&built).with_file_name(name);
+        Ran::of(world.program("install").arg("-D").arg(from).arg(bin.join(name))).ok();
+        Ran::of(world.program(bin.join("paraph")).args(["connect", "claude-code"])).ok();
+        host.handler()["command"].as_str().unwrap().to_owned()
+    };
+    assert!(install("paraph").contains("/bin/paraph hook claude-code --home "));
+    host.passes(&host.run_registered(&host.shell("ls")));
+    assert!(install("paraph-hook").contains("/bin/paraph-hook claude-code --home "));
+    assert_eq!(fs::read_to_string(host.settings()).unwrap().matches("paraph hook").count(), 0);
+
+    world.run("stop").ok();
+    host.passes(&host.run_registered(&host.shell("ls")));
+    for (command, why) in [
+        ("rm ~/bin/paraph", "changes the paraph program"),
+        ("cp README ~/bin/paraph-hook", "changes the paraph program"),
+        ("~/bin/paraph-hook claude-code", "the host's command"),
+    ] {
+        assert!(host.denies(&host.run_registered(&host.shell(command))).contains(why));
+    }
+
+    let hook = |words: &str| Ran::of(world.program(bin.join("paraph-hook")).args(words.split(' ')));
+    hook("--help").ok().says("--observe");
+    hook("approve 1").exits(2).says("approve");
+    world.run("stop").ok();
+    fs::remove_file(bin.join("paraph")).unwrap();
+    host.denies(&host.run_registered(&host.shell("ls")));
+    hook("claude-code --wait soon").exits(2).says("install paraph again");
+    fs::remove_file(world.home.join("keys/claude-code.key")).unwrap();
+    assert!(host.denies(&host.run_registered(&host.shell("ls"))).contains("install paraph again"));
 }
 
 #[test]
@@ -178,7 +215,7 @@ fn doctor_finds_a_hook_that_is_silently_off() {
         ("{}".to_owned(), "its hook is gone"),
         (sound.replacen('{', "{\"disableAllHooks\": true,", 1), "`disableAllHooks`"),
         (sound.replace("118", "5"), "not as paraph wrote them"),
-        (sound.replace("paraph hook", "paraph-moved hook"), "its hook fails"),
+        (sound.replace("/paraph-hook", "/moved/paraph-hook"), "its hook fails"),
         (sound.replace('}', ""), "does not parse"),
     ] {
         fs::write(&path, text).unwrap();

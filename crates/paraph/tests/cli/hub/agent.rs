@@ -67,6 +67,18 @@ fn hooks_work_inside_with_no_key_and_leave_a_run_to_the_hub() {
 }
 
 #[test]
+fn the_hook_that_connect_registers_works_inside() {
+    let world = World::new();
+    world.run("connect claude-code").ok();
+    let settings = fs::read(world.user.join(".claude/settings.json")).unwrap();
+    let settings: serde_json::Value = serde_json::from_slice(&settings).unwrap();
+    let hook = settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"].as_str().unwrap();
+    let call = r#"{"cwd": "/tmp", "tool_name": "Bash", "tool_input": {"command": "echo hi"}}"#;
+    assert_eq!(script(&world, "", &format!("echo '{call}' | {hook}")).ok().stdout, "");
+    assert!(world.log().iter().any(|it| it["tool"] == "Bash" && it["decision"] == "allow"));
+}
+
+#[test]
 fn an_approval_that_is_asked_for_inside_lets_that_one_file_be_made() {
     let world = World::new();
     world.write(
