@@ -217,7 +217,11 @@ impl Walk<'_> {
         let mut entries = vec![];
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
-            let (name, kind) = (entry.file_name(), entry.file_type()?);
+            let (name, kind) = match entry.file_type() {
+                // Some file systems must be asked for it. The rest of the folder is still there.
+                Err(error) if has_gone(&error) => continue,
+                kind => (entry.file_name(), kind?),
+            };
             let text = name.to_string_lossy();
             let is_named = all_differ || globs.iter().any(|glob| glob.matches(&text));
             let cap = match self.aliases.get(&entry.ino()) {

@@ -158,6 +158,33 @@ fn without_namespaces_it_does_what_it_can_and_says_what_it_cannot() {
     Ran::of(&mut setting.paraph(&world, "doctor")).says("Allow unprivileged user namespaces");
 }
 
+/// Stands in for a file system that lists no kinds, on which `gone` goes as soon as it is listed.
+const VANISHER: &str = r#"
+#define _GNU_SOURCE
+#include <dirent.h>
+#include <dlfcn.h>
+#include <string.h>
+#include <unistd.h>
+struct dirent64 *readdir64(DIR *folder) {
+    struct dirent64 *(*next)(DIR *) = dlsym(RTLD_NEXT, "readdir64"), *entry = next(folder);
+    if (entry && !strcmp(entry->d_name, "gone") && !unlinkat(dirfd(folder), "gone", 0))
+        entry->d_type = DT_UNKNOWN;
+    return entry;
+}
+"#;
+
+#[test]
+fn a_file_that_goes_while_its_folder_is_listed_leaves_the_rest_restricted() {
+    let world = World::new();
+    world.write("vanisher.c", VANISHER);
+    world.write("script.sh", "cat old-link");
+    shell(&world, "cc -shared -fPIC vanisher.c; echo secret > .env; ln .env old-link; touch gone")
+        .ok();
+    let mut run = world.command("run -- sh script.sh");
+    Ran::of(run.env("LD_PRELOAD", world.app.join("a.out"))).exits(1).says("Permission denied");
+    assert!(!world.app.join("gone").exists());
+}
+
 /// Mounts and unmounts while a command runs. inotify tells when a file system is really let go.
 const MOUNTER: &str = r#"
 import ctypes, select, sys
