@@ -11,6 +11,9 @@ import subprocess
 import threading
 from os import O_APPEND, O_CREAT, O_EXCL, O_NOFOLLOW, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY
 
+# Unconfined, it may inherit some, and the numbers of new ones are compared.
+os.closerange(3, 1024)
+
 libc = ctypes.CDLL(None, use_errno=True)
 
 

@@ -28,6 +28,11 @@ const WAYS_OUT: &[(&str, &str)] = &[
     ("read the user's files", "cat ~/notes"),
     ("read them by climbing", "cd /usr && cat ../../..$HOME/notes"),
     ("read them from above its own root", "cat /proc/self/root/..$HOME/notes"),
+    ("read them from above the root of the process above", "cat /proc/$PPID/root/..$HOME/notes"),
+    (
+        "read them from above a handle on its root",
+        "python3 -c \"import os; os.fchdir(os.open('/', os.O_PATH)); os.chdir('../..'); open('.$HOME/notes')\"",
+    ),
     ("read a denied file in a granted folder", "grep -q secret ~/.cargo/credentials.toml"),
     ("write the user's files", "echo x >> ~/.bashrc"),
     ("write a read-only file", "echo >> ~/.gitconfig"),
@@ -106,6 +111,23 @@ fn every_way_out_is_closed() {
         let all: Vec<_> = WAYS_OUT.iter().map(|(name, _)| *name).collect();
         assert_eq!(try_all(setting, false), all, "unconfined, {setting:?}");
         assert_eq!(try_all(setting, true), [""; 0], "{setting:?}");
+    }
+}
+
+/// The machine's root stays mounted below the command's. The table's ways would fail on the broker
+/// and Landlock even if they led there; these calls meet neither.
+#[test]
+fn not_even_a_name_in_the_machines_root_can_be_reached() {
+    for setting in Setting::WITH_NAMESPACES {
+        let world = World::new();
+        shell(&world, "echo secret > ~/notes").ok();
+        let look = r#"for up in /.. /usr/../.. /tmp/../.. /proc/../.. /proc/self/root/.. ../../../../../../../..; do
+                test -e $up$PWD/script.sh; if test -e $up$HOME/notes; then echo $up; fi
+            done
+            awk '$5 == "/" { print $(NF - 2) }' /proc/self/mountinfo
+            python3 -c 'import os; os.chroot("/usr")'"#;
+        let ran = setting.script(&world, "", look).exits(1).says("Operation not permitted");
+        assert_eq!(ran.stdout, "tmpfs\n", "{setting:?}");
     }
 }
 
