@@ -1,6 +1,6 @@
 //! Reads an awk program for its redirections, pipes and calls of `system`.
 
-use super::scripts::{Deed, delimited};
+use super::scripts::{Deed, Syntax, delimited};
 use crate::FileUse;
 use crate::shell::{Text, unescape};
 
@@ -69,7 +69,6 @@ fn lone_string(tokens: &[Token]) -> Option<String> {
 }
 
 fn tokens(program: &str) -> Option<Vec<Token<'_>>> {
-    let is_word_char = |c: char| c.is_alphanumeric() || matches!(c, '_' | '.' | Text::GAP);
     // For each open bracket, whether it holds a condition.
     let (mut tokens, mut rest, mut brackets) = (vec![], program, vec![]);
     while let Some(c) = rest.chars().next() {
@@ -82,20 +81,20 @@ fn tokens(program: &str) -> Option<Vec<Token<'_>>> {
             '#' => (None, after.trim_start_matches(|c| c != '\n')),
             '\n' if matches!(last, Some(Sign("," | "&&" | "||" | "?" | ":"))) => (None, after),
             '\n' => (Some(End), after),
-            '"' => {
-                delimited(after, '"', false).map(|(it, rest)| (Some(Token::String(it)), rest))?
+            '"' => delimited(after, '"', Syntax::Plain)
+                .map(|(it, rest)| (Some(Token::String(it)), rest))?,
+            '/' if !divides_after(last)? => {
+                (Some(Word("/")), delimited(after, '/', Syntax::AwkRegex)?.1)
             }
-            '/' if !last.is_some_and(is_operand) => (Some(Word("/")), after_regex(after)?),
             '(' => {
                 brackets.push(matches!(last, Some(Word("if" | "while" | "for"))));
                 (Some(Sign("(")), after)
             }
             ')' if brackets.pop()? => (Some(End), after),
+            '0'..='9' | '.' => (Some(Word("0")), after_number(rest)?),
             _ if is_word_char(c) => {
-                // In `1system(…)`, a name follows a number with no gap.
-                let is_number = c.is_ascii_digit() || c == '.';
-                let ends = |c: char| !is_word_char(c) || (is_number && c.is_alphabetic());
-                let (word, rest) = rest.split_at(rest.find(ends).unwrap_or(rest.len()));
+                let (word, rest) =
+                    rest.split_at(rest.find(|c| !is_word_char(c)).unwrap_or(rest.len()));
                 (Some(Word(word)), rest)
             }
             _ => {
@@ -109,20 +108,27 @@ fn tokens(program: &str) -> Option<Vec<Token<'_>>> {
     Some(tokens)
 }
 
-/// After one of these, `/` divides.
-fn is_operand(token: Token) -> bool {
-    match token {
-        Word("print" | "printf" | "return" | "else" | "do" | "case" | "exit") => false,
-        Word(_) | Token::String(_) | Sign(")" | "]" | "++" | "--") => true,
-        _ => false,
-    }
+fn is_word_char(c: char) -> bool {
+    c.is_alphanumeric() || matches!(c, '_' | Text::GAP)
 }
 
-/// Unlike in sed, a backslash escapes between square brackets too.
-fn after_regex(text: &str) -> Option<&str> {
-    let (plain, rest) = delimited(text, '/', false)?;
-    let unescaped = plain.split("\\\\").map(|it| it.replace("\\[", "").replace("\\]", ""));
-    let unescaped: String = unescaped.collect();
-    let is_in_brackets = unescaped.rfind('[') > unescaped.rfind(']');
-    if is_in_brackets { Some(delimited(text, '/', true)?.1) } else { Some(rest) }
+/// A name may follow with no gap, as in `1e3system(…)`. Where it starts after `0x`, awks differ.
+fn after_number(text: &str) -> Option<&str> {
+    let is_digit = |c: char| c.is_ascii_digit();
+    let rest = text.trim_start_matches(|c| is_digit(c) || c == '.');
+    if let Some(hex) = rest.strip_prefix(['x', 'X']).filter(|_| text.starts_with('0')) {
+        let rest = hex.trim_start_matches(|c: char| c.is_ascii_hexdigit());
+        return Some(rest).filter(|it| !it.starts_with(is_word_char));
+    }
+    let exponent = rest.strip_prefix(['e', 'E']).filter(|it| it.starts_with(is_digit));
+    Some(exponent.map_or(rest, |it| it.trim_start_matches(is_digit)))
+}
+
+/// Whether a `/` divides, or else starts a regular expression. `None` where awks differ.
+fn divides_after(token: Option<Token>) -> Option<bool> {
+    match token {
+        Some(Word("length" | "case") | Sign("++" | "--")) => None,
+        Some(Word("print" | "printf" | "return" | "else" | "do" | "exit")) => Some(false),
+        _ => Some(matches!(token, Some(Word(_) | Token::String(_) | Sign(")" | "]")))),
+    }
 }

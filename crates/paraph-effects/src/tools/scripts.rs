@@ -13,6 +13,15 @@ pub(super) enum Deed {
     Unknown,
 }
 
+/// How the text between two delimiters is read.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Syntax {
+    Plain,
+    SedRegex,
+    /// A backslash escapes between square brackets too.
+    AwkRegex,
+}
+
 impl Walker<'_, '_> {
     pub(super) fn scripts(&mut self, reading: &Reading, state: &State) {
         for role in [Role::Awk, Role::Sed] {
@@ -46,27 +55,30 @@ impl Walker<'_, '_> {
 
 /// The text up to the first `end` that is not escaped, and what follows that `end`. In a regular
 /// expression, one between square brackets does not count.
-pub(super) fn delimited(text: &str, end: char, is_regex: bool) -> Option<(&str, &str)> {
+pub(super) fn delimited(text: &str, end: char, syntax: Syntax) -> Option<(&str, &str)> {
     let mut chars = text.chars();
     loop {
         let length = text.len() - chars.as_str().len();
         match chars.next()? {
             c if c == end => return Some((text.get(..length)?, chars.as_str())),
             '\\' => drop(chars.next()),
-            '[' if is_regex => chars = after_brackets(chars.as_str())?.chars(),
+            '[' if syntax != Syntax::Plain => {
+                chars = after_brackets(chars.as_str(), syntax)?.chars()
+            }
             _ => {}
         }
     }
 }
 
-fn after_brackets(inside: &str) -> Option<&str> {
+fn after_brackets(inside: &str, syntax: Syntax) -> Option<&str> {
     let rest = inside.strip_prefix('^').unwrap_or(inside);
     let mut rest = rest.strip_prefix(']').unwrap_or(rest);
     loop {
-        let (bracket, after) = rest.get(rest.find(['[', ']'])?..)?.split_at_checked(1)?;
+        let (bracket, after) = rest.get(rest.find(['[', ']', '\\'])?..)?.split_at_checked(1)?;
         rest = match (bracket, after.get(..1)) {
             ("]", _) => return Some(after),
-            (_, Some(kind @ (":" | "." | "="))) => after.split_once(&format!("{kind}]"))?.1,
+            ("\\", Some(_)) if syntax == Syntax::AwkRegex => after.get(1..)?,
+            ("[", Some(kind @ (":" | "." | "="))) => after.split_once(&format!("{kind}]"))?.1,
             _ => after,
         };
     }

@@ -1,6 +1,6 @@
 //! Reads a script for GNU sed, whose language takes in BSD's.
 
-use super::scripts::{Deed, delimited};
+use super::scripts::{Deed, Syntax, delimited};
 use crate::FileUse;
 use crate::shell::Text;
 
@@ -12,17 +12,20 @@ pub(super) fn deeds(script: &str) -> Option<Vec<Deed>> {
             // Addresses, and the commands and numbers that touch nothing.
             '0'..='9' | ',' | '$' | '~' | '+' | '!' | 'I' | 'M' | ';' | Text::GAP => after,
             _ if command.is_whitespace() || "{}=dDFgGhHlnNpPqQxz".contains(command) => after,
-            '/' => delimited(after, '/', true)?.1,
-            '\\' => first(after).and_then(|(end, regex)| delimited(regex, end, true))?.1,
+            '/' => delimited(after, '/', Syntax::SedRegex)?.1,
+            '\\' => {
+                first(after).and_then(|(end, regex)| delimited(regex, end, Syntax::SedRegex))?.1
+            }
             '#' => line(after).1,
             ':' | 'b' | 't' | 'T' | 'v' => after
                 .trim_start_matches([' ', '\t'])
                 .trim_start_matches(|c: char| !c.is_whitespace() && !";}#".contains(c)),
-            'a' | 'i' | 'c' => delimited(after, '\n', false).map_or("", |(_, rest)| rest),
+            'a' | 'i' | 'c' => delimited(after, '\n', Syntax::Plain).map_or("", |(_, rest)| rest),
             's' | 'y' => {
                 let (end, from) = first(after)?;
-                let (_, to) = delimited(from, end, command == 's')?;
-                let (_, flags) = delimited(to, end, false)?;
+                let syntax = if command == 's' { Syntax::SedRegex } else { Syntax::Plain };
+                let (_, to) = delimited(from, end, syntax)?;
+                let (_, flags) = delimited(to, end, Syntax::Plain)?;
                 // A `w` among the flags is read as the command.
                 let rest = flags.trim_start_matches(|c| "0123456789gpiImMe \t\0".contains(c));
                 let runs = flags.get(..flags.len() - rest.len())?.contains('e');
