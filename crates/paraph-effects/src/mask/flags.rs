@@ -1,7 +1,7 @@
 //! The flags by which programs take a secret.
 
 use super::is_secret_name;
-use super::scan::is_word_char;
+use super::scanner::is_word_char;
 
 /// The flags and programs that take `NAME=value` as one word.
 pub(super) const SETTING_FLAGS: &[&str] = &["-e", "--env", "--build-arg", "--set", "-var"];

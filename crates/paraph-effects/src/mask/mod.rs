@@ -1,9 +1,11 @@
 //! Replaces each secret by a keyed digest of it, and each very long text by a plain digest.
 
 mod flags;
+mod named;
 mod names;
 mod recent;
 mod scan;
+mod scanner;
 mod source;
 mod tokens;
 mod url;
@@ -166,8 +168,8 @@ impl Masker {
 
     /// In a path, only what has a token's own shape is masked: rules must see the rest.
     fn tokens(&self, path: &str) -> String {
-        let pieces = path.split_inclusive(|c| !scan::is_word_char(c));
-        let word = |piece| str::trim_end_matches(piece, |c| !scan::is_word_char(c));
+        let pieces = path.split_inclusive(|c| !scanner::is_word_char(c));
+        let word = |piece| str::trim_end_matches(piece, |c| !scanner::is_word_char(c));
         pieces.map(|piece| self.replace(piece, tokens::token(word(piece), 0))).collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::is_secret_name;
-use super::scan::{Scanner, is_word_char};
+use super::scanner::{Scanner, is_word_char};
 
 /// What may stand before a string's opening quote.
 const WRAPPERS: &[&str] =

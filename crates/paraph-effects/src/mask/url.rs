@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::scan::is_word_char;
+use super::scanner::is_word_char;
 use super::tokens::token;
 
 /// A login is not looked for beyond this, so that the time grows with the text alone.
