@@ -258,6 +258,7 @@ impl Walker<'_, '_> {
             "HOME" => context.user_home.as_ref()?.as_str(),
             "USER" | "LOGNAME" => context.env.get(name)?,
             "OLDPWD" | "_" => return None,
+            "$" => return Some(vec![Text::process_id()]),
             // Paths are what the rules are about. Any other value may be private.
             _ => context.env.get(name).filter(|value| value.starts_with('/'))?,
         };

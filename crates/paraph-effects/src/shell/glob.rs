@@ -21,7 +21,7 @@ pub(crate) fn name_pattern(text: &str) -> Option<Pattern> {
 }
 
 /// The paths that match, sorted and spelt as the pattern is. `None` if that cannot be told.
-pub(super) fn matches(
+pub(crate) fn matches(
     found: &mut Findings,
     cwd: Option<&AbsPath>,
     pattern: &str,

@@ -18,7 +18,7 @@ use paraph_core::Effect;
 
 pub(crate) use self::escape::unescape;
 pub(crate) use self::expand::PROCESS_PATH;
-pub(crate) use self::glob::name_pattern;
+pub(crate) use self::glob::{matches, name_pattern};
 pub(crate) use self::parse::literal_words;
 pub(crate) use self::state::State;
 pub(crate) use self::text::Text;

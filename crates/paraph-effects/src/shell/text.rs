@@ -6,6 +6,8 @@ use paraph_core::Word;
 
 /// No word can hold this character, so it fences each unknown part, kept as it was written.
 const FENCE: char = '\0';
+/// `$$`, as two unknown parts that no other expansion gives.
+const PROCESS_ID: &str = "\0$\0\0$\0";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Text {
@@ -28,6 +30,16 @@ impl Text {
 
     pub(crate) fn unknown(source: &str) -> Self {
         Self::fenced(format!("{FENCE}{}{FENCE}", source.replace(FENCE, "")))
+    }
+
+    pub(super) fn process_id() -> Self {
+        Self::fenced(PROCESS_ID.into())
+    }
+
+    /// What comes before and after `$$`, if nothing else is unknown.
+    pub(crate) fn around_process_id(&self) -> Option<(&str, &str)> {
+        let (before, after) = self.text.split_once(PROCESS_ID)?;
+        (!before.contains(FENCE) && !after.contains(FENCE)).then_some((before, after))
     }
 
     pub(crate) fn known(&self) -> Option<&str> {

@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 use super::exclude::Excluded;
 use super::role::Role;
 use super::table::Reading;
-use crate::shell::{PROCESS_PATH, State, Stdin, Text, Walker};
+use crate::shell::{PROCESS_PATH, State, Stdin, Text, Walker, matches};
 use crate::{FileUse, net, patch};
 
 const MOST_PATCH_BYTES: u64 = 64 << 20;
@@ -28,8 +28,10 @@ impl Walker<'_, '_> {
             return;
         }
         let is_read = usage.is_read();
-        if !is_read {
-            self.found.opaque(format!("a change to the unknown path {text}"));
+        if let Some(paths) = (!is_read).then(|| self.temporary(text)).flatten() {
+            return paths.iter().for_each(|path| self.found.file(usage, cwd, path));
+        } else if !is_read {
+            self.unknown_change(text);
         }
         // What is known still counts: the folder of `~/.ssh/$key`, the name of `$dir/.env`.
         let folder = text.start().rsplit_once('/').map(|(folder, _)| folder);
@@ -39,6 +41,27 @@ impl Walker<'_, '_> {
                 self.found.file(if is_read { FileUse::Read } else { FileUse::Write }, cwd, path);
             }
         }
+    }
+
+    fn unknown_change(&mut self, path: &Text) {
+        self.found.opaque(format!("a change to the unknown path {path}"));
+    }
+
+    /// What a path such as `/tmp/a.$$` may be: a new one, or a file that an earlier shell left.
+    /// `None` if it could lead anywhere else.
+    fn temporary(&mut self, text: &Text) -> Option<Vec<String>> {
+        let (before, after) = text.around_process_id()?;
+        let is_plain = |name: &str| {
+            name != ".." && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        };
+        let mut names = after.split('/').chain([before.strip_prefix("/tmp/")?]);
+        (names.all(is_plain) && self.found.links.planned.is_empty()).then_some(())?;
+        let pattern = format!("{before}[0-9]*{}", after.split('/').next()?);
+        let mut paths = matches(self.found, None, &pattern)?;
+        let is_file = |path| fs::symlink_metadata(path).is_ok_and(|it| it.is_file());
+        paths.iter().all(is_file).then_some(())?;
+        paths.push(text.to_string());
+        Some(paths)
     }
 
     pub(super) fn file_argument(
@@ -141,6 +164,11 @@ impl Walker<'_, '_> {
     ) {
         let cwd = state.cwd.as_ref();
         self.path(FileUse::Write, target, state);
+        // What is done later through this link, or in this folder, could not be followed.
+        let may_be_folder = || source.known().is_none_or(|it| self.found.is_folder(cwd, it));
+        if target.known().is_none() && (role == Role::Link || may_be_folder()) {
+            self.unknown_change(target);
+        }
         let (Some(source), Some(target)) = (source.known(), target.known()) else { return };
         let Some(path) = self.found.locate(cwd, target) else { return };
         if role == Role::Link {

@@ -139,6 +139,46 @@ fn the_starter_policy_holds_each_spelling_of_what_it_holds() {
 }
 
 #[test]
+fn a_process_id_may_name_a_path_in_tmp_that_can_lead_nowhere_else() {
+    let fixture = Fixture::new(paraph_core::STARTER_POLICY);
+    let unique = tempfile::NamedTempFile::new_in("/tmp").unwrap();
+    let start = unique.path().display();
+    let expect = |expected, commands: &[&str]| {
+        let commands: Vec<_> =
+            commands.iter().map(|it| it.replace('@', &start.to_string())).collect();
+        fixture.expect(commands.iter().map(|it| (expected, it.as_str())));
+    };
+    expect(
+        "allow",
+        &[
+            "echo x > @.$$",
+            "f=@.$$.txt; sort src/main.rs > $f; mv \"$f\" src/main.rs; rm -f $f",
+            "mkdir @.${$}; cp src/main.rs @.$$/a; rm -r @.$$",
+        ],
+    );
+    expect(
+        "hold",
+        &[
+            "echo x > src/a.$$",
+            "echo x > @.$$.$x",
+            "echo x > @.$$/.env",
+            "echo x > @.$$/../../etc/a",
+            "echo x > /tmp/../etc/a.$$",
+            "rm -r /tmp/*$$",
+            "f='@.'$$' /etc/a'; rm $f",
+            "IFS=0123456789; rm @.$$/etc/a",
+            "f=@.$$/etc/a; rm ${f##*[0-9]}",
+            "ln -s /etc @.$$; echo x > @.$$/a",
+            "ln -s /etc @.7; echo x > @.$$/a",
+            "cp -r src @.$$",
+        ],
+    );
+    let left = tempfile::TempPath::try_from_path(format!("{start}.7")).unwrap();
+    std::os::unix::fs::symlink("/etc", &left).unwrap();
+    expect("hold", &["echo x > @.$$/a"]);
+}
+
+#[test]
 fn no_policy_can_allow_a_reach_for_paraph_itself() {
     let fixture = Fixture::new(ALLOW_ALL);
     fixture.write("app/.github/copilot/notes.md", "");
