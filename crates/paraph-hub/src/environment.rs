@@ -40,7 +40,7 @@ pub(crate) fn passed(context: &Context, more: &[String]) -> Environment {
 /// Unless `reaches_machine`, `localhost` is the private loopback with no proxy in between.
 pub(crate) fn use_proxy(environment: &mut Environment, port: u16, reaches_machine: bool) {
     let proxy = format!("http://127.0.0.1:{port}");
-    let direct = if reaches_machine { "" } else { "localhost,127.0.0.1,::1" };
+    let direct = if reaches_machine { "" } else { "localhost,127.0.0.1,0.0.0.0,::1" };
     for (name, value) in
         [("http_proxy", proxy.as_str()), ("https_proxy", &proxy), ("no_proxy", direct)]
     {

@@ -193,11 +193,12 @@ impl Destination {
         self.port
     }
 
-    /// Empty unless it names the loopback.
+    /// Empty unless it names the loopback, as `0.0.0.0` does too.
     pub fn loopback(&self) -> Vec<IpAddr> {
+        let is_own = |address: &IpAddr| address.is_loopback() || address.is_unspecified();
         match self.net.host() {
             "localhost" => LOOPBACK.into(),
-            host => literal(host).filter(IpAddr::is_loopback).into_iter().collect(),
+            host => literal(host).filter(is_own).into_iter().collect(),
         }
     }
 

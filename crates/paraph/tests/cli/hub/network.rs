@@ -8,7 +8,7 @@ use crate::world::eventually;
 
 /// The starter policy, with the machine's loopback no longer allowed.
 fn closed_loopback(more: &str) -> World {
-    let rule = r#"allow = ["net:localhost", "net:127.0.0.1"]"#;
+    let rule = r#"allow = ["net:localhost", "net:127.0.0.1", "net:0.0.0.0", "net:[::1]"]"#;
     assert!(paraph::STARTER_POLICY.contains(rule));
     World::with_policy(&(paraph::STARTER_POLICY.replace(rule, r#"allow = ["net:a.test"]"#) + more))
 }
@@ -55,9 +55,11 @@ fn allowing_every_host_opens_no_private_address() {
 #[test]
 fn a_server_of_the_machines_is_reached_when_the_command_names_it() {
     let (server, world) = (Server::saying("hello"), World::new());
-    let url = format!("http://localhost:{}/", server.port);
-    assert_eq!(world.run(&format!("run -- curl -sS {url}")).ok().stdout, "hello");
-    script(&world, "", &format!("curl -sS {url}")).exits(7);
+    for host in ["localhost", "0.0.0.0"] {
+        let url = format!("http://{host}:{}/", server.port);
+        assert_eq!(world.run(&format!("run -- curl -sS {url}")).ok().stdout, "hello");
+        script(&world, "", &format!("curl -sS {url}")).exits(7);
+    }
 }
 
 #[test]
