@@ -29,6 +29,8 @@ pub enum Error {
         "{hub} fell silent; the outcome of entry {entry} is unknown, and it will not run again"
     )]
     HubLost { hub: Name, entry: EntryId },
+    #[error("cannot follow entry {entry}, which may have run: {cause}")]
+    CutOff { entry: EntryId, cause: Box<paraph_client::Error> },
     #[error("the output that arrived is not what the hub signed for entry {entry}")]
     OutputAltered { entry: EntryId },
     #[error("entry {entry} has run, but its output could not be written: {cause}")]

@@ -70,7 +70,11 @@ impl Requester {
         let from = Caller::this_process()?;
         thread::Builder::new()
             .spawn(move || input::feed(&client, entry, &from, Over(is_over.as_fd())))?;
-        let (outcome, arrived) = self.follow(hub, entry, &caller)?;
+        let (outcome, arrived) = self.follow(hub, entry, &caller).map_err(|error| match error {
+            // To refuse a frozen requester is not to refuse its command.
+            Error::Kernel(cause) => Error::CutOff { entry, cause: cause.into() },
+            error => error,
+        })?;
         drop(running);
         let Some(status) = outcome.exit else {
             let message = format!("{hub}: {}", Printable(outcome.error.unwrap_or_default()));

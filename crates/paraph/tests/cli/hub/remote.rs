@@ -237,6 +237,12 @@ fn freezing_the_hub_kills_its_run_and_a_crash_leaves_the_outcome_unknown() {
 
     let run = start(&pair, &time);
     assert_eq!(fs::read_to_string(pair.there.app.join("runs")).unwrap(), "x\nx\n");
+    pair.here.run("id freeze agent").ok();
+    Ran::wait(run).exits(125).says("which may have run: agent is frozen");
+    eventually(|| (!is_running(&time)).then_some(()));
+    pair.here.run("id unfreeze agent").ok();
+
+    let run = start(&pair, &time);
     pair.here.run("id freeze builder").ok();
     eventually(|| (!is_running(&time)).then_some(()));
     assert_ne!(Ran::wait(run).status, 0);
