@@ -53,6 +53,13 @@ pub(crate) fn use_proxy(environment: &mut Environment, port: u16, reaches_machin
     environment.insert("PIP_DISABLE_PIP_VERSION_CHECK".into(), "1".into());
 }
 
+/// With no keys, a pager would show only the first page.
+pub(crate) fn without_pager(environment: &mut Vec<(String, String)>) {
+    const PAGERS: [&str; 2] = ["GIT_PAGER", "PAGER"];
+    environment.retain(|(name, _)| !PAGERS.contains(&name.as_str()));
+    environment.extend(PAGERS.map(|name| (name.into(), "cat".into())));
+}
+
 /// `PATH` without the folders in which an agent could have put a program of its own.
 pub(crate) fn trusted_path(context: &Context) -> String {
     let is_trusted = |folder: &&str| {

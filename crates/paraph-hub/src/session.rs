@@ -18,6 +18,7 @@ use rustix::stdio::{stderr, stdin, stdout};
 use crate::Error;
 use crate::channel::Channel;
 use crate::confinement::Ending;
+use crate::environment::without_pager;
 use crate::sandbox::{Event, Launch, Sandbox};
 use crate::signals::{Signals, suffer};
 use crate::streams::{self, Over, Pump, Written, is_readable};
@@ -81,7 +82,7 @@ impl Caller {
     pub fn attend(
         &self,
         sandbox: &Sandbox,
-        launch: Launch,
+        mut launch: Launch,
         line: &Line,
         on_end: impl FnOnce(),
     ) -> Result<Ran, Error> {
@@ -91,6 +92,9 @@ impl Caller {
             && input.is_terminal()
             && is_same(input, output)
             && !streams::is_in_background(input);
+        if !is_interactive && output.is_terminal() {
+            without_pager(&mut launch.env);
+        }
         let users = [output, errors].into_iter().find(|stream| stream.is_terminal());
         let (terminal, commands) = match users {
             Some(users) => Some(Terminal::like(users, sandbox.open_terminal()?, is_interactive)?),

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 
+use rustix::fs::OFlags;
 use rustix::io::ioctl_fionbio;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
 use rustix::termios::{
@@ -30,8 +31,10 @@ impl<'a> Terminal<'a> {
     ) -> io::Result<(Self, OwnedFd)> {
         unlockpt(&master)?;
         ioctl_fionbio(&master, true)?;
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let commands = ioctl_tiocgptpeer(&master, flags)?;
+        // Where no key will come, a read fails and does not wait.
+        let access = if is_interactive { OFlags::RDWR } else { OFlags::WRONLY };
+        let flags = access | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let commands = ioctl_tiocgptpeer(&master, OpenptFlags::from_bits_retain(flags.bits()))?;
         let settings = tcgetattr(users)?;
         let mut copy = settings.clone();
         if !is_interactive {

@@ -3,14 +3,14 @@
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Mode, OFlags, fcntl_getfl, fstat, minor, open};
 use rustix::io::retry_on_intr;
 use rustix::net::{AddressFamily, SocketType, socket};
 use rustix::process::{self as sys, DumpableBehavior, Pid, Signal, WaitOptions};
@@ -149,7 +149,7 @@ impl Init<'_> {
         let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
         match &self.root {
             Some(root) => root.open_terminal(flags),
-            None => Ok(rustix::fs::open("/dev/ptmx", flags, Mode::empty())?),
+            None => Ok(open("/dev/ptmx", flags, Mode::empty())?),
         }
     }
 
@@ -163,7 +163,7 @@ impl Init<'_> {
         let terminal = streams.iter().find(|stream| isatty(stream));
         if let Some(terminal) = terminal {
             rules.grant(terminal, Rights::Device)?;
-            sys::ioctl_tiocsctty(terminal)?;
+            control(terminal, judge).doing("taking the terminal")?;
         }
         sys::chdir(&launch.cwd).doing("entering the working folder")?;
         let bonds = Bonds::new(rules, &self.means, Arc::clone(judge))?;
@@ -268,6 +268,17 @@ impl Init<'_> {
         };
         favours.send(&(), socket.as_ref().map(AsFd::as_fd).as_slice())
     }
+}
+
+/// Makes it the terminal of this session. One that gets no keys is open only for writing.
+fn control(terminal: &OwnedFd, judge: &Judge) -> rustix::io::Result<()> {
+    if fcntl_getfl(terminal)?.contains(OFlags::RDWR) {
+        return sys::ioctl_tiocsctty(terminal);
+    }
+    let _ = judge.keyless_terminal.set(minor(fstat(terminal)?.st_rdev));
+    let path = format!("/proc/self/fd/{}", terminal.as_raw_fd());
+    // Only a reader may take it.
+    sys::ioctl_tiocsctty(open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)
 }
 
 /// Sends a signal where it would have gone had the command been started directly.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use paraph_core::{Access, Decision, Effect};
 use parking_lot::Mutex;
@@ -31,12 +32,23 @@ pub(in crate::sandbox) struct Judge {
     admitted: Mutex<Vec<Effect>>,
     refused: Mutex<Vec<Effect>>,
     pub(super) drafts: Mutex<Vec<Draft>>,
+    /// The number under `/dev/pts` of the command's terminal, if nothing is typed into that.
+    pub keyless_terminal: OnceLock<u32>,
 }
 
 impl Judge {
     pub fn new(view: View, has_namespaces: bool) -> Self {
-        let (guards, new_folders, admitted, refused, drafts) = Default::default();
-        Self { view, has_namespaces, guards, new_folders, admitted, refused, drafts }
+        let (guards, new_folders, admitted, refused, drafts, keyless_terminal) = Default::default();
+        Self {
+            view,
+            has_namespaces,
+            guards,
+            new_folders,
+            admitted,
+            refused,
+            drafts,
+            keyless_terminal,
+        }
     }
 
     pub fn add(&self, guard: Guard) {

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -121,9 +121,17 @@ impl Errand<'_> {
             self.judge.check_file(Access::Read, &real)?;
         }
         let is_device = matches!(kind, FileType::CharacterDevice | FileType::BlockDevice);
+        if is_device && reads(flags) && self.gets_no_keys(&real) {
+            return Err(Errno::NXIO);
+        }
         let mut finding = Finding::default();
         if writes(flags) {
-            self.judge.check_file(Access::Write, &real)?;
+            // Without namespaces, `/dev/stderr` may lead to a terminal that the view does not have.
+            if !(real.starts_with("/dev/pts")
+                && self.process.terminal().is_ok_and(|own| real == terminal_path(own)))
+            {
+                self.judge.check_file(Access::Write, &real)?;
+            }
             finding = self.part_of(&handle, &real)?;
             // What a terminal does on being opened depends on who opens it.
             if is_device && [OFlags::WRONLY, OFlags::RDWR].contains(&(flags & OFlags::ACCMODE)) {
@@ -146,7 +154,7 @@ impl Errand<'_> {
             return proc.reopen(&stand_in, flags).map(|file| opened(file, flags));
         }
         if is_device && real == Path::new("/dev/tty") {
-            let own = format!("/dev/pts/{}", self.process.terminal()?);
+            let own = terminal_path(self.process.terminal()?);
             let terminal = sys::open(own, flags | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty());
             return terminal.map(|file| opened(file, flags));
         }
@@ -155,6 +163,16 @@ impl Errand<'_> {
             return Ok(Opened::Later(Pipe { handle, flags }));
         }
         proc.reopen(&handle, flags).map(|file| opened(file, flags))
+    }
+
+    /// Whether it is a terminal that a read would wait on for ever.
+    fn gets_no_keys(&self, real: &Path) -> bool {
+        self.judge.keyless_terminal.get().is_some_and(|number| {
+            match real == Path::new("/dev/tty") {
+                true => self.process.terminal() == Ok(*number),
+                false => real == terminal_path(*number),
+            }
+        })
     }
 }
 
@@ -199,6 +217,10 @@ impl Pipe {
         sys::fcntl_setfl(&file, self.flags)?;
         Ok(file)
     }
+}
+
+fn terminal_path(number: u32) -> PathBuf {
+    format!("/dev/pts/{number}").into()
 }
 
 fn has_signal(caller: &Process) -> bool {

@@ -18,14 +18,21 @@ struct Terminal {
 
 impl Terminal {
     fn new(world: &World) -> Self {
-        world.run("init").ok();
+        Self::of(Setting::AsIs, world)
+    }
+
+    fn of(setting: Setting, world: &World) -> Self {
+        let mut init = setting.paraph(world, "init");
+        Ran::of(&mut init).ok();
+        let paraph =
+            if setting == Setting::OrdinaryUser { init.get_program().into() } else { program() };
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = File::from(openpt(flags).unwrap());
         unlockpt(&master).unwrap();
         let side = || ioctl_tiocgptpeer(&master, flags).unwrap();
-        let mut shell = world.program("setsid");
-        shell.args(["--ctty", "bash", "--norc", "--noediting", "-i"]).env("PS1", "ready> ");
-        shell.env("P", program()).stdin(side()).stdout(side()).stderr(side());
+        let mut shell =
+            setting.command(world, "setsid".as_ref(), "--ctty bash --norc --noediting -i");
+        shell.env("PS1", "ready> ").env("P", paraph).stdin(side()).stdout(side()).stderr(side());
         let shown = Arc::<Mutex<String>>::default();
         let (mut reader, screen, mut buffer) =
             (master.try_clone().unwrap(), shown.clone(), [0; 4096]);
@@ -94,6 +101,46 @@ fn a_shell_inside_has_jobs_of_its_own() {
     terminal.press("\x1a", "inside> ");
     terminal.press("exit 3\rexit 3\r", "ready> ");
     terminal.press("echo status $?\n", "status 3");
+}
+
+/// Tries each way to the keys, writes to its terminal, and reads one of its own making.
+const PROMPTER: &str = r#"
+import errno, os, pty
+for way in [lambda: open("/dev/tty", "r+b", 0), lambda: open(os.ttyname(2)), lambda: os.read(2, 1)]:
+    try: way()
+    except OSError as error: print(errno.errorcode[error.errno], end=" ", flush=True)
+child, master = pty.fork()
+if child == 0: os._exit(len(open("/dev/tty").readline()))
+os.write(master, b"four\n")
+print(os.waitstatus_to_exitcode(os.wait()[1]), os.environ.get("PAGER"), file=open("/dev/tty", "w"))
+"#;
+
+#[test]
+fn a_command_that_gets_no_keys_does_not_wait_for_them() {
+    for setting in Setting::WITH_NAMESPACES {
+        let world = World::new();
+        world.write("prompter.py", PROMPTER);
+        let terminal = Terminal::of(setting, &world);
+        for (before, after) in [("", "< /dev/null"), ("echo |", ""), ("$P run --", "")] {
+            let run = if before.starts_with('$') { "paraph" } else { "$P" };
+            let line = format!("PAGER=less {before} {run} run -- python3 prompter.py {after}\n");
+            let shown = terminal.press(&line, "ready> ");
+            assert!(shown.contains("ENXIO ENXIO EBADF 5 cat\r"), "{setting:?}: {shown:?}");
+        }
+    }
+}
+
+#[test]
+fn without_namespaces_it_writes_to_its_own_terminal_by_name_and_to_no_other() {
+    let world = World::new();
+    let terminal = Terminal::of(Setting::NoNamespaces, &world);
+    world.write("script.sh", "echo own > /dev/stderr; echo other > /dev/pts/$1");
+    for input in ["", "< /dev/null"] {
+        let line = format!("$P run -- sh script.sh $(basename $(tty)) {input}\n");
+        let shown = terminal.press(&line, "ready> ");
+        assert!(shown.contains("own\r\n") && shown.contains("Permission denied"), "{shown:?}");
+        assert!(!shown.contains("other\r\n"), "{shown:?}");
+    }
 }
 
 #[test]
