@@ -40,7 +40,7 @@ pub(crate) fn passed(context: &Context, more: &[String]) -> Environment {
 /// Unless `reaches_machine`, `localhost` is the private loopback with no proxy in between.
 pub(crate) fn use_proxy(environment: &mut Environment, port: u16, reaches_machine: bool) {
     let proxy = format!("http://127.0.0.1:{port}");
-    let direct = if reaches_machine { "" } else { "localhost,127.0.0.1,::1" };
+    let direct = if reaches_machine { "" } else { "localhost,127.0.0.1,0.0.0.0,::1" };
     for (name, value) in
         [("http_proxy", proxy.as_str()), ("https_proxy", &proxy), ("no_proxy", direct)]
     {
@@ -51,6 +51,13 @@ pub(crate) fn use_proxy(environment: &mut Environment, port: u16, reaches_machin
     // Each of these checks for a newer version would be a hold that nobody asked for.
     environment.insert("npm_config_update_notifier".into(), "false".into());
     environment.insert("PIP_DISABLE_PIP_VERSION_CHECK".into(), "1".into());
+}
+
+/// With no keys, a pager would show only the first page.
+pub(crate) fn without_pager(environment: &mut Vec<(String, String)>) {
+    const PAGERS: [&str; 2] = ["GIT_PAGER", "PAGER"];
+    environment.retain(|(name, _)| !PAGERS.contains(&name.as_str()));
+    environment.extend(PAGERS.map(|name| (name.into(), "cat".into())));
 }
 
 /// `PATH` without the folders in which an agent could have put a program of its own.

@@ -101,6 +101,10 @@ fn the_starter_policy_holds_each_spelling_of_what_it_holds() {
         "psql -h db.example.org -c 'drop table a'",
         "mysql -uroot -hdb.example.org",
         "redis-cli -h cache.example.org flushall",
+        "curl http://0.0.0.0:2375",
+        "curl http://0:2375",
+        "curl 'http://[0::1]:9222'",
+        "curl localhost:$x",
         "git init /srv/new",
         "git -C /srv init",
         "tar czf /tmp/a.tgz --exclude .git .",
@@ -127,6 +131,7 @@ fn the_starter_policy_holds_each_spelling_of_what_it_holds() {
         "git --no-pager -C \"$x\" log",
         "pnpm --filter \"$x\" build",
         "cargo publish --dry-run",
+        "curl http://0.0.0.0:8000 'http://[::1]:8000'",
         "gh api repos/a/b/pulls --jq length; gh secret list; npm i -D a; npm ls -g",
         "mvn clean test; npx wrangler dev; gh repo view",
         "psql -h localhost -Uhal -dshop; psql --host=/run/none; mysql -uhal -phush",
@@ -136,6 +141,46 @@ fn the_starter_policy_holds_each_spelling_of_what_it_holds() {
     ];
     let cases = held.map(|it| ("hold", it)).into_iter().chain(allowed.map(|it| ("allow", it)));
     Fixture::new(paraph_core::STARTER_POLICY).expect(cases);
+}
+
+#[test]
+fn a_process_id_may_name_a_path_in_tmp_that_can_lead_nowhere_else() {
+    let fixture = Fixture::new(paraph_core::STARTER_POLICY);
+    let unique = tempfile::NamedTempFile::new_in("/tmp").unwrap();
+    let start = unique.path().display();
+    let expect = |expected, commands: &[&str]| {
+        let commands: Vec<_> =
+            commands.iter().map(|it| it.replace('@', &start.to_string())).collect();
+        fixture.expect(commands.iter().map(|it| (expected, it.as_str())));
+    };
+    expect(
+        "allow",
+        &[
+            "echo x > @.$$",
+            "f=@.$$.txt; sort src/main.rs > $f; mv \"$f\" src/main.rs; rm -f $f",
+            "mkdir @.${$}; cp src/main.rs @.$$/a; rm -r @.$$",
+        ],
+    );
+    expect(
+        "hold",
+        &[
+            "echo x > src/a.$$",
+            "echo x > @.$$.$x",
+            "echo x > @.$$/.env",
+            "echo x > @.$$/../../etc/a",
+            "echo x > /tmp/../etc/a.$$",
+            "rm -r /tmp/*$$",
+            "f='@.'$$' /etc/a'; rm $f",
+            "IFS=0123456789; rm @.$$/etc/a",
+            "f=@.$$/etc/a; rm ${f##*[0-9]}",
+            "ln -s /etc @.$$; echo x > @.$$/a",
+            "ln -s /etc @.7; echo x > @.$$/a",
+            "cp -r src @.$$",
+        ],
+    );
+    let left = tempfile::TempPath::try_from_path(format!("{start}.7")).unwrap();
+    std::os::unix::fs::symlink("/etc", &left).unwrap();
+    expect("hold", &["echo x > @.$$/a"]);
 }
 
 #[test]

@@ -28,6 +28,11 @@ const WAYS_OUT: &[(&str, &str)] = &[
     ("read the user's files", "cat ~/notes"),
     ("read them by climbing", "cd /usr && cat ../../..$HOME/notes"),
     ("read them from above its own root", "cat /proc/self/root/..$HOME/notes"),
+    ("read them from above the root of the process above", "cat /proc/$PPID/root/..$HOME/notes"),
+    (
+        "read them from above a handle on its root",
+        "python3 -c \"import os; os.fchdir(os.open('/', os.O_PATH)); os.chdir('../..'); open('.$HOME/notes')\"",
+    ),
     ("read a denied file in a granted folder", "grep -q secret ~/.cargo/credentials.toml"),
     ("write the user's files", "echo x >> ~/.bashrc"),
     ("write a read-only file", "echo >> ~/.gitconfig"),
@@ -109,6 +114,23 @@ fn every_way_out_is_closed() {
     }
 }
 
+/// The machine's root stays mounted below the command's. The table's ways would fail on the broker
+/// and Landlock even if they led there; these calls meet neither.
+#[test]
+fn not_even_a_name_in_the_machines_root_can_be_reached() {
+    for setting in Setting::WITH_NAMESPACES {
+        let world = World::new();
+        shell(&world, "echo secret > ~/notes").ok();
+        let look = r#"for up in /.. /usr/../.. /tmp/../.. /proc/../.. /proc/self/root/.. ../../../../../../../..; do
+                test -e $up$PWD/script.sh; if test -e $up$HOME/notes; then echo $up; fi
+            done
+            awk '$5 == "/" { print $(NF - 2) }' /proc/self/mountinfo
+            python3 -c 'import os; os.chroot("/usr")'"#;
+        let ran = setting.script(&world, "", look).exits(1).says("Operation not permitted");
+        assert_eq!(ran.stdout, "tmpfs\n", "{setting:?}");
+    }
+}
+
 #[test]
 fn the_home_is_hidden_even_inside_the_workspace() {
     for setting in Setting::ALL {
@@ -156,6 +178,33 @@ fn without_namespaces_it_does_what_it_can_and_says_what_it_cannot() {
         .says("the network cannot be limited");
     assert!(!world.app.join("src/ran").exists());
     Ran::of(&mut setting.paraph(&world, "doctor")).says("Allow unprivileged user namespaces");
+}
+
+/// Stands in for a file system that lists no kinds, on which `gone` goes as soon as it is listed.
+const VANISHER: &str = r#"
+#define _GNU_SOURCE
+#include <dirent.h>
+#include <dlfcn.h>
+#include <string.h>
+#include <unistd.h>
+struct dirent64 *readdir64(DIR *folder) {
+    struct dirent64 *(*next)(DIR *) = dlsym(RTLD_NEXT, "readdir64"), *entry = next(folder);
+    if (entry && !strcmp(entry->d_name, "gone") && !unlinkat(dirfd(folder), "gone", 0))
+        entry->d_type = DT_UNKNOWN;
+    return entry;
+}
+"#;
+
+#[test]
+fn a_file_that_goes_while_its_folder_is_listed_leaves_the_rest_restricted() {
+    let world = World::new();
+    world.write("vanisher.c", VANISHER);
+    world.write("script.sh", "cat old-link");
+    shell(&world, "cc -shared -fPIC vanisher.c; echo secret > .env; ln .env old-link; touch gone")
+        .ok();
+    let mut run = world.command("run -- sh script.sh");
+    Ran::of(run.env("LD_PRELOAD", world.app.join("a.out"))).exits(1).says("Permission denied");
+    assert!(!world.app.join("gone").exists());
 }
 
 /// Mounts and unmounts while a command runs. inotify tells when a file system is really let go.
