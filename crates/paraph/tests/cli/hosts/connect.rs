@@ -96,7 +96,7 @@ fn the_hooks_own_program_is_registered_if_it_is_there_and_fails_closed_alone() {
 
     let hook = |words: &str| Ran::of(world.program(bin.join("paraph-hook")).args(words.split(' ')));
     hook("--help").ok().says("--observe");
-    hook("approve 1").exits(2).says("approve");
+    hook("approve 1").exits(2).says("Usage: paraph hook");
     world.run("stop").ok();
     fs::remove_file(bin.join("paraph")).unwrap();
     host.denies(&host.run_registered(&host.shell("ls")));
