@@ -7,7 +7,7 @@ use std::{process, thread};
 use paraph_client::{Client, Home};
 use paraph_core::{Duration, Name};
 
-use crate::hook::{Hook, Reply};
+use crate::hook::{Hook, Progress, Reply};
 use crate::{Host, setup};
 
 /// A larger one would take a page table of its own.
@@ -22,14 +22,15 @@ impl Hook {
         self,
         connect: impl FnOnce(Host) -> Result<(Home, Client), E>,
     ) -> ! {
+        let progress: &Progress = Box::leak(Box::default());
         let watchdog = thread::Builder::new().stack_size(WATCHDOG_STACK).spawn(move || {
             thread::sleep(self.deadline());
             let deadline = Duration::from(self.deadline());
-            finish(&self.fault(format_args!("no answer came within {deadline}")))
+            finish(&self.fault(progress, format_args!("no answer came within {deadline}")))
         });
         finish(&match watchdog {
-            Ok(_) => self.answer(io::stdin().lock(), connect),
-            Err(error) => self.fault(error),
+            Ok(_) => self.answer(io::stdin().lock(), progress, connect),
+            Err(error) => self.fault(progress, error),
         })
     }
 

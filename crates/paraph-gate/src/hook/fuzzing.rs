@@ -10,8 +10,8 @@ use crate::{Error, Host};
 /// `None` for an event that is not about a tool call.
 pub fn read(host: Host, bytes: &[u8], context: &Context) -> Result<Option<Action>, Error> {
     let Some(call) = payload::parse(host, bytes)? else { return Ok(None) };
-    if let Phase::After { output, .. } = call.phase {
-        verdict::of(&call, output);
+    if let Phase::After(ending) = &call.phase {
+        verdict::of(&call, ending);
     }
     tools::action(&call, context).map(Some)
 }

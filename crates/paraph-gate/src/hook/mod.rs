@@ -12,6 +12,7 @@ use std::fmt::Display;
 use std::io::Read;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use paraph_client::{Client, Home};
@@ -19,7 +20,7 @@ use paraph_core::{Act, Action, AnswerKind, Digest, Salt, Under};
 use paraph_effects::Context;
 
 use self::conversation::{Conversation, Running};
-use self::payload::{Call, Echo, Phase};
+use self::payload::{Call, Echo, Ending, Phase};
 pub use self::reply::Reply;
 use crate::gate::{self, Gate, Passage};
 use crate::{Error, Host};
@@ -38,6 +39,13 @@ pub struct Hook {
     pub observes: bool,
 }
 
+/// What a hook has found out, for a thread that may have to answer in its place.
+#[derive(Default)]
+pub struct Progress {
+    /// The host that asks, once it is known that the tool has run.
+    has_run: OnceLock<Host>,
+}
+
 impl Hook {
     /// When the process must answer with [`Self::fault`], whatever it is stuck on: most hosts let
     /// a call run if its hook times out.
@@ -46,7 +54,10 @@ impl Hook {
     }
 
     /// The answer when the hook itself has failed.
-    pub fn fault(&self, cause: impl Display) -> Reply {
+    pub fn fault(&self, progress: &Progress, cause: impl Display) -> Reply {
+        if let Some(host) = progress.has_run.get() {
+            return unrecorded(*host, cause);
+        }
         match self.observes {
             true => Reply {
                 stderr: format!("paraph did not record this call: {cause}\n"),
@@ -60,16 +71,18 @@ impl Hook {
     pub fn answer<E: Display>(
         &self,
         input: impl Read,
+        progress: &Progress,
         connect: impl FnOnce(Host) -> Result<(Home, Client), E>,
     ) -> Reply {
         // A panic's own status, 101, would let the call run in most hosts.
-        panic::catch_unwind(AssertUnwindSafe(|| self.try_answer(input, connect)))
-            .unwrap_or_else(|_| self.fault("paraph has a bug, which is worth reporting"))
+        panic::catch_unwind(AssertUnwindSafe(|| self.try_answer(input, progress, connect)))
+            .unwrap_or_else(|_| self.fault(progress, "paraph has a bug, which is worth reporting"))
     }
 
     fn try_answer<E: Display>(
         &self,
         input: impl Read,
+        progress: &Progress,
         connect: impl FnOnce(Host) -> Result<(Home, Client), E>,
     ) -> Reply {
         let until = Instant::now() + self.wait;
@@ -87,8 +100,11 @@ impl Hook {
             Ok(Some(call)) => call,
             Ok(None) => return Reply::noted(self.host),
             Err(error) if payload::has_run(&bytes) => return unrecorded(self.host, error),
-            Err(error) => return self.fault(error),
+            Err(error) => return self.fault(progress, error),
         };
+        if let Phase::After(_) = call.phase {
+            progress.has_run.get_or_init(|| call.host);
+        }
         let hook = Self { host: call.host, ..*self };
         let reply =
             connect(call.host).map_err(|error| error.to_string()).and_then(|(home, client)| {
@@ -102,10 +118,7 @@ impl Hook {
                 };
                 visit.answer(until).map_err(|error| error.to_string())
             });
-        reply.unwrap_or_else(|cause| match call.phase {
-            Phase::After { .. } => unrecorded(call.host, cause),
-            _ => hook.fault(cause),
-        })
+        reply.unwrap_or_else(|cause| hook.fault(progress, cause))
     }
 }
 
@@ -131,10 +144,8 @@ impl Visit<'_> {
         let refusal = match &self.call.phase {
             Phase::Before => self.decide(until)?,
             Phase::Rehearsal => self.rehearse()?,
-            Phase::After { output, error } => {
-                return self
-                    .record(output, error.as_deref())
-                    .map(|()| Reply::noted(self.call.host));
+            Phase::After(ending) => {
+                return self.record(ending).map(|()| Reply::noted(self.call.host));
             }
         };
         Ok(match refusal.filter(|_| !self.hook.observes) {
@@ -203,10 +214,9 @@ impl Visit<'_> {
         Ok(closed.refusal().filter(|_| answer.result == AnswerKind::Deny))
     }
 
-    fn record(&self, output: &str, error: Option<&str>) -> Result<(), Error> {
+    fn record(&self, ending: &Ending) -> Result<(), Error> {
         let Some(running) = self.conversation.finish(self.name())? else { return Ok(()) };
-        let (exit, told) = verdict::of(self.call, output);
-        let exit = exit.filter(|exit| error.is_none() || *exit != 0);
+        let (exit, error) = verdict::of(self.call, ending);
         let rewritten = (running.target != self.target()).then(|| {
             format!(
                 "the host ran something other than what was decided: {}",
@@ -214,11 +224,10 @@ impl Visit<'_> {
             )
         });
         // This process has yet to see the call's secrets, which an error may quote.
-        let error =
-            rewritten.as_deref().or(error).or(told.as_deref()).inspect(|_| drop(self.input()));
+        let error = rewritten.as_deref().or(error.as_deref()).inspect(|_| drop(self.input()));
         self.gate
             .client
-            .report(running.entry, self.gate.outcome(exit, error, output.as_bytes()))?;
+            .report(running.entry, self.gate.outcome(exit, error, ending.output.as_bytes()))?;
         Ok(())
     }
 
@@ -263,14 +272,23 @@ fn tag(text: impl AsRef<[u8]>) -> Salt {
 mod tests {
     use super::*;
 
+    fn panicking(host: Host, event: &str) -> Reply {
+        let input = format!(
+            r#"{{"hook_event_name": "{event}", "tool_name": "Bash", "tool_input": {{}}, "cwd": "/"}}"#
+        );
+        let hook = Hook { host, wait: Duration::ZERO, observes: false };
+        hook.answer::<Error>(input.as_bytes(), &Progress::default(), |_| panic!("out of the blue"))
+    }
+
     #[test]
-    fn a_panic_is_a_denial_in_every_host() {
-        let input = br#"{"tool_name": "Bash", "tool_input": {"command": "ls"}, "cwd": "/"}"#;
+    fn a_panic_is_a_denial_in_every_host_unless_the_tool_has_run() {
         for host in Host::EVERY {
-            let hook = Hook { host, wait: Duration::ZERO, observes: false };
-            let reply = hook.answer::<Error>(&input[..], |_| panic!("out of the blue"));
+            let reply = panicking(host, "PreToolUse");
             assert_eq!(reply.status, 2);
             assert!(reply.stdout.contains("\"deny\"") && reply.stderr.contains("paraph doctor"));
+            let reply = panicking(host, "PostToolUse");
+            assert_eq!(reply.status, 1);
+            assert!(!reply.stdout.contains("deny") && reply.stderr.contains("did not record"));
         }
     }
 }

@@ -35,10 +35,14 @@ pub(super) enum Phase<'a> {
     Before,
     /// Nothing will run, so nothing is recorded.
     Rehearsal,
-    After {
-        output: &'a str,
-        error: Option<String>,
-    },
+    After(Ending<'a>),
+}
+
+pub(super) struct Ending<'a> {
+    pub(super) output: &'a str,
+    pub(super) error: Option<String>,
+    /// The host has stopped waiting for it.
+    pub(super) is_abandoned: bool,
 }
 
 pub(super) enum Echo {
@@ -69,6 +73,8 @@ struct Payload<'a> {
     tool_response: Option<&'a RawValue>,
     #[serde(alias = "error_message")]
     error: Option<Json>,
+    is_interrupt: Option<bool>,
+    failure_type: Option<String>,
     mcp_context: Option<Json>,
     mcp_server: Option<Json>,
     mcp_server_name: Option<String>,
@@ -113,9 +119,6 @@ pub(super) fn parse(host: Host, bytes: &[u8]) -> Result<Option<Call<'_>>, Error>
     let is_after = payload.tool_response.is_some() || payload.error.is_some();
     let unnamed = if is_after { "postToolUse" } else { "preToolUse" };
     let event = payload.hook_event_name.clone().unwrap_or(unnamed.into());
-    let error =
-        payload.error.as_ref().map(|it| it.as_str().map_or_else(|| it.to_string(), str::to_owned));
-    let output = payload.tool_response.map_or("", RawValue::get);
     let one =
         |key, value: &Option<String>| value.as_deref().map(|it| Json::object([(key, it.into())]));
     let (mut tool, mut input) =
@@ -124,10 +127,7 @@ pub(super) fn parse(host: Host, bytes: &[u8]) -> Result<Option<Call<'_>>, Error>
     let phase = match event.to_ascii_lowercase().as_str() {
         _ if payload.review_only == Some(true) => Phase::Rehearsal,
         "pretooluse" | "beforetool" | "preskillshellcommand" => Phase::Before,
-        name if follows_tool(name) => {
-            let failed = || name.ends_with("failure").then(|| "failed".into());
-            Phase::After { output, error: error.or_else(failed) }
-        }
+        name if follows_tool(name) => Phase::After(payload.ending(name.ends_with("failure"))),
         // Cursor's older events. `connect` registers none, but a user may have.
         older @ ("beforeshellexecution" | "beforereadfile" | "beforemcpexecution") => {
             (tool, input) = match older {
@@ -209,7 +209,24 @@ pub(super) fn has_run(bytes: &[u8]) -> bool {
     has_run
 }
 
-impl Payload<'_> {
+/// `None` for the ways of saying that there is no error.
+pub(super) fn error_text(error: &Json) -> Option<String> {
+    let message = error.get("message").filter(|it| it.as_str() != Some("")).unwrap_or(error);
+    let text = message.as_str().map_or_else(|| message.to_string(), str::to_owned);
+    (!text.is_empty() && *error != Json::Bool(false)).then_some(text)
+}
+
+impl<'a> Payload<'a> {
+    fn ending(&self, is_failure: bool) -> Ending<'a> {
+        let error = self.error.as_ref().and_then(error_text);
+        Ending {
+            output: self.tool_response.map_or("", RawValue::get),
+            error: error.or_else(|| is_failure.then(|| "failed".into())),
+            is_abandoned: self.is_interrupt == Some(true)
+                || self.failure_type.as_deref() == Some("timeout"),
+        }
+    }
+
     fn dialect(&self, event: &str) -> Option<Host> {
         match event {
             _ if self.cursor_version.is_some() => Some(Host::Cursor),

@@ -2,7 +2,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::thread;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{HOSTS, Host, POLICY, actions, is_stored, with};
 use crate::world::{Ran, World, eventually};
@@ -32,68 +32,6 @@ fn an_allowed_call_meets_no_objection_and_its_outcome_is_recorded() {
         assert!(!is_stored(&world.home, "dev@example.org"));
         world.run("audit").ok();
     });
-}
-
-#[test]
-fn only_what_the_host_says_has_ended_well_reads_as_succeeded() {
-    let world = World::with_policy(POLICY);
-    let stage = |host: &Host, call: Value, result: Value| {
-        host.passes(&host.send(&call));
-        host.send(&with(&host.after(&call, "succeeded", ""), &result)).ok();
-        let entry = &actions(&world).pop().unwrap()["entry"];
-        world.run(&format!("show {entry} --json")).json()["stage"].clone()
-    };
-    let gemini = Host::new(&world, "gemini");
-    let response = |text: &str| json!({"tool_response": {"llmContent": text}});
-    for (text, expected) in [
-        ("Output: Exit Code: 3\nExit Code: 2\nok\nProcess Group PGID: 7", "succeeded"),
-        (
-            "Output: a\nExit Code: 0\nExit Code: 2\nBackground PIDs: 8\nProcess Group PGID: 7",
-            "failed",
-        ),
-        ("Output: (empty)\nSignal: 9\nProcess Group PGID: 7", "failed"),
-        ("Command was cancelled by user before it could complete.", "failed"),
-        ("Command moved to background (PID: 7). Output hidden.", "unknown"),
-    ] {
-        let text = format!("<untrusted_context>\n{text}\n</untrusted_context>");
-        assert_eq!(stage(&gemini, gemini.shell("make"), response(&text)), expected, "{text}");
-    }
-    let read = gemini.tool("read_file", json!({"file_path": "build.log"}));
-    assert_eq!(stage(&gemini, read, response("Exit Code: 1")), "succeeded");
-
-    let copilot = Host::new(&world, "copilot");
-    for (text, expected) in [
-        ("2 failed\n<shellId: 2 completed with exit code 1>", "failed"),
-        ("<exited with exit code 0>\n<exited with exit code 1>\n", "failed"),
-        ("ok\n<exited with exit code 0>", "succeeded"),
-        ("<command with shellId: 2 is still running after 30 seconds>", "unknown"),
-    ] {
-        let result = json!({"toolResult": {"resultType": "success", "textResultForLlm": text}});
-        assert_eq!(stage(&copilot, copilot.shell("make"), result), expected, "{text}");
-    }
-
-    let printed = json!({"toolResult": "{\"exit_code\": 0}"});
-    assert_eq!(stage(&copilot, copilot.shell("make"), printed), "unknown");
-
-    let claude = Host::new(&world, "claude-code");
-    for (call, response, expected) in [
-        (claude.shell("grep a b"), json!({"returnCodeInterpretation": "None found"}), "unknown"),
-        (claude.tool("Agent", json!({})), json!({"isAsync": true}), "unknown"),
-        (claude.tool("TaskUpdate", json!({})), json!({"success": false}), "failed"),
-    ] {
-        assert_eq!(stage(&claude, call, json!({"tool_response": response})), expected);
-    }
-    let failed =
-        json!({"hook_event_name": "PostToolUseFailure", "error": "Exit code 127\nno make"});
-    assert_eq!(stage(&claude, claude.shell("make"), failed), "failed");
-    assert_eq!(world.log().pop().unwrap()["outcome"]["exit"], 127);
-
-    let codex = Host::new(&world, "codex");
-    let printed = json!({"tool_response": "{\"exit_code\": 0}"});
-    assert_eq!(stage(&codex, codex.shell("make"), printed), "unknown");
-    let patch = json!({"command": "*** Begin Patch\n*** Add File: a\n+a\n*** End Patch"});
-    let applied = json!({"tool_response": "Exit code: 0\nWall time: 0 seconds\nOutput:\nA a"});
-    assert_eq!(stage(&codex, codex.tool("apply_patch", patch), applied), "succeeded");
 }
 
 #[test]

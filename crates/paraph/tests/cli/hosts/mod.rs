@@ -3,6 +3,7 @@
 mod connect;
 mod day;
 mod decisions;
+mod outcomes;
 mod tools;
 
 use std::fs;
