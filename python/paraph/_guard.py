@@ -7,13 +7,13 @@ import logging
 import threading
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Generator
+from concurrent.futures import Future
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
     AsyncExitStack,
     ExitStack,
     aclosing,
-    suppress,
 )
 from datetime import timedelta
 from types import AsyncGeneratorType, CoroutineType, GeneratorType, TracebackType
@@ -31,6 +31,9 @@ SLICE = 0.25
 _FIRST_PAUSE, _LAST_PAUSE = 0.01, 0.25
 # The requests that an event loop makes itself in one turn, at most.
 _TURN = 16
+
+# A result that stands for work which has not ended.
+_UNFINISHED = (Awaitable, Future, GeneratorType, AsyncGeneratorType)
 
 Named = dict[str, Any]
 
@@ -65,10 +68,8 @@ class Action:
         call: _native.Call,
         args: _native.Arguments,
         wait: float,
-        is_keyed: bool,
     ) -> None:
         self._identity, self._call, self._args, self._wait = identity, call, args, wait
-        self._is_keyed = is_keyed
 
     @property
     def entry(self) -> int:
@@ -91,9 +92,11 @@ class Action:
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        if self._stays_unknown(error):
+            return
         if error is None:
             self._report(self._grant.succeed, self.result)
-        elif not self._stays_unknown(error):
+        else:
             self.fail(describe(error))
 
     async def __aenter__(self) -> Self:
@@ -130,10 +133,10 @@ class Action:
         self._report(self._grant.fail, error)
 
     def _stays_unknown(self, error: BaseException | None) -> bool:
-        """What was closed or cancelled midway may go on in a thread, and must not be retried."""
-        return isinstance(error, GeneratorExit) or (
-            self._is_keyed and isinstance(error, asyncio.CancelledError)
-        )
+        """What was cancelled, closed or interrupted midway may have done its work, or go on."""
+        if error is None:
+            return isinstance(self.result, _UNFINISHED)
+        return not isinstance(error, Exception)
 
     def _report(self, report: Callable[[Any], None], what: object) -> None:
         try:
@@ -291,8 +294,7 @@ def _put_off(action: Action, work: Any) -> Any:
 
 
 def _relay(guard: AbstractContextManager[Any], run: Callable[[], Any]) -> Generator[Any, Any, Any]:
-    """A reader that has had enough is no failure."""
-    with guard, suppress(GeneratorExit):
+    with guard:
         return (yield from run())
 
 
@@ -313,7 +315,7 @@ def _async_relay(
                 try:
                     step = items.asend((yield item))
                 except GeneratorExit:
-                    return
+                    raise
                 except BaseException as error:
                     step = items.athrow(error)
 

@@ -63,7 +63,7 @@ class Identity:
 
             def action_for(named: Named, recorded: _native.Arguments) -> Action:
                 keyed = call if key is None else call.keyed(str(key(named)))
-                return Action(self._acting(), keyed, recorded, patience, key is not None)
+                return Action(self._acting(), keyed, recorded, patience)
 
             return wrap(function, parameters, action_for)
 
@@ -86,7 +86,7 @@ class Identity:
         """
         call = _native.Call(tool, effects, key, cause, retry)
         recorded = _native.Arguments(dict(args or {}))
-        return Action(self._acting(), call, recorded, seconds(wait), retry or key is not None)
+        return Action(self._acting(), call, recorded, seconds(wait))
 
     def check(self, *effects: str, args: Mapping[str, Any] | None = None) -> Check:
         """What would be decided. Nothing is recorded."""

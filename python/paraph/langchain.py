@@ -2,13 +2,14 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, ExitStack
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from typing import Any, TypeAlias
 
 from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
+from langgraph.errors import ParentCommand
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, ValidationError, create_model
 
@@ -61,6 +62,7 @@ class ParaphMiddleware(AgentMiddleware[Any, Any, Any]):
                 except _TOLD as error:
                     return self._refusal(request, error)
                 else:
+                    stack.enter_context(_handing_over(action))
                     return self._noted(request, action, handler(request))
 
     async def awrap_tool_call(
@@ -80,6 +82,7 @@ class ParaphMiddleware(AgentMiddleware[Any, Any, Any]):
                 except _TOLD as error:
                     return self._refusal(request, error)
                 else:
+                    stack.enter_context(_handing_over(action))
                     return self._noted(request, action, await handler(request))
             # An interrupt abandons the other calls of a `ToolNode`, and their results with them.
             for other, its_task in self._under_way.copy().items():
@@ -99,10 +102,10 @@ class ParaphMiddleware(AgentMiddleware[Any, Any, Any]):
         )
 
     def _noted(self, request: ToolCallRequest, action: Action, result: Result) -> Result:
-        if isinstance(result, ToolMessage):
-            action.result = result.content
-            if result.status == "error":
-                action.fail(result.text)
+        for message in _answers(result, request.tool_call["id"]):
+            action.result = message.content
+            if message.status == "error":
+                action.fail(message.text)
         self._recent.append((_key(request), action.entry, result))
         return result
 
@@ -113,6 +116,30 @@ class ParaphMiddleware(AgentMiddleware[Any, Any, Any]):
                     return result
         call, text = request.tool_call, for_model(error)
         return ToolMessage(text, tool_call_id=call["id"], name=call["name"], status="error")
+
+
+@contextmanager
+def _handing_over(action: Action) -> Iterator[None]:
+    """A graph inside the tool ends with an exception when it hands over to its parent."""
+    try:
+        yield
+    except ParentCommand:
+        action.__exit__(None, None, None)
+        raise
+
+
+def _answers(result: object, call_id: str | None) -> Iterator[ToolMessage]:
+    """A tool may put its message into a `Command`, and give a list of both."""
+    match result:
+        case ToolMessage() if result.tool_call_id == call_id:
+            yield result
+        case Command():
+            yield from _answers(result.update, call_id)
+        case dict():
+            yield from _answers([*result.values()], call_id)
+        case list():
+            for part in result:
+                yield from _answers(part, call_id)
 
 
 def _task(request: ToolCallRequest) -> tuple[object, object] | None:

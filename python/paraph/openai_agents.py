@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from agents import FunctionTool, RunContextWrapper, RunState, ToolApprovalItem
+from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.function_schema import function_schema
 from agents.tool import (
     resolve_function_tool_failure_error_function,
@@ -119,6 +120,9 @@ class _Gate:
         async with stack:
             stack.callback(_running.reset, _running.set(action))
             action.result = await self._inner.on_invoke_tool(run, text)
+            if _is_interrupted(run):
+                # This attempt is over. The SDK calls the tool again when the run goes on.
+                await asyncio.to_thread(action.fail, "interrupted to wait for an approval")
         return action.result
 
     def key(self, call_id: str | None, given: object) -> str:
@@ -154,6 +158,13 @@ class _Gate:
         await asyncio.to_thread(_running.get().fail, describe(error))
         tell = resolve_function_tool_failure_error_function(self.tool, run)
         return tell and await _awaited(tell(run, error))
+
+
+def _is_interrupted(run: ToolContext[Any]) -> bool:
+    """An agent that is used as a tool returns as usual when its own run is interrupted."""
+    scope = get_agent_tool_state_scope(run)
+    inner = run.tool_call and peek_agent_tool_run_result(run.tool_call, scope_id=scope)
+    return bool(getattr(inner, "interruptions", None))
 
 
 def _gate_of(item: ToolApprovalItem, tools: Iterable[object]) -> _Gate | None:

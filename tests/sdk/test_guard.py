@@ -7,6 +7,7 @@ import inspect
 import json
 import pickle
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import paraph
 import pytest
@@ -104,10 +105,9 @@ def test_a_wait_ends_in_held_and_an_expiry_in_denied(kernel, agent):
         pass
 
 
-@pytest.mark.parametrize(
-    "error", [ValueError("password=hunter2hunter2 \udc80"), KeyboardInterrupt()]
-)
-def test_an_exception_is_the_outcome_and_is_raised_again(kernel, agent, error):
+def test_an_exception_is_the_outcome_and_is_raised_again(kernel, agent):
+    error = ValueError("password=hunter2hunter2 \udc80")
+
     @agent.guard("call:tools/fail")
     def fail():
         raise error
@@ -119,6 +119,37 @@ def test_an_exception_is_the_outcome_and_is_raised_again(kernel, agent, error):
     assert story.stage == "failed"
     assert story.outcome["error"].startswith(type(error).__name__)
     assert "hunter2" not in story.outcome["error"]
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, SystemExit, asyncio.CancelledError])
+def test_what_is_cut_short_is_not_known_to_have_failed(kernel, agent, error):
+    def stop():
+        raise error
+
+    async def stop_later():
+        raise error
+
+    guard = agent.guard("call:tools/stop")
+    for run in guard(stop), lambda: asyncio.run(guard(stop_later)()):
+        with pytest.raises(error):
+            run()
+        assert last(kernel).stage == "unknown"
+
+
+def test_work_that_is_only_handed_on_has_not_succeeded(kernel, agent):
+    guard = agent.guard("call:tools/start")
+
+    async def start():
+        return asyncio.create_task(asyncio.sleep(0))
+
+    async def main():
+        await guard(lambda: asyncio.create_task(asyncio.sleep(0)))()
+        await (await guard(start)())
+
+    asyncio.run(main())
+    with ThreadPoolExecutor() as pool:
+        assert isinstance(guard(lambda: pool.submit(int, "x"))().exception(), ValueError)
+    assert [kernel.show(it.entry).stage for it in kernel.log(op="act")] == ["unknown"] * 3
 
 
 def test_a_result_is_not_lost_when_its_outcome_cannot_be_recorded(kernel, agent, caplog):
@@ -162,7 +193,7 @@ def test_work_that_is_put_off_is_reported_when_it_ends(kernel, agent):
     assert [entry.outcome["error"] for entry in kernel.log(op="report")] == ["OSError: late"] * 6
 
 
-def test_what_is_closed_midway_has_not_succeeded_unless_it_is_a_generator(kernel, agent):
+def test_what_is_closed_midway_has_not_succeeded(kernel, agent):
     guard = agent.guard("call:tools/late")
 
     def numbers():
@@ -182,9 +213,10 @@ def test_what_is_closed_midway_has_not_succeeded_unless_it_is_a_generator(kernel
     items = guard(numbers)()
     next(items)
     items.close()
-    assert last(kernel).stage == "succeeded"
+    assert last(kernel).stage == "unknown"
     asyncio.run(read_one())
-    assert last(kernel).stage == "succeeded"
+    assert last(kernel).stage == "unknown"
+    assert (list(guard(numbers)()), last(kernel).stage) == ([1, 2], "succeeded")
 
 
 def test_an_async_generator_gets_what_is_sent_and_thrown(kernel, agent, ran):

@@ -181,6 +181,33 @@ def test_failures_are_outcomes_and_each_retry_is_decided(kernel, agent, run):
     assert outcomes == ["OSError: down", "no such order"]
 
 
+@pytest.mark.parametrize(("status", "stage"), [("success", "succeeded"), ("error", "failed")])
+@pytest.mark.parametrize("is_list", [False, True])
+def test_a_message_inside_a_command_is_the_outcome(kernel, agent, run, status, stage, is_list):
+    @tool
+    def look(runtime: ToolRuntime[Any]) -> Any:
+        """Answers through the graph's state."""
+        message = ToolMessage("said", tool_call_id=runtime.tool_call_id, status=status)
+        return [Command(), message] if is_list else Command(update={"messages": [message]})
+
+    assert told(run(build(agent, calls({}, name="look"), tools=[look]), ASK)) == [(status, "said")]
+    assert [kernel.show(it.entry).stage for it in kernel.log(op="act")] == [stage]
+
+
+def test_a_graph_that_hands_over_to_its_parent_has_not_failed(kernel, agent, run):
+    @tool
+    def look(runtime: ToolRuntime[Any]) -> Any:
+        """Runs a graph."""
+        update = {"messages": [ToolMessage("said", tool_call_id=runtime.tool_call_id)]}
+        inner = StateGraph(MessagesState).add_edge(START, "only")
+        inner.add_node("only", lambda state: Command(graph=Command.PARENT, update=update))
+        return inner.compile().invoke(ASK)
+
+    state = run(build(agent, calls({}, name="look"), tools=[look]), ASK)
+    assert told(state) == [("success", "said")]
+    assert [kernel.show(it.entry).stage for it in kernel.log(op="act")] == ["succeeded"]
+
+
 def test_the_identity_can_come_from_the_runs_context(kernel):
     clerk = kernel.owner.delegate("clerk")
     graph = build(lambda runtime: runtime.context["as"], calls({}), context_schema=dict)

@@ -55,6 +55,31 @@ def test_an_error_is_the_outcome_whether_or_not_the_sdk_hides_it(kernel, agent):
     assert outcomes == ["OSError: the bank is down"] * 2
 
 
+def test_a_tool_that_the_sdk_stopped_waiting_for_is_unknown(kernel, agent):
+    async def slow(amount: int) -> str:
+        return await asyncio.sleep(60, "refunded")
+
+    tool = function_tool(slow, name_override="refund", timeout=0.5)
+    assert "timed out" in told(run(build(agent, {"amount": 4}, tool=tool)))[0]
+    assert [kernel.show(it.entry).stage for it in kernel.log(op="act")] == ["unknown"]
+
+
+def test_an_agent_as_a_tool_has_not_succeeded_while_it_waits_for_a_hold(kernel, agent):
+    clerk = build(kernel.owner.delegate("clerk"), {"amount": 400}).as_tool("ask", "Asks a clerk.")
+    script = [[function_call("ask", {"input": "Go"}, call_id="a")], [assistant_message("Over")]]
+    desk = Agent(name="desk", model=ScriptedModel(script), tools=[guard(agent, clerk)])
+
+    def stages():
+        return [kernel.show(it.entry).stage for it in kernel.log(op="act", identity="agent")]
+
+    state = run(desk).to_state()
+    assert stages() == ["failed"]
+    kernel.approve(*settle(state))
+    assert settle(state) == []
+    assert (told(run(desk, state)), refunds()) == (["Done"], ["400"])
+    assert stages() == ["failed", "succeeded"]
+
+
 def test_a_hold_is_an_interruption_until_it_is_answered(kernel, agent):
     clerk = build(agent, {"amount": 400}, {"amount": 500})
     state = run(clerk).to_state()

@@ -55,7 +55,7 @@ pub struct ReportArgs {
     /// Its exit status: 0 for success
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     exit: i32,
-    /// What went wrong
+    /// What went wrong; with this, it has failed whatever its status
     #[arg(long, value_name = "TEXT")]
     error: Option<String>,
     /// Record this file's digest and size as its input
@@ -133,7 +133,11 @@ pub fn report(args: ReportArgs) -> Exit {
     let digest = |path: Option<PathBuf>| path.map(|path| input::content(&path)).transpose();
     let (input, output) = (digest(args.input)?, digest(args.output)?);
     let client = args.session.client(&Name::AGENT)?;
-    let error = args.error.map(|error| client.masker().text(&error));
+    // A script may pass on whatever its command wrote to standard error.
+    let error = args
+        .error
+        .filter(|error| !error.trim().is_empty())
+        .map(|error| client.masker().text(&error));
     let entry = client.report(
         args.entry,
         paraph::Outcome { exit: Some(args.exit), error, input, output, ..Default::default() },

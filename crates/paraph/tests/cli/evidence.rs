@@ -86,6 +86,29 @@ fn an_idempotency_key_never_allows_twice() {
 }
 
 #[test]
+fn an_outcome_is_only_what_was_reported() {
+    let world = World::new();
+    for (report, stage) in [
+        ("--exit 0 --error ''", "succeeded"),
+        ("--exit 0 --error 'half done'", "failed"),
+        ("--exit 1", "failed"),
+        ("--exit 0 --output absent", "unknown"),
+    ] {
+        let entry = world.run("act --json read:./a").ok().entry();
+        world.run(&format!("report {entry} {report}"));
+        assert_eq!(world.run(&format!("show {entry} --json")).json()["stage"], stage, "{report}");
+    }
+
+    let paraph = paraph::Paraph::in_memory().unwrap();
+    paraph.apply_policy("[[rule]]\nallow = ['call:*']").unwrap();
+    let agent = paraph.identity("agent").unwrap();
+    let call = paraph::Call { retry: true, ..paraph::Call::from("call:a/b").key("k") };
+    let guard = |tool: fn(()) -> Result<(), String>| agent.guard(call.clone(), (), tool);
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| guard(|()| panic!()))).unwrap_err();
+    assert!(guard(Ok).unwrap_err().to_string().contains("with the outcome \"unknown\""));
+}
+
+#[test]
 fn an_agents_text_is_never_printed_raw() {
     let world = World::new();
     let text = shlex::try_quote(MISLEADING).unwrap();
