@@ -49,9 +49,8 @@ struct AnswerArgs {
     /// The hold's entry, as `paraph holds` lists it
     #[arg(value_name = "ID")]
     hold: EntryId,
-    /// Do not ask to confirm
-    #[arg(long, short)]
-    yes: bool,
+    #[command(flatten)]
+    confirmation: input::Confirmation,
     /// A note for the record; with a rejection, the agent is told it
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
@@ -147,6 +146,6 @@ impl AnswerArgs {
             say!("{card}")?
         }
         let is_open = matches!(story.stage(), Some(Stage::Held | Stage::Granted));
-        if is_open && !self.yes { input::confirm(question, "signed") } else { Ok(()) }
+        if is_open { self.confirmation.ask(question, "signed") } else { Ok(()) }
     }
 }

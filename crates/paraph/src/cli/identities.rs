@@ -11,6 +11,7 @@ use paraph::{
 };
 use serde_json::json;
 
+use super::input::Confirmation;
 use super::session::Session;
 use super::{Exit, invites};
 
@@ -57,7 +58,12 @@ enum IdCommand {
     /// Lift a freeze
     Unfreeze(Which),
     /// Stop an identity, and all that rests on it, for good
-    Retire(Which),
+    Retire {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
     /// Print an invite, with which someone elsewhere enrols a key of their own
     ///
     /// It is good once, and gives no authority. With --uses, it enrols replicas of an agent, which
@@ -121,8 +127,11 @@ pub fn run(IdArgs { command, session }: IdArgs) -> Exit {
         IdCommand::Unfreeze(Which { name }) => {
             (name.clone(), owner()?.carry_out(&Body::Unfreeze(Named { name }))?, "is active again")
         }
-        IdCommand::Retire(Which { name }) => {
-            (name.clone(), owner()?.carry_out(&Body::Retire(Named { name }))?, "is retired")
+        IdCommand::Retire { which: Which { name }, confirmation } => {
+            let owner = owner()?;
+            let question = format!("Stop {name}, and all that rests on it, for good?");
+            confirmation.ask(&question, "changed")?;
+            (name.clone(), owner.carry_out(&Body::Retire(Named { name }))?, "is retired")
         }
     };
     session

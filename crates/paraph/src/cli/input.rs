@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use clap::Args;
 use paraph::{Content, Hasher, Printable};
 use serde::de::DeserializeOwned;
 
@@ -47,16 +48,29 @@ pub fn name(path: &Path) -> String {
     if path == STDIN { "standard input".to_owned() } else { Printable(path.display()).to_string() }
 }
 
-/// Anything but a yes stops the command, with nothing `done`.
-pub fn confirm(question: &str, done: &str) -> Result<()> {
-    write!(io::stderr(), "{question} [y/N] ")?;
-    let mut answer = String::new();
-    if io::stdin().read_line(&mut answer)? == 0 {
-        writeln!(io::stderr())?;
+// For a command that cannot be undone.
+#[derive(Args)]
+pub struct Confirmation {
+    /// Do not ask to confirm
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Confirmation {
+    /// Anything but a yes stops the command, with nothing `done`.
+    pub fn ask(&self, question: &str, done: &str) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        write!(io::stderr(), "{question} [y/N] ")?;
+        let mut answer = String::new();
+        if io::stdin().read_line(&mut answer)? == 0 {
+            writeln!(io::stderr())?;
+        }
+        let is_yes = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
+        ensure!(is_yes, "nothing was {done}; answer y, or pass --yes");
+        Ok(())
     }
-    let is_yes = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
-    ensure!(is_yes, "nothing was {done}; answer y, or pass --yes");
-    Ok(())
 }
 
 fn open(path: &Path) -> io::Result<Box<dyn Read>> {

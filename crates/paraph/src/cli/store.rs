@@ -5,6 +5,7 @@ use clap::{Args, Subcommand};
 use paraph::{Printable, Storage};
 use serde_json::json;
 
+use super::input::Confirmation;
 use super::session::{Format, local_home};
 use super::{Exit, Usage, progress};
 
@@ -36,6 +37,8 @@ enum Command {
     Move {
         /// postgres://USER@HOST/DATABASE. Give its password in PGPASSWORD, which other users cannot see
         url: String,
+        #[command(flatten)]
+        confirmation: Confirmation,
     },
     /// Give a log that is in PostgreSQL a new address, password or certificate
     #[command(
@@ -52,8 +55,9 @@ pub fn run(StoreArgs { command, format }: StoreArgs) -> Exit {
     paraph::log_key(&home)?;
     let words = match command {
         Command::Show => format!("The log is in {}.", Storage::of(&home)?),
-        Command::Move { url } => {
+        Command::Move { url, confirmation } => {
             let to = storage(&url)?;
+            confirmation.ask(&format!("Move the log to {to}, for good?"), "moved")?;
             home.stop_daemon()?;
             let entries = paraph::move_log(&home, &to, progress::bar())?;
             format!(

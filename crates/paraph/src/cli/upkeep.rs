@@ -30,9 +30,8 @@ pub struct EraseArgs {
     /// Every action before this: 90d (ago), or a date
     #[arg(long, value_name = "TIME", group = "which", value_parser = times::moment)]
     older_than: Option<Time>,
-    /// Do not ask to confirm
-    #[arg(long, short)]
-    yes: bool,
+    #[command(flatten)]
+    confirmation: input::Confirmation,
     #[command(flatten)]
     session: Session,
 }
@@ -64,9 +63,8 @@ pub struct RecoverArgs {
     /// List the delegations that are still suspended
     #[arg(long)]
     list: bool,
-    /// Do not ask to confirm
-    #[arg(long, short)]
-    yes: bool,
+    #[command(flatten)]
+    confirmation: input::Confirmation,
     #[command(flatten)]
     format: Format,
 }
@@ -94,9 +92,9 @@ pub fn erase(args: EraseArgs) -> Exit {
             describe::clip(list(&plan.still_open), 200)
         );
     }
-    if plan.bodies > 0 && !args.yes {
+    if plan.bodies > 0 {
         let entries = output::count(plan.bodies, "entry", "entries");
-        input::confirm(&format!("Erase the actions in {entries}, for good?"), "erased")?;
+        args.confirmation.ask(&format!("Erase the actions in {entries}, for good?"), "erased")?;
     }
     let entries = plan.sign(&owner)?;
     let words =
@@ -126,11 +124,9 @@ pub fn recover(args: RecoverArgs) -> Exit {
             [found.id.short(), terms(found)]
         });
     }
-    if !args.yes {
-        let question =
-            "End this log, and start a new one with new keys and every delegation suspended?";
-        input::confirm(question, "changed")?;
-    }
+    let question =
+        "End this log, and start a new one with new keys and every delegation suspended?";
+    args.confirmation.ask(question, "changed")?;
     home.stop_daemon()?;
     let recovery = paraph::recover(&home, || Passphrase::choose(&Name::OWNER))?;
     let (key, suspended) = (paraph::log_key(&home)?, paraph::suspended(&home)?);

@@ -160,7 +160,11 @@ fn identities_rotate_freeze_and_retire() {
     world.run("act read:./a").exits(3).says("frozen");
     world.run("id unfreeze agent").ok();
     world.run("act read:./a").ok();
-    world.run("id retire agent").ok();
+    world.run("id retire agent").exits(1).says("pass --yes");
+    world.run_with("id retire agent", "n\n").exits(1).says("for good?");
+    world.run("act read:./a").ok();
+    world.run_with("id retire agent", "y\n").ok();
+    world.run("id retire hub --yes").ok();
     world.run("id unfreeze agent").exits(3).says("retired");
     world.run("id freeze owner").exits(3);
     let listed = world.run("id list --json").ok().lines();

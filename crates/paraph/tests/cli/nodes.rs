@@ -79,10 +79,13 @@ fn a_log_moves_with_its_origin_and_proofs_and_its_source_then_refuses() {
 
     // A move that fails leaves the log as it was.
     let wrong = format!("{}-absent", server.url);
-    discreet(world.run(&format!("store move {wrong}"))).exits(1).says("does not exist");
+    discreet(world.run(&format!("store move {wrong} --yes"))).exits(1).says("does not exist");
     world.run("status").ok();
 
-    let moves = format!("store move {}", server.url);
+    discreet(world.run(&format!("store move {}", server.url))).exits(1).says("nothing was moved");
+    world.run("store show").ok().says("log.db");
+
+    let moves = format!("store move {} --yes", server.url);
     discreet(world.run(&moves)).ok().says("All 9 entries");
     assert_eq!((world.key(), world.run(&format!("proof {entry}")).ok().stdout), (key, proof));
 
