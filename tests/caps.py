@@ -3,6 +3,8 @@
 import os
 import resource
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
@@ -22,3 +24,19 @@ def eventually(look, seconds=60):
         assert time.monotonic() < end, "it never happened"
         time.sleep(0.02)
     return found
+
+
+@contextmanager
+def taking(seconds):
+    """A limit on time is waited out. Its timer may have started just before, or the machine lag."""
+    start = time.monotonic()
+    yield
+    taken = time.monotonic() - start
+    # Linux rounds a socket's timeout up, by as much as an eighth.
+    assert seconds - 0.5 <= taken < seconds + max(3, seconds / 8), f"{taken} s, for {seconds} s"
+
+
+def together(work, *each):
+    """Their waits overlap."""
+    with ThreadPoolExecutor(len(each)) as pool:
+        return list(pool.map(lambda arguments: work(*arguments), each))

@@ -37,6 +37,15 @@ class World:
         assert ran.returncode == status, ran
         return ran.stdout
 
+    def start(self, stack, *words, **given):
+        """A process that ends with `stack`."""
+        usual = {"cwd": self.app, "env": self.env, "preexec_fn": self.before_start, "text": True}
+        usual |= {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+        process = subprocess.Popen([self.program, *map(str, words)], **usual | given)
+        stack.enter_context(process)
+        stack.callback(process.kill)
+        return process
+
     def json(self, *words, status=0):
         return json.loads(self.run(*words, "--json", status=status))
 

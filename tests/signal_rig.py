@@ -1,6 +1,7 @@
 """Runs `paraph signal` and the ITHURIEL reference side by side, in scratch folders."""
 
 import contextlib
+import hashlib
 import http.client
 import json
 import os
@@ -9,12 +10,14 @@ import subprocess
 import sys
 import time
 
+import ithuriel
 import pytest
 
 BUILT = os.path.join(os.path.dirname(__file__), "../target/debug/paraph")
 SENDER = "agent:zoë@one.test"
 RECIPIENT = "agent:b+c@two.test"
 DELIVERY = "/.well-known/ithuriel/v1"
+RELAY = "/.well-known/ithuriel/relay/v1"
 MEDIA_TYPE = "application/ithuriel+json"
 PLAN = b"\xef\xbb\xbfShip it\r\n\x00\xff"
 
@@ -80,7 +83,11 @@ class Rig:
             port = reserved.getsockname()[1]
             line = self.command(program, *words, port=port, rate_limit=0, **flags)
             process = subprocess.Popen(
-                line, stdout=subprocess.DEVNULL, cwd=self.folder, env=self.env
+                line,
+                stdout=subprocess.DEVNULL,
+                cwd=self.folder,
+                env=self.env,
+                preexec_fn=self.before_start,
             )
             self.processes.append(process)
             self.stack.callback(process.wait)
@@ -128,3 +135,37 @@ def request(origin, path, body=None, **headers):
         connection.request("GET" if body is None else "POST", path, body, named)
         reply = connection.getresponse()
         return reply.status, json.loads(reply.read())
+
+
+def start_relay(rig, program, uses=2):
+    """Returns the origin of a relay with one mailbox. Its ticket is in PROGRAM.ticket."""
+    mailbox = {"pull_token_sha256": hashlib.sha256(b"secret").hexdigest()}
+    config = {"version": "ithuriel-relay-config/2", "mailboxes": {RECIPIENT: mailbox}}
+    (rig.folder / "relay.json").write_text(json.dumps(config))
+    (rig.folder / "token").write_bytes(b"\xef\xbb\xbfsecret\r\n")
+    store = {"store": f"{program}.db", "recipient": RECIPIENT}
+    rig.run(
+        program, "relay-ticket-create", sender=SENDER, uses=uses, out=f"{program}.ticket", **store
+    )
+    return rig.serve(program, "relay-serve", config="relay.json", store=f"{program}.db")
+
+
+def signed(rig, uri=None):
+    """The bytes of a new envelope, signed by the reference's library."""
+    envelope = ithuriel.create_signal(
+        sender=SENDER,
+        recipient=RECIPIENT,
+        kind="handoff",
+        object_id="plan",
+        canonical_uri=uri or rig.plan.as_uri(),
+        canonical_digest=ithuriel.digest_file(rig.plan),
+        private_key=ithuriel.load_private(rig.folder / "k.private.pem"),
+    )
+    return envelope.dumps().encode()
+
+
+def push(rig, origin, ticket="paraph.ticket"):
+    """Leaves a new envelope at a relay."""
+    token = json.loads((rig.folder / ticket).read_text())["token"]
+    paid = {"Content_Type": MEDIA_TYPE, "Authorization": f"Ithuriel-Ticket {token}"}
+    return request(origin, f"{RELAY}/envelopes", signed(rig), **paid)

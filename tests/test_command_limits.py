@@ -2,11 +2,13 @@
 
 import http.server
 import json
+import os
 import socket
 import subprocess
 import sys
 import threading
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import pytest
 from caps import cap, eventually, large
@@ -90,6 +92,55 @@ def test_the_limits_on_the_hosts_of_a_run(world):
     assert (101, "and 900 more") in [(len(it), it[-1]) for it in lists if it]
 
 
+def test_the_limits_on_runs_inside_runs(world):
+    (world.app / "job.sh").write_text("echo in; paraph run -- sh job.sh")
+    assert world.run("run", "--", "sh", "job.sh", status=126) == "in\n" * 5
+
+
+@pytest.mark.parametrize("source", ["<in", "cat in |"])
+def test_the_limits_on_input_that_is_left_for_the_next_command(world, source):
+    (world.app / "in").write_bytes(bytes(3 << 20))
+
+    def left(taken):
+        take = f"dd bs={taken} count=1 iflag=fullblock status=none"
+        both = f"{source} sh -c '{world.program} run -- {take} | wc -c; cat | wc -c'"
+        given = {"cwd": world.app, "env": world.env, "preexec_fn": cap, "shell": True}
+        first, rest = map(int, subprocess.check_output(both, **given).split())
+        assert first == taken
+        return rest
+
+    assert left((1 << 20) - 1) == (2 << 20) + 1
+    assert left((1 << 20) + 1) < 2 << 20
+
+
+def test_the_limits_on_the_entries_of_a_folder(world):
+    def is_opaque():
+        checked = subprocess.run(
+            [world.program, "check", "--shell", "rm -r many"],
+            cwd=world.app,
+            env=world.env,
+            preexec_fn=cap,
+            capture_output=True,
+            text=True,
+        )
+        assert "delete:" in checked.stdout, checked
+        return "opaque" in checked.stdout
+
+    # Links are quicker to make than files.
+    for folder in range(1000):
+        first = world.app / f"many/{folder}/0"
+        first.parent.mkdir(parents=True)
+        first.touch()
+        for name in range(1, 999):
+            os.link(first, f"{first}{name}")
+    try:
+        assert not is_opaque()
+        (world.app / "many/more").touch()
+        assert is_opaque()
+    finally:
+        subprocess.run(["rm", "-r", world.app / "many"], check=True)
+
+
 def test_the_limits_of_a_fetch(world):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -118,18 +169,12 @@ def test_the_limits_of_a_fetch(world):
 
 
 def test_the_limits_on_what_a_remote_hub_runs_at_once(world):
-    def start(*words, **given):
-        given = {"cwd": world.app, "env": world.env, "stdout": subprocess.PIPE} | given
-        given |= {"stdin": subprocess.DEVNULL, "preexec_fn": cap}
-        process = stack.enter_context(subprocess.Popen([world.program, *words], **given))
-        stack.callback(process.kill)
-        return process
-
     def started():
         return len(list(world.app.glob("started.*")))
 
     world.run("stop")
     with ExitStack() as stack:
+        start = partial(world.start, stack)
         url = json.loads(start("serve", "--listen", "127.0.0.1:0", "--json").stdout.readline())[
             "url"
         ]

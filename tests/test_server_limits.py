@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
 import pytest
-from caps import cap, eventually, large
+from caps import cap, eventually, large, taking, together
 from protocol_client import authorization
 from tracing import kernel_traced
 
@@ -127,6 +127,39 @@ def test_the_limits_on_queries_that_wait(served):
     assert re.match("429.*too many are waiting", reply(served.send(requests[0])))
     assert '"allow"' in reply(served.send(served.signed("act", ACT)))
     assert all(re.match("200.*leaf", reply(waiter)) for waiter in crowd)
+
+
+@on("tcp")
+def test_the_limits_on_a_clients_time(served):
+    def stall(seconds, is_second, sent, is_timely):
+        request, connection = served.signed("act", ACT), served.send(HEALTH if is_second else b"")
+        assert not is_second or reply(connection).startswith("200")
+        connection.settimeout(90)
+        connection.sendall(request[:sent])
+        if is_timely:
+            time.sleep(seconds - 3)
+            connection.sendall(request[sent:])
+            assert '"allow"' in reply(connection)
+        else:
+            with taking(seconds):
+                assert connection.recv(1) == b""
+
+    stages = (10, False, 9), (30, False, -1), (60, True, 9)
+    together(stall, *[(*stage, is_timely) for stage in stages for is_timely in (True, False)])
+
+
+@on("unix")
+def test_the_limits_on_a_querys_wait(served):
+    with taking(25):
+        waiter = served.send(served.signed("query", {"log": {"from": 6, "wait": 600_000}}))
+        assert re.match(r'200.*"entries":\[\]', reply(waiter))
+
+
+@on("tcp")
+def test_the_limits_on_a_kernel_that_makes_no_progress(world, served):
+    with kernel_traced(world, "-e", "inject=fsync,fdatasync:delay_enter=600s"), taking(3):
+        served.send(served.signed("act", ACT))
+        eventually(lambda: "stuck" in reply(served.send(b"GET /readyz HTTP/1.1\r\n\r\n")))
 
 
 @on("tcp")

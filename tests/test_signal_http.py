@@ -1,22 +1,28 @@
 """Direct delivery, enrolment and relays between paraph and the reference, both ways."""
 
-import hashlib
 import http.server
 import json
-import sqlite3
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from urllib.parse import quote
 
-import ithuriel
 import pytest
-from caps import cap, large
-from signal_rig import DELIVERY, MEDIA_TYPE, PLAN, RECIPIENT, SENDER, both_ways, request, standalone
+from signal_rig import (
+    DELIVERY,
+    MEDIA_TYPE,
+    PLAN,
+    RECIPIENT,
+    RELAY,
+    SENDER,
+    both_ways,
+    request,
+    signed,
+    standalone,
+    start_relay,
+)
 
 CLAIMS = "/.well-known/ithuriel/enroll/v1/claims"
-RELAY = "/.well-known/ithuriel/relay/v1"
 STORE = {"store": "trust.db", "recipient": RECIPIENT}
 
 
@@ -25,31 +31,6 @@ def rig(tmp_path):
     with standalone(tmp_path) as rig:
         rig.run("paraph", "keygen", out="k")
         yield rig
-
-
-def start_relay(rig, program):
-    """Returns the origin of a relay with one mailbox. Its ticket is in PROGRAM.ticket."""
-    mailbox = {"pull_token_sha256": hashlib.sha256(b"secret").hexdigest()}
-    config = {"version": "ithuriel-relay-config/2", "mailboxes": {RECIPIENT: mailbox}}
-    (rig.folder / "relay.json").write_text(json.dumps(config))
-    (rig.folder / "token").write_bytes(b"\xef\xbb\xbfsecret\r\n")
-    store = {"store": f"{program}.db", "recipient": RECIPIENT}
-    rig.run(program, "relay-ticket-create", sender=SENDER, uses=2, out=f"{program}.ticket", **store)
-    return rig.serve(program, "relay-serve", config="relay.json", store=f"{program}.db")
-
-
-def signed(rig):
-    """The bytes of a new envelope, signed by the reference's library."""
-    envelope = ithuriel.create_signal(
-        sender=SENDER,
-        recipient=RECIPIENT,
-        kind="handoff",
-        object_id="plan",
-        canonical_uri=rig.plan.as_uri(),
-        canonical_digest=ithuriel.digest_file(rig.plan),
-        private_key=ithuriel.load_private(rig.folder / "k.private.pem"),
-    )
-    return envelope.dumps().encode()
 
 
 @both_ways
@@ -261,46 +242,3 @@ def test_a_burst_is_answered_and_what_was_accepted_is_kept(rig):
         statuses = list(pool.map(send, bodies))
     assert {202} <= set(statuses) <= {202, 503}
     assert len(rig.run("paraph", "inbox", inbox="in", limit=999)) == statuses.count(202)
-
-
-@large
-def test_the_limits_on_an_inbox(rig):
-    rig.trust("paraph")
-    origin = rig.serve("paraph", "serve", inbox="in", **rig.receiving())
-    cap(rig.processes[0].pid)
-    *taken, (_, refusal) = [
-        request(origin, DELIVERY, signed(rig), content_type=MEDIA_TYPE) for _ in range(10_001)
-    ]
-    assert {reply["status"] for _, reply in taken} == {"accepted"}
-    assert refusal["error"] == "inbox-record-limit-exceeded"
-
-
-@large
-def test_the_limits_on_an_inboxs_bytes(rig):
-    rig.trust("paraph")
-    origin = rig.serve("paraph", "serve", inbox="in", **rig.receiving())
-    cap(rig.processes[0].pid)
-
-    def send(size):
-        rig.plan.write_bytes(bytes(size))
-        return request(origin, DELIVERY, signed(rig), content_type=MEDIA_TYPE)[1]
-
-    def held():
-        with closing(sqlite3.connect(rig.folder / "in/.accepted.sqlite3")) as inbox:
-            query = "SELECT sum(length(envelope) + length(object)) FROM payloads"
-            return inbox.execute(query).fetchone()[0]
-
-    assert {send(8 << 20)["status"] for _ in range(62)} == {"accepted"}
-    envelope, largest = held() // 62 - (8 << 20), (8 << 20) + (64 << 10)
-    assert send((512 << 20) - largest - held() - envelope)["status"] == "accepted"
-    assert held() == (512 << 20) - largest
-    assert send(8 << 20)["status"] == "accepted"
-    assert send(1)["error"] == "inbox-capacity-exceeded"
-
-    rig.before_start = cap
-    signals = rig.run("paraph", "inbox", inbox="in", limit=99)
-    assert len(signals) == 64
-    for signal in signals:
-        rig.run("paraph", "inbox-consume", inbox="in", envelope_id=signal["envelope_id"])
-    rig.run("paraph", "inbox-gc", inbox="in", retain_seconds=0)
-    assert send(8 << 20)["status"] == "accepted"

@@ -7,7 +7,7 @@ import socket
 import threading
 
 import pytest
-from caps import cap, large
+from caps import cap, large, taking
 from peers import Receiver, tls_context
 from standardwebhooks import Webhook
 
@@ -84,3 +84,18 @@ def test_the_limits_on_what_waits_for_one_that_is_stuck(world):
     assert len({stuck.next()[0] for _ in range(101)}) == 101
     with pytest.raises(queue.Empty):
         stuck.received.get(timeout=0.5)
+
+
+@large
+def test_the_limits_on_tries(world):
+    failing = Receiver([408, 429, 500, 503])
+    world.run("webhook", "add", failing.url)
+    cap(world.json("status")["pid"])
+    hold(world)
+    first, _ = failing.next()
+    for pause in 1, 5, 30:
+        with taking(pause):
+            assert failing.received.get(timeout=60)[0] == first
+    # It has given up, or this would wait behind another try.
+    entry = hold(world, "another")
+    assert json.loads(failing.next()[0])["data"]["entry"] == entry

@@ -74,11 +74,13 @@ mod tests {
     }
 
     #[test]
-    fn a_token_expires() {
+    fn a_link_lasts_ten_minutes_and_a_session_twelve_hours() {
         let mut tokens = Tokens::default();
-        let token = tokens.issue(visitor("finance"), (), Time(0), LINK_LIFE);
-        assert!(tokens.get(token, Time(LINK_LIFE.0 - 1)).is_some());
-        assert!(tokens.get(token, Time(LINK_LIFE.0)).is_none());
+        for (life, end) in [(LINK_LIFE, 600_000), (SESSION_LIFE, 12 * 3_600_000)] {
+            let token = tokens.issue(visitor("finance"), (), Time(0), life);
+            assert!(tokens.get(token, Time(end - 1)).is_some());
+            assert!(tokens.get(token, Time(end)).is_none());
+        }
         assert!(tokens.get(Salt::random(), Time(0)).is_none());
     }
 

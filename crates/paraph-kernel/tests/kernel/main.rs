@@ -7,6 +7,7 @@ mod forgery;
 mod grants;
 mod guarantees;
 mod holds;
+mod limits;
 mod nodes;
 mod passkeys;
 mod postgres;

@@ -86,6 +86,7 @@ fn of_a_policy() {
 #[test]
 fn of_a_command() {
     let world = world();
+    capped(&world, "id invite ci --kind agent", "").ok().says("within 1d");
     let path = |n: usize| format!("{}b", &"/aaaaaaa".repeat(600)[..n - 1]);
     let budget = |limits: String| format!("delegate --to agent {limits}");
     // Its parents are added on the way, and the last command adds the deepest.
