@@ -8,13 +8,15 @@ import os
 import random
 import re
 import shutil
+import sqlite3
 import subprocess
 from contextlib import closing, suppress
 
 import pytest
 from caps import eventually, large
 from protocol_client import Kernel
-from tracing import injecting, kernel_traced, strace, traced
+from signal_rig import DELIVERY, MEDIA_TYPE, push, request, signed, standalone, start_relay
+from tracing import injecting, kernel_traced, process_traced, strace, traced
 
 FAULTS = ["error=EIO", "signal=KILL"]
 # Bytes of the -shm file.
@@ -185,15 +187,23 @@ def test_a_commit_can_fail_at_any_call(world, fault):
         assert_whole(world, acknowledged)
 
 
-def fail_a_release(world, byte):
-    """Of SQLite's lock at this byte. Gives what was acknowledged meanwhile."""
-    acknowledged = [act(world)]
-    with kernel_traced(world):
-        acknowledged += ask_directly(world, 1)
-    place = traced(world, f"F_UNLCK, l_whence=SEEK_SET, l_start={byte},")[-1]
-    with kernel_traced(world, *injecting(*place, "error=ENOLCK")):
-        acknowledged += ask_directly(world, 1)
+def fail_a_release_in(world, pid, database, byte, write):
+    """Of SQLite's lock at this byte. `write` is called twice, and the second time meets it."""
+    only = ["-P", f"{database}-shm"]
+    with process_traced(world, pid, *only):
+        write()
+    place = traced(world, f"F_UNLCK, l_whence=SEEK_SET, l_start={byte},", database)[-1]
+    with process_traced(world, pid, *only, *injecting(*place, "error=ENOLCK")):
+        write()
     assert re.search(f"F_UNLCK.*={byte},.*INJECTED", (world.app / "trace").read_text())
+
+
+def fail_a_release(world, byte):
+    """In the kernel. Gives what was acknowledged meanwhile."""
+    acknowledged, pid = [act(world)], world.json("status")["pid"]
+    fail_a_release_in(
+        world, pid, world.home / "log.db", byte, lambda: acknowledged.extend(ask_directly(world, 1))
+    )
     return acknowledged
 
 
@@ -221,6 +231,62 @@ def test_a_read_lock_that_is_not_released_does_not_let_the_wal_grow_for_ever(wor
             kernel.ask(agent, "record", {"kind": "note", "text": "a" * 1_000_000})
     eventually(lambda: not wal.exists() or wal.stat().st_size < 64 << 20)
     assert act(world) > acknowledged[-1] + 80
+
+
+@pytest.fixture
+def rig(world):
+    with standalone(world.app) as rig:
+        rig.run("paraph", "keygen", out="k")
+        yield rig
+
+
+def start_receiver(rig):
+    """Gives its database, and what sends it a signal."""
+    rig.trust("paraph")
+    origin = rig.serve("paraph", "serve", inbox="in", **rig.receiving())
+    return rig.folder / "in/.accepted.sqlite3", lambda: request(
+        origin, DELIVERY, signed(rig), Content_Type=MEDIA_TYPE
+    )
+
+
+def start_mailbox(rig):
+    origin = start_relay(rig, "paraph", uses=9)
+    return rig.folder / "paraph.db", lambda: push(rig, origin)
+
+
+@large
+@pytest.mark.parametrize(
+    ("start", "table"), [(start_receiver, "signals"), (start_mailbox, "envelopes")]
+)
+def test_a_signal_servers_write_lock_that_is_not_released_needs_no_restart(
+    world, rig, start, table
+):
+    (database, send), statuses = start(rig), []
+
+    def write():
+        statuses.append(send()[0])
+
+    write()
+    fail_a_release_in(world, rig.processes[0].pid, database, WRITE_LOCK, write)
+    write(), write()
+    assert statuses == [202, 202, 202, 503, 202]
+    # Another process can write again too.
+    with closing(sqlite3.connect(database)) as other:
+        assert other.execute(f"UPDATE {table} SET seq = seq").rowcount == 4
+
+
+@large
+def test_a_signal_servers_read_lock_that_is_not_released_does_not_let_the_wal_grow(world, rig):
+    database, send = start_receiver(rig)
+    send()
+    fail_a_release_in(world, rig.processes[0].pid, database, READ_LOCK, send)
+    rig.plan.write_bytes(bytes(512 << 10))
+    sizes = []
+    for _ in range(300):
+        assert send()[0] == 202
+        with suppress(FileNotFoundError):
+            sizes.append(os.path.getsize(f"{database}-wal"))
+    assert sizes[-1] < 64 << 20 < max(sizes)
 
 
 def test_set_up_takes_no_folder_that_it_cannot_read_for_an_empty_one(world):

@@ -17,13 +17,16 @@ def strace(world, *words):
     return ["strace", "-qq", "-f", "-y", "-o", output, "-e", f"trace={CALLS}", *words]
 
 
-def traced(world, having=""):
-    """The calls of the last trace that touched the home: each with its number in its thread."""
+def traced(world, having="", within=None):
+    """The calls of the last trace that touched a folder, the home unless `within` is given.
+
+    Each comes with its number in its thread.
+    """
     counts, places = Counter(), {}
     for line in (world.app / "trace").read_text(errors="replace").splitlines():
         if found := re.match(r"(\d+) +(\w+)\(", line):
             counts[found.groups()] += 1
-            if str(world.home) in line and having in line:
+            if str(within or world.home) in line and having in line:
                 places[found[2], counts[found.groups()]] = None
     return list(places)
 
@@ -32,9 +35,12 @@ def injecting(call, number, fault):
     return ["-e", f"inject={call}:{fault}:when={number}"]
 
 
-@contextmanager
 def kernel_traced(world, *words):
-    pid = world.json("status")["pid"]
+    return process_traced(world, world.json("status")["pid"], *words)
+
+
+@contextmanager
+def process_traced(world, pid, *words):
     tracer = subprocess.Popen(strace(world, *words, "-p", str(pid)))
     try:
         tasks = [f"/proc/{pid}/task/{task}/status" for task in os.listdir(f"/proc/{pid}/task")]

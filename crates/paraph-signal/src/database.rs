@@ -101,7 +101,8 @@ pub(crate) fn is_in_use(real: &Path) -> bool {
     })
 }
 
-fn connect(path: &Path, role: Role, schema: &str) -> Result<Connection> {
+/// For a file that [`open`] has checked.
+pub(crate) fn connect(path: &Path, role: Role, schema: &str) -> Result<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let mut db = Connection::open_with_flags(path, flags)?;
     db.busy_timeout(BUSY_TIMEOUT)?;

@@ -193,9 +193,9 @@ impl Error {
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
-            Some(rusqlite::ErrorCode::DatabaseBusy) => {
-                Code::Overloaded.because("another process keeps the database locked; try again")
-            }
+            Some(
+                rusqlite::ErrorCode::DatabaseBusy | rusqlite::ErrorCode::FileLockingProtocolFailed,
+            ) => Code::Overloaded.because("another process keeps the database locked; try again"),
             Some(rusqlite::ErrorCode::SystemIoFailure | rusqlite::ErrorCode::CannotOpen) => {
                 Code::Storage.because(format!("{error}; see whether its disk is full or failing"))
             }

@@ -42,6 +42,7 @@ pub mod transport;
 pub mod trust;
 
 mod batch;
+mod connection;
 mod database;
 mod envelope;
 mod error;

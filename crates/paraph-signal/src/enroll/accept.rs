@@ -47,7 +47,7 @@ impl TrustDatabase {
             expires_at: now.plus(ttl_seconds),
         };
         let (hash, expires) = (text::token_hash(&invite.token), invite.expires_at.to_string());
-        self.db.lock().execute(
+        self.db.execute(
             "INSERT INTO enrollment_invites
                  (invite_id, recipient, sender, token_sha256, issued_at, expires_at)
              VALUES (?, ?, ?, ?, ?, ?)",
@@ -69,32 +69,38 @@ impl TrustDatabase {
             Code::EnrollmentClockWindow,
             "the claim is dated {issued}, over five minutes from now; make a new one"
         );
-        let mut db = self.db.lock();
-        let change = database::write(&mut db)?;
-        let used_by = check_invite(&change, claim, now)?;
-        ensure!(
-            request.key.signed(request.signing_text().as_bytes(), &request.signature()?),
-            Code::InvalidEnrollmentSignature,
-            "the claim was not signed by the key that it names"
-        );
-        let (sender, key_id) = (request.sender.clone(), request.key.id());
-        if let Some(used_by) = used_by {
+        self.db.with(|db| {
+            let change = database::write(db)?;
+            let used_by = check_invite(&change, claim, now)?;
             ensure!(
-                used_by == key_id,
-                Code::EnrollmentInviteConsumed,
-                "another key used this invite"
+                request.key.signed(request.signing_text().as_bytes(), &request.signature()?),
+                Code::InvalidEnrollmentSignature,
+                "the claim was not signed by the key that it names"
             );
-            return Ok(Enrolled { status: Enrolment::AlreadyEnrolled, sender, key_id });
-        }
-        // A row whose key does not match its id is the only way for one id to have two keys.
-        add_key(&change, &sender, TrustedKey { not_before: Some(issued), ..request.key.into() })
+            let (sender, key_id) = (request.sender.clone(), request.key.id());
+            if let Some(used_by) = used_by {
+                ensure!(
+                    used_by == key_id,
+                    Code::EnrollmentInviteConsumed,
+                    "another key used this invite"
+                );
+                return Ok(Enrolled { status: Enrolment::AlreadyEnrolled, sender, key_id });
+            }
+            // A row whose key does not match its id is the only way for one id to have two keys.
+            add_key(
+                &change,
+                &sender,
+                TrustedKey { not_before: Some(issued), ..request.key.into() },
+            )
             .map_err(|error| error.rename(Code::InvalidTrustRecord, Code::TrustKeyConflict))?;
-        change.execute(
-            "UPDATE enrollment_invites SET consumed_at = ?, consumed_key_id = ? WHERE invite_id = ?",
-            [&now.whole().to_string(), &key_id, &request.invite_id],
-        )?;
-        change.commit()?;
-        Ok(Enrolled { status: Enrolment::Enrolled, sender, key_id })
+            change.execute(
+                "UPDATE enrollment_invites SET consumed_at = ?, consumed_key_id = ?
+                 WHERE invite_id = ?",
+                [&now.whole().to_string(), &key_id, &request.invite_id],
+            )?;
+            change.commit()?;
+            Ok(Enrolled { status: Enrolment::Enrolled, sender, key_id })
+        })
     }
 }
 
@@ -158,6 +164,18 @@ mod tests {
         assert!(store.key(SENDER, &key.public().id()).unwrap().unwrap().not_before.is_some());
         let again = store.invite(SENDER, 100).unwrap().claim(&key);
         assert_eq!(code(store.accept(&again)), Code::DuplicateTrustKey);
+    }
+
+    #[test]
+    fn a_claim_is_good_for_five_minutes() {
+        let dir = folder();
+        let store =
+            TrustDatabase::open(&dir.path().join("t.db"), RECIPIENT, Missing::Create).unwrap();
+        let claim = store.invite(SENDER, 900).unwrap().claim(&PrivateKey::generate());
+        let after =
+            |seconds| store.accept_at(&claim, claim.request.issued().unwrap().plus(seconds));
+        assert_eq!(code(after(301)), Code::EnrollmentClockWindow);
+        assert_eq!(after(300).unwrap().status, Enrolment::Enrolled);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Frees the room that old signals take.
 
-use rusqlite::params;
+use rusqlite::{Connection, params};
 
 use super::Inbox;
 use crate::database;
@@ -45,36 +45,40 @@ impl Inbox {
     }
 
     fn clean_up_at(&self, what: CleanUp, now: Time) -> Result<Cleaned> {
-        let mut db = self.db.lock();
-        let change = database::write(&mut db)?;
-        let unread_before = what.pending_retain_seconds.map(|seconds| now.minus(seconds));
-        let old: Vec<(i64, i64)> = change
-            .prepare(
-                "SELECT seq, length(envelope) + length(object) FROM payloads JOIN signals USING (seq)
-                 WHERE status = 'consumed' AND consumed_at <= ?1
-                    OR status = 'pending' AND accepted_at <= ?2 AND coalesce(leased_until, ?3) <= ?3
-                 ORDER BY seq LIMIT ?4",
-            )?
-            .query_map(params![now.minus(what.retain_seconds), unread_before, now, what.limit], |row| {
-                row.try_into()
-            })?
-            .collect::<Result<_, _>>()?;
-        for (seq, bytes) in &old {
-            change.execute("DELETE FROM payloads WHERE seq = ?", [seq])?;
-            change.execute("UPDATE signals SET status = 'purged' WHERE seq = ?", [seq])?;
-            change.execute("UPDATE usage SET records = records - 1, bytes = bytes - ?", [bytes])?;
-        }
-        // An expired envelope is refused before its nonce is looked up, so it needs no tombstone.
-        // A live one keeps its tombstone whatever the cap.
-        let tombstones_dropped = change.execute(
-            "DELETE FROM signals WHERE seq IN (
-                 SELECT seq FROM signals WHERE status = 'purged' AND expires_at <= ?1 ORDER BY seq
-                 LIMIT max(0, (SELECT count(*) FROM signals WHERE status = 'purged') - ?2))",
-            params![now, what.max_tombstones],
-        )?;
-        change.commit()?;
-        Ok(Cleaned { purged: old.len(), tombstones_dropped })
+        self.db.with(|db| clean_up(db, what, now))
     }
+}
+
+fn clean_up(db: &mut Connection, what: CleanUp, now: Time) -> Result<Cleaned> {
+    let change = database::write(db)?;
+    let unread_before = what.pending_retain_seconds.map(|seconds| now.minus(seconds));
+    let old: Vec<(i64, i64)> = change
+        .prepare(
+            "SELECT seq, length(envelope) + length(object) FROM payloads JOIN signals USING (seq)
+             WHERE status = 'consumed' AND consumed_at <= ?1
+                OR status = 'pending' AND accepted_at <= ?2 AND coalesce(leased_until, ?3) <= ?3
+             ORDER BY seq LIMIT ?4",
+        )?
+        .query_map(
+            params![now.minus(what.retain_seconds), unread_before, now, what.limit],
+            |row| row.try_into(),
+        )?
+        .collect::<Result<_, _>>()?;
+    for (seq, bytes) in &old {
+        change.execute("DELETE FROM payloads WHERE seq = ?", [seq])?;
+        change.execute("UPDATE signals SET status = 'purged' WHERE seq = ?", [seq])?;
+        change.execute("UPDATE usage SET records = records - 1, bytes = bytes - ?", [bytes])?;
+    }
+    // An expired envelope is refused before its nonce is looked up, so it needs no tombstone.
+    // A live one keeps its tombstone whatever the cap.
+    let tombstones_dropped = change.execute(
+        "DELETE FROM signals WHERE seq IN (
+             SELECT seq FROM signals WHERE status = 'purged' AND expires_at <= ?1 ORDER BY seq
+             LIMIT max(0, (SELECT count(*) FROM signals WHERE status = 'purged') - ?2))",
+        params![now, what.max_tombstones],
+    )?;
+    change.commit()?;
+    Ok(Cleaned { purged: old.len(), tombstones_dropped })
 }
 
 #[cfg(test)]
@@ -91,8 +95,9 @@ mod tests {
         desk.inbox.lease(u64::MAX).unwrap();
         desk.inbox.consume(&read.id, None).unwrap();
         let purged = |what, now| desk.inbox.clean_up_at(what, now).unwrap().purged;
-        assert_eq!(purged(CleanUp::default(), Time::now()), 0);
-        assert_eq!(purged(CleanUp::default(), Time::now().plus(1 << 30)), 1);
+        let consumed = desk.inbox.get(&read.id).unwrap().consumed_at.unwrap();
+        let ages = [86_399, 86_401, 1 << 30];
+        assert_eq!(ages.map(|age| purged(CleanUp::default(), consumed.plus(age))), [0, 1, 0]);
         assert_eq!(code(desk.inbox.get(&read.id)), Code::SnapshotNotRetained);
         assert!(desk.inbox.get(&unread.id).is_ok());
         assert_eq!(

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{Inbox, SCHEMA};
 use crate::batch;
+use crate::connection::Lasting;
 use crate::database::{self, Missing, Role};
 use crate::envelope::{self, Envelope};
 use crate::error::{Code, Error, Result, ensure};
@@ -60,12 +61,12 @@ struct Usage {
 impl Intake {
     pub fn new(inbox: Arc<Inbox>, quota: Quota) -> Result<Self> {
         // A connection of its own, so that readers do not wait for the disk.
-        let mut db = database::open(&inbox.path, Missing::Refuse, Role::Inbox, SCHEMA)?;
+        let db = Lasting::open(&inbox.path, Missing::Refuse, Role::Inbox, SCHEMA)?;
         let (jobs, queue) = mpsc::channel::<Vec<Job>>();
         let write = move || {
             while let Ok(first) = queue.recv() {
                 let batch: Vec<_> = first.into_iter().chain(queue.try_iter().flatten()).collect();
-                let outcomes = commit(&mut db, &batch, quota);
+                let outcomes = db.with(|db| commit(db, &batch, quota));
                 let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); batch.len()]);
                 for (job, outcome) in batch.iter().zip(outcomes) {
                     let _ = job.done.send(outcome);
@@ -106,14 +107,15 @@ impl Intake {
     /// Before a fetch: answers a retry, and refuses a conflict or an object that might not fit.
     pub(crate) fn screen(&self, envelope: &Envelope, largest: u64) -> Result<Option<Arrival>> {
         let fingerprint = envelope.fingerprint();
-        let mut db = self.inbox.db.lock();
-        let view = db.transaction()?;
-        let known = earlier(&view, envelope, &fingerprint)?;
-        if known.is_none() {
-            Usage::read(&view)?
-                .adding(largest.saturating_add(envelope::MAX_BYTES as u64), self.quota)?;
-        }
-        Ok(known)
+        self.inbox.db.with(|db| {
+            let view = db.transaction()?;
+            let known = earlier(&view, envelope, &fingerprint)?;
+            if known.is_none() {
+                Usage::read(&view)?
+                    .adding(largest.saturating_add(envelope::MAX_BYTES as u64), self.quota)?;
+            }
+            Ok(known)
+        })
     }
 }
 
@@ -248,7 +250,7 @@ mod tests {
     fn damaged_bytes_are_not_handed_out() {
         let desk = Desk::new(Quota::default());
         let kept = desk.inbox.get(&desk.deliver("plan").id).unwrap();
-        desk.inbox.db.lock().execute("UPDATE payloads SET object = x'00'", []).unwrap();
+        desk.inbox.db.execute("UPDATE payloads SET object = x'00'", []).unwrap();
         assert_eq!(code(desk.inbox.bytes(&kept)), Code::CanonicalDigestMismatch);
     }
 }

@@ -19,24 +19,25 @@ pub struct Lease {
 impl Inbox {
     /// Leases the oldest pending signal that no one holds.
     pub fn lease(&self, seconds: u64) -> Result<Option<Lease>> {
-        let mut db = self.db.lock();
-        let change = database::write(&mut db)?;
-        // The prefix keeps a token from starting with a dash, and passing for a flag.
-        let (now, token) = (Time::now(), format!("lease_{}", text::random_b64u::<16>()));
-        let seq: Option<i64> = change
-            .query_row(
-                "UPDATE signals SET lease = ?1, leased_until = ?2, leases = leases + 1
-                 WHERE seq = (SELECT seq FROM signals
-                              WHERE status = 'pending' AND coalesce(leased_until, ?3) <= ?3
-                              ORDER BY seq LIMIT 1)
-                 RETURNING seq",
-                params![token, now.plus(seconds), now],
-                |row| row.get(0),
-            )
-            .optional()?;
-        let signal = select(&change, "WHERE seq = ?", [seq])?.pop();
-        change.commit()?;
-        Ok(signal.map(|signal| Lease { signal, token }))
+        self.db.with(|db| {
+            let change = database::write(db)?;
+            // The prefix keeps a token from starting with a dash, and passing for a flag.
+            let (now, token) = (Time::now(), format!("lease_{}", text::random_b64u::<16>()));
+            let seq: Option<i64> = change
+                .query_row(
+                    "UPDATE signals SET lease = ?1, leased_until = ?2, leases = leases + 1
+                     WHERE seq = (SELECT seq FROM signals
+                                  WHERE status = 'pending' AND coalesce(leased_until, ?3) <= ?3
+                                  ORDER BY seq LIMIT 1)
+                     RETURNING seq",
+                    params![token, now.plus(seconds), now],
+                    |row| row.get(0),
+                )
+                .optional()?;
+            let signal = select(&change, "WHERE seq = ?", [seq])?.pop();
+            change.commit()?;
+            Ok(signal.map(|signal| Lease { signal, token }))
+        })
     }
 
     /// Marks a signal as dealt with. Of all callers, one gets `true`.
@@ -44,7 +45,7 @@ impl Inbox {
     /// A lease that has run out still serves until someone else takes the signal. With no lease,
     /// only a signal that no one holds can be consumed.
     pub fn consume(&self, envelope_id: &str, lease: Option<&str>) -> Result<bool> {
-        let changed = self.db.lock().execute(
+        let changed = self.db.execute(
             "UPDATE signals SET status = 'consumed', consumed_at = ?3, lease = NULL, leased_until = NULL
              WHERE envelope_id = ?1 AND status = 'pending'
                AND iif(?2 IS NULL, coalesce(leased_until, ?3) <= ?3, lease = ?2)",
@@ -55,7 +56,7 @@ impl Inbox {
 
     /// Gives a leased signal back at once. `false` if the lease is no longer the signal's.
     pub fn release(&self, envelope_id: &str, lease: &str) -> Result<bool> {
-        let changed = self.db.lock().execute(
+        let changed = self.db.execute(
             "UPDATE signals SET lease = NULL, leased_until = NULL WHERE envelope_id = ? AND lease = ?",
             [envelope_id, lease],
         )?;

@@ -10,14 +10,14 @@ mod lease;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Row};
 use serde::Serialize;
 
 pub use self::clean::{CleanUp, Cleaned};
 pub use self::intake::{Arrival, Intake, Quota};
 pub use self::lease::Lease;
-use crate::database::{self, Missing, Role};
+use crate::connection::Lasting;
+use crate::database::{Missing, Role};
 use crate::envelope::Envelope;
 use crate::error::{Code, Error, Result, ensure};
 use crate::time::Time;
@@ -45,7 +45,7 @@ const SELECT: &str = "
 /// One recipient's inbox. Any number of threads and processes may share it.
 pub struct Inbox {
     path: PathBuf,
-    db: Mutex<Connection>,
+    db: Lasting,
 }
 
 /// A signal in the inbox.
@@ -77,34 +77,36 @@ pub enum Status {
 impl Inbox {
     pub fn open(folder: &Path, missing: Missing) -> Result<Self> {
         let path = folder.join(FILE);
-        let db = Mutex::new(database::open(&path, missing, Role::Inbox, SCHEMA)?);
+        let db = Lasting::open(&path, missing, Role::Inbox, SCHEMA)?;
         Ok(Self { path, db })
     }
 
     /// The newest signals first, without purged ones.
     pub fn list(&self, limit: u32) -> Result<Vec<Kept>> {
-        select(&self.db.lock(), "ORDER BY seq DESC LIMIT ?", [limit])
+        self.db.with(|db| select(db, "ORDER BY seq DESC LIMIT ?", [limit]))
     }
 
     /// The oldest pending signals first, leased or not.
     pub fn pending(&self, limit: u32) -> Result<Vec<Kept>> {
-        select(&self.db.lock(), "WHERE status = 'pending' ORDER BY seq LIMIT ?", [limit])
+        self.db.with(|db| select(db, "WHERE status = 'pending' ORDER BY seq LIMIT ?", [limit]))
     }
 
     pub fn get(&self, envelope_id: &str) -> Result<Kept> {
-        let db = self.db.lock();
-        select(&db, "WHERE envelope_id = ?", [envelope_id])?
-            .pop()
-            .ok_or_else(|| absent(&db, envelope_id))
+        self.db.with(|db| {
+            select(db, "WHERE envelope_id = ?", [envelope_id])?
+                .pop()
+                .ok_or_else(|| absent(db, envelope_id))
+        })
     }
 
     /// The bytes that were verified, hashed again in case the disk has changed them.
     pub fn bytes(&self, signal: &Kept) -> Result<Vec<u8>> {
-        let (db, envelope) = (self.db.lock(), &signal.envelope);
+        let envelope = &signal.envelope;
         let query = "SELECT object FROM payloads JOIN signals USING (seq) WHERE envelope_id = ?";
-        let bytes: Option<Vec<u8>> =
-            db.query_row(query, [&envelope.id], |row| row.get(0)).optional()?;
-        let bytes = bytes.ok_or_else(|| absent(&db, &envelope.id))?;
+        let bytes: Vec<u8> = self.db.with(|db| {
+            let found = db.query_row(query, [&envelope.id], |row| row.get(0)).optional()?;
+            found.ok_or_else(|| absent(db, &envelope.id))
+        })?;
         ensure!(
             text::digest(&bytes) == envelope.canonical.digest,
             Code::CanonicalDigestMismatch,
@@ -115,9 +117,10 @@ impl Inbox {
 
     /// The digests of the objects that the inbox still holds.
     pub fn digests(&self) -> Result<HashSet<String>> {
-        let db = self.db.lock();
-        let query = "SELECT CAST(envelope AS TEXT) ->> '$.canonical.digest' FROM payloads";
-        Ok(db.prepare(query)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+        self.db.with(|db| {
+            let query = "SELECT CAST(envelope AS TEXT) ->> '$.canonical.digest' FROM payloads";
+            Ok(db.prepare(query)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+        })
     }
 
     /// Has `record` put the signal on record unless that is done, and fills in its entry.
@@ -136,7 +139,7 @@ impl Inbox {
         if signal.entry.is_none() {
             let entry = record(signal)?;
             let update = "UPDATE signals SET entry = ? WHERE envelope_id = ?";
-            self.db.lock().execute(update, (entry.cast_signed(), id))?;
+            self.db.execute(update, (entry.cast_signed(), id))?;
             signal.entry = Some(entry);
         }
         Ok(())

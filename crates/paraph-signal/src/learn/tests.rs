@@ -131,6 +131,8 @@ fn quotas_bind_one_sender_for_one_period() {
     assert_eq!(code(rig.observe(SENDER, "3", &good)), Code::LearnQuotaExceeded);
     assert_eq!((good.1.get(), rig.store.history(&rig.scope).unwrap().len()), (0, 0));
     rig.observe(OTHER_SENDER, "4", &good).unwrap();
+    rig.store.db.execute("UPDATE spending SET at = ?", [Time::now().minus(86_340)]).unwrap();
+    assert_eq!(code(rig.observe(SENDER, "3", &good)), Code::LearnQuotaExceeded);
     rig.store.db.execute("UPDATE spending SET at = ?", [Time::now().minus(86_400)]).unwrap();
     rig.observe(SENDER, "3", &good).unwrap();
 }

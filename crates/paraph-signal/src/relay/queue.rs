@@ -5,10 +5,10 @@
 
 use std::path::Path;
 
-use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{MailboxConfig, Page, tickets};
+use crate::connection::Lasting;
 use crate::database::{self, Missing, Role};
 use crate::envelope::{self, Envelope};
 use crate::error::{Code, Result, ensure};
@@ -34,15 +34,15 @@ const SCHEMA: &str = "
 
 /// A relay's envelopes and tickets.
 pub struct Store {
-    pub(super) db: Mutex<Connection>,
+    pub(super) db: Lasting,
     id: String,
 }
 
 impl Store {
     pub fn open(path: &Path, missing: Missing) -> Result<Self> {
-        let db = database::open(path, missing, Role::Relay, SCHEMA)?;
-        let id = db.query_row("SELECT id FROM store", [], |row| row.get(0))?;
-        Ok(Self { db: Mutex::new(db), id })
+        let db = Lasting::open(path, missing, Role::Relay, SCHEMA)?;
+        let id = db.with(|db| Ok(db.query_row("SELECT id FROM store", [], |row| row.get(0))?))?;
+        Ok(Self { db, id })
     }
 
     /// Queues the envelope and spends one use, both or neither. `false` if it was queued already.
@@ -52,32 +52,34 @@ impl Store {
         mailbox: &MailboxConfig,
         token: Option<&str>,
     ) -> Result<bool> {
-        let mut db = self.db.lock();
-        let (change, now, packet) =
-            (database::write(&mut db)?, Time::now(), json::compact(envelope));
-        let ticket = mailbox.require_ticket.then(|| tickets::find(&change, token, envelope, now));
-        let ticket = ticket.transpose()?;
-        drop_expired(&change, now)?;
-        let query = "SELECT packet = ? FROM envelopes WHERE envelope_id = ?";
-        match change.query_row(query, [&packet, &envelope.id], |row| row.get(0)).optional()? {
-            Some(true) => return Ok(false),
-            Some(false) => return Err(id_conflict()),
-            None => {}
-        }
-        ticket.map(|ticket| tickets::spend(&change, &ticket)).transpose()?;
-        let query = "SELECT count(*) FROM envelopes WHERE recipient = ?";
-        let waiting: u32 = change.query_row(query, [&envelope.recipient], |row| row.get(0))?;
-        ensure!(
-            waiting < mailbox.max_pending,
-            Code::MailboxFull,
-            "{waiting} envelopes are waiting"
-        );
-        change.execute(
-            "INSERT INTO envelopes VALUES (NULL, ?, ?, ?, ?)",
-            params![envelope.recipient, envelope.id, envelope.expires(), packet],
-        )?;
-        change.commit()?;
-        Ok(true)
+        self.db.with(|db| {
+            let (change, now, packet) =
+                (database::write(db)?, Time::now(), json::compact(envelope));
+            let ticket =
+                mailbox.require_ticket.then(|| tickets::find(&change, token, envelope, now));
+            let ticket = ticket.transpose()?;
+            drop_expired(&change, now)?;
+            let query = "SELECT packet = ? FROM envelopes WHERE envelope_id = ?";
+            match change.query_row(query, [&packet, &envelope.id], |row| row.get(0)).optional()? {
+                Some(true) => return Ok(false),
+                Some(false) => return Err(id_conflict()),
+                None => {}
+            }
+            ticket.map(|ticket| tickets::spend(&change, &ticket)).transpose()?;
+            let query = "SELECT count(*) FROM envelopes WHERE recipient = ?";
+            let waiting: u32 = change.query_row(query, [&envelope.recipient], |row| row.get(0))?;
+            ensure!(
+                waiting < mailbox.max_pending,
+                Code::MailboxFull,
+                "{waiting} envelopes are waiting"
+            );
+            change.execute(
+                "INSERT INTO envelopes VALUES (NULL, ?, ?, ?, ?)",
+                params![envelope.recipient, envelope.id, envelope.expires(), packet],
+            )?;
+            change.commit()?;
+            Ok(true)
+        })
     }
 
     /// The oldest live envelopes after the cursor, in a reply of at most `limit_bytes`.
@@ -97,35 +99,40 @@ impl Store {
         let mut size = json::compact(&page).len();
         page.next_cursor = None;
 
-        let db = self.db.lock();
-        drop_expired(&db, Time::now())?;
-        let mut query = db.prepare_cached(
-            "SELECT seq, packet FROM envelopes WHERE recipient = ? AND seq > ? ORDER BY seq",
-        )?;
-        for row in query.query_map((recipient, after), |row| <(i64, String)>::try_from(row))? {
-            let (seq, packet) = row?;
-            size += packet.len() + 1;
-            let is_first = page.envelopes.is_empty();
-            // Escaped, one envelope can outgrow the largest page. It must not block the mailbox.
-            let fits = size <= limit_bytes || is_first && limit_bytes == envelope::MAX_BYTES;
-            ensure!(fits || !is_first, Code::RelayPageTooSmall, "the next page needs {size} bytes");
-            if !fits || page.envelopes.len() == MAX_PAGE_ENVELOPES {
-                page.more = true;
-                break;
+        self.db.with(|db| {
+            drop_expired(db, Time::now())?;
+            let mut query = db.prepare_cached(
+                "SELECT seq, packet FROM envelopes WHERE recipient = ? AND seq > ? ORDER BY seq",
+            )?;
+            for row in query.query_map((recipient, after), |row| <(i64, String)>::try_from(row))? {
+                let (seq, packet) = row?;
+                size += packet.len() + 1;
+                let is_first = page.envelopes.is_empty();
+                // Escaped, one envelope can outgrow the largest page. It must not block the mailbox.
+                let fits = size <= limit_bytes || is_first && limit_bytes == envelope::MAX_BYTES;
+                ensure!(
+                    fits || !is_first,
+                    Code::RelayPageTooSmall,
+                    "the next page needs {size} bytes"
+                );
+                if !fits || page.envelopes.len() == MAX_PAGE_ENVELOPES {
+                    page.more = true;
+                    break;
+                }
+                page.envelopes.push(json::parse(packet.as_bytes())?);
+                page.next_cursor = Some(self.cursor(seq));
             }
-            page.envelopes.push(json::parse(packet.as_bytes())?);
-            page.next_cursor = Some(self.cursor(seq));
-        }
-        Ok(page)
+            Ok(page)
+        })
     }
 
     /// Deletes these envelopes from this mailbox, and counts them.
     pub(super) fn ack(&self, recipient: &str, envelope_ids: &[String]) -> Result<usize> {
-        Ok(self.db.lock().execute(
+        self.db.execute(
             "DELETE FROM envelopes
              WHERE recipient = ? AND envelope_id IN (SELECT value FROM json_each(?))",
             [recipient, &json::canonical(envelope_ids)],
-        )?)
+        )
     }
 
     fn cursor(&self, seq: i64) -> String {

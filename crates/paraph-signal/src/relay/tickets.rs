@@ -62,7 +62,7 @@ impl Store {
             expires_at: Time::now().whole().plus(ttl_seconds),
         };
         let hash = text::token_hash(&ticket.token);
-        self.db.lock().execute(
+        self.db.execute(
             "INSERT INTO tickets VALUES (?, ?, ?, ?, ?, ?, NULL)",
             params![ticket.ticket_id, hash, recipient, sender, uses, ticket.expires_at],
         )?;
@@ -72,38 +72,40 @@ impl Store {
     /// `false` if there is no such ticket, or it was revoked before.
     pub fn revoke_ticket(&self, ticket_id: &str) -> Result<bool> {
         let update = "UPDATE tickets SET revoked_at = ? WHERE ticket_id = ? AND revoked_at IS NULL";
-        Ok(self.db.lock().execute(update, (Time::now().whole(), ticket_id))? > 0)
+        Ok(self.db.execute(update, (Time::now().whole(), ticket_id))? > 0)
     }
 
     /// Revokes the tickets made out to a sender, for one recipient or all, and counts them.
     pub fn revoke_tickets_of(&self, sender: &str, recipient: Option<&str>) -> Result<usize> {
-        Ok(self.db.lock().execute(
+        self.db.execute(
             "UPDATE tickets SET revoked_at = ?
              WHERE sender = ? AND recipient = coalesce(?, recipient) AND revoked_at IS NULL",
             (Time::now().whole(), sender, recipient),
-        )?)
+        )
     }
 
     /// The tickets that have not expired, oldest first.
     pub fn tickets(&self, recipient: Option<&str>) -> Result<Vec<TicketRecord>> {
-        let db = self.db.lock();
-        let mut query = db.prepare(
-            "SELECT ticket_id, recipient, sender, uses_remaining, expires_at, revoked_at FROM tickets
-             WHERE recipient = coalesce(?, recipient) AND expires_at > ? ORDER BY rowid",
-        )?;
-        let records = query.query_map((recipient, Time::now()), |row| {
-            let (ticket_id, recipient, sender, uses_remaining, expires_at, revoked_at) =
-                row.try_into()?;
-            Ok(TicketRecord {
-                ticket_id,
-                recipient,
-                sender,
-                uses_remaining,
-                expires_at,
-                revoked_at,
-            })
-        })?;
-        Ok(records.collect::<Result<_, _>>()?)
+        self.db.with(|db| {
+            let mut query = db.prepare(
+                "SELECT ticket_id, recipient, sender, uses_remaining, expires_at, revoked_at
+                 FROM tickets WHERE recipient = coalesce(?, recipient) AND expires_at > ?
+                 ORDER BY rowid",
+            )?;
+            let records = query.query_map((recipient, Time::now()), |row| {
+                let (ticket_id, recipient, sender, uses_remaining, expires_at, revoked_at) =
+                    row.try_into()?;
+                Ok(TicketRecord {
+                    ticket_id,
+                    recipient,
+                    sender,
+                    uses_remaining,
+                    expires_at,
+                    revoked_at,
+                })
+            })?;
+            Ok(records.collect::<Result<_, _>>()?)
+        })
     }
 }
 

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::{Senders, Trust, TrustedKey, check_new, unknown_key};
+use crate::connection::Lasting;
 use crate::database::{self, Missing, Role};
 use crate::error::{Code, Result, ensure};
 use crate::key::PublicKey;
@@ -26,7 +27,7 @@ const SCHEMA: &str = "
 
 /// One recipient's keys and invites.
 pub struct TrustDatabase {
-    pub(crate) db: Mutex<Connection>,
+    pub(crate) db: Lasting,
     pub(crate) recipient: String,
     decoded: Decoded,
 }
@@ -37,55 +38,57 @@ type Decoded = Mutex<HashMap<(String, String), PublicKey>>;
 impl TrustDatabase {
     pub fn open(path: &Path, recipient: &str, missing: Missing) -> Result<Self> {
         text::party("the recipient", recipient, Code::RecipientPolicyRequired)?;
-        let mut db = database::open(path, missing, Role::Trust, SCHEMA)?;
-        db.execute_batch(SCHEMA)?;
-        let owner = match owner(&db)? {
-            Some(owner) => owner,
-            None => adopt(&mut db, recipient)?,
-        };
+        let db = Lasting::open(path, missing, Role::Trust, SCHEMA)?;
+        let owner = db.with(|db| {
+            db.execute_batch(SCHEMA)?;
+            owner(db)?.map_or_else(|| adopt(db, recipient), Ok)
+        })?;
         ensure!(
             owner == recipient,
             Code::RecipientOwnershipMismatch,
             "{} belongs to {owner:?}, not to {recipient:?}",
             path.display()
         );
-        Ok(Self { db: Mutex::new(db), recipient: owner, decoded: Decoded::default() })
+        Ok(Self { db, recipient: owner, decoded: Decoded::default() })
     }
 
     pub fn add(&self, sender: &str, key: TrustedKey) -> Result<()> {
-        let mut db = self.db.lock();
-        let change = database::write(&mut db)?;
-        add_key(&change, sender, key)?;
-        Ok(change.commit()?)
+        self.db.with(|db| {
+            let change = database::write(db)?;
+            add_key(&change, sender, key)?;
+            Ok(change.commit()?)
+        })
     }
 
     pub fn revoke(&self, sender: &str, key_id: &str, at: Time) -> Result<()> {
-        let mut db = self.db.lock();
-        let change = database::write(&mut db)?;
-        let mut key = find_key(&change, sender, key_id, &self.decoded)?
-            .ok_or_else(|| unknown_key(sender, key_id))?;
-        key.revoke(at);
-        change.execute(
-            "UPDATE trusted_keys SET revoked_at = ? WHERE sender = ? AND key_id = ?",
-            params![spell(key.revoked_at), sender, key_id],
-        )?;
-        Ok(change.commit()?)
+        self.db.with(|db| {
+            let change = database::write(db)?;
+            let mut key = find_key(&change, sender, key_id, &self.decoded)?
+                .ok_or_else(|| unknown_key(sender, key_id))?;
+            key.revoke(at);
+            change.execute(
+                "UPDATE trusted_keys SET revoked_at = ? WHERE sender = ? AND key_id = ?",
+                params![spell(key.revoked_at), sender, key_id],
+            )?;
+            Ok(change.commit()?)
+        })
     }
 
     pub fn list(&self) -> Result<Senders> {
-        let db = self.db.lock();
-        let mut query = db.prepare("SELECT * FROM trusted_keys ORDER BY rowid")?;
-        let (mut rows, mut senders) = (query.query([])?, Senders::new());
-        while let Some(row) = rows.next()? {
-            senders.entry(row.get("sender")?).or_default().push(read_key(row, &self.decoded)?);
-        }
-        Ok(senders)
+        self.db.with(|db| {
+            let mut query = db.prepare("SELECT * FROM trusted_keys ORDER BY rowid")?;
+            let (mut rows, mut senders) = (query.query([])?, Senders::new());
+            while let Some(row) = rows.next()? {
+                senders.entry(row.get("sender")?).or_default().push(read_key(row, &self.decoded)?);
+            }
+            Ok(senders)
+        })
     }
 }
 
 impl Trust for TrustDatabase {
     fn key(&self, sender: &str, key_id: &str) -> Result<Option<TrustedKey>> {
-        find_key(&self.db.lock(), sender, key_id, &self.decoded)
+        self.db.with(|db| find_key(db, sender, key_id, &self.decoded))
     }
 
     fn owner(&self) -> Option<&str> {
