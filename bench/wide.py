@@ -134,7 +134,7 @@ def home(run: Run, name: str) -> Iterator[Figure]:
     rules, furnish = HOMES[name]
     with database() if name == "postgres" else nullcontext() as url, connected(run) as user:
         if url:
-            user.paraph(f"store move {url}")
+            user.paraph(f"store move {url} --yes")
         (user.project / "src").mkdir()
         for number in range(100):
             (user.project / f"src/file{number}.rs").touch()
