@@ -3,13 +3,13 @@ SECTIONS {
   .text.hook : {
     *(.text._RINvCs*_6subtle9black_boxhECs*_16curve25519_dalek
       .text._RINvMNtCs*_11paraph_gate4gateNtB*_4Gate4waitNCNvMs_NtB*_4hookNtB*_5Visit6decides2_0EB*_
-      .text._RINvMNtCs*_13paraph_client4homeNtB*_4Home2atRNtNtCs*_3std4path7PathBufECs*_6paraph
+      .text._RINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_13paraph_client5error5ErrorNCNvCs*_11paraph_hook4main0EB*_
       .text._RINvMNtCs*_14paraph_effects4maskNtB*_6Masker7replaceINtNtCs*_5alloc3vec3VecINtNtNtCs*_4core3ops5range5RangejEEEB*_
-      .text._RINvMNtCs*_4core3stre12trim_matchesNvMNtNtB*_4char7methodsc13is_whitespaceECs*_14paraph_console
+      .text._RINvMNtCs*_4core3stre12trim_matchesNvMNtNtB*_4char7methodsc13is_whitespaceECs*_14paraph_effects
       .text._RINvMNtCs*_6base6415chunked_encoderINtB*_14ChunkedEncoderNtNtNtB*_6engine15general_purpose14GeneralPurposeE6encodeNtNtB*_7display13FormatterSinkECs*_11paraph_core
       .text._RINvMNtNtNtCs*_5alloc11collections5btree6appendINtNtB*_4node7NodeRefNtNtB*_6marker5OwnedNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonNtB*_14LeafOrInternalE9bulk_pushINtNtB*_17dedup_sorted_iter15DedupSortedIterB*_B*_INtNtNtB*_3vec9into_iter8IntoIterTB*_B*_EEENtNtB*_5alloc6GlobalECs*_11paraph_gate
+      .text._RINvMs0_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStream7connectRNtNtB*_4path4PathECs*_13paraph_client
       .text._RINvMs3_NtCs*_5alloc3stre7replacecECs*_14paraph_effects
-      .text._RINvMsN_NtNtNtCs*_5alloc11collections5btree4nodeINtB*_6HandleINtB*_7NodeRefNtNtB*_6marker3MutNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonNtB*_4LeafENtB*_4EdgeE16insert_recursingNtNtB*_5alloc6GlobalNCNvMs6_NtNtB*_3map5entryINtB*_11VacantEntryB*_B*_E12insert_entry0ECs*_11paraph_gate
       .text._RINvMs_NtNtCs*_14paraph_effects5shell5stateNtB*_6States3addINtNtCs*_5alloc3vec3VecNtB*_5StateEEB*_
       .text._RINvMs_NtNtCs*_14paraph_effects5shell6expandNtNtB*_4walk6Walker5partsINtNtNtCs*_4core5slice4iter4IterNtNtB*_6syntax4PartEEB*_
       .text._RINvMs_NtNtNtCs*_5alloc11collections5btree6removeINtNtB*_4node6HandleINtB*_7NodeRefNtNtB*_6marker3MutjNtNtNtNtNtNtCs*_3std3sys3pal4unix14stack_overflow11thread_info10ThreadInfoNtB*_4LeafENtB*_2KVE14remove_leaf_kvNCNvMs7_NtNtB*_3map5entryINtB*_13OccupiedEntryjB*_E9remove_kv0NtNtB*_5alloc6GlobalEB*_
@@ -17,100 +17,102 @@ SECTIONS {
       .text._RINvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonE27bulk_build_from_sorted_iterINtNtB*_3vec3VecTB*_B*_EEECs*_14paraph_effects
       .text._RINvMsj_NtCs*_5alloc3vecINtB*_3VecReE14extend_trustedINtNtCs*_4core6option8IntoIterB*_EECs*_14paraph_effects
       .text._RINvMsm_NtCs*_16curve25519_dalek6scalarNtB*_6Scalar9from_hashNtCs*_4sha26Sha512ECs*_13ed25519_zebra
-      .text._RINvMsx_NtNtCs*_4core3str7patternNtB*_14TwoWaySearcher4nextNtB*_9MatchOnlyECs*_13paraph_signal
+      .text._RINvMsx_NtNtCs*_4core3str7patternNtB*_14TwoWaySearcher4nextNtB*_9MatchOnlyECs*_14paraph_effects
       .text._RINvNtCs*_10serde_json2de10from_traitNtNtB*_4read7StrReadRNtNtB*_3raw8RawValueECs*_11paraph_core
       .text._RINvNtCs*_10serde_json3ser27format_escaped_str_contentsQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterECs*_11paraph_core
       .text._RINvNtCs*_10serde_json3ser27format_escaped_str_contentsQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterECs*_11paraph_gate
       .text._RINvNtCs*_13paraph_client4http5parseNtNtCs*_11paraph_core6answer6AnswerEB*_
+      .text._RINvNtCs*_3std2fs9read_linkRNtNtB*_4path4PathECs*_14paraph_effects
+      .text._RINvNtCs*_3std2io19default_read_to_endINtB*_4TakeNtNtB*_5stdio9StdinLockEECs*_11paraph_hook
       .text._RINvNtCs*_3std2io19default_read_to_endINtB*_4TakeQINtNtCs*_5alloc5boxed3BoxDNtNtCs*_13paraph_client10connection6StreamEL_EEEB*_
       .text._RINvNtCs*_3std2io19default_read_to_endNtNtB*_2fs4FileEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecTTjRNtNtCs*_13paraph_client4node4NodeEINtNtB*_6option6OptionNtNtB*_4http4MissEEEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_8lock_api5mutex5MutexNtNtCs*_11parking_lot9raw_mutex8RawMutexINtNtCs*_5alloc3vec3VecNtNtCs*_13paraph_client10connection10ConnectionEEECs*_6paraph
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_8lock_api5mutex5MutexNtNtCs*_11parking_lot9raw_mutex8RawMutexINtNtCs*_5alloc3vec3VecNtNtCs*_13paraph_client10connection10ConnectionEEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtCs*_5alloc11collections5btree17dedup_sorted_iter15DedupSortedIterNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonINtNtNtB*_3vec9into_iter8IntoIterTB*_B*_EEEECs*_14paraph_effects
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body3ActECs*_11paraph_gate.20563
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body3ActECs*_11paraph_gate
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body4BodyECs*_13paraph_client
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_gate.19213
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_gate.20349
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client.13728
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.18556
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.18934
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_6paraph.10019
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_11paraph_gate.20539
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_11paraph_gate.20564
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_13paraph_client.13726
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_gate.8468
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_hook
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_hook.10434
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.7845
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.8201
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_11paraph_gate.9227
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_11paraph_gate
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_13paraph_client
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.18244
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.18497
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core7request7RequestEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate4gate7PassageEB*_.20560
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate4hook5VisitECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate5error5ErrorEB*_.19344
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate5error5ErrorEB*_.20662
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential10CredentialECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential6SecretECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client4http4HttpECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client4node4NodeECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_11paraph_gate.20744
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.7569
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.7790
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core7request6HeaderECs*_13paraph_client
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate4gate7PassageEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate4hook5VisitECs*_11paraph_hook
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate5error5ErrorEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate5error5ErrorEB*_.9457
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential10CredentialECs*_11paraph_hook
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential6SecretECs*_11paraph_hook
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client4http4HttpEB*_.4602
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client4node4NodeEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_11paraph_gate
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7resolve5LinksEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7resolve5LinksEB*_.8219
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_3std2fs4FileECs*_9rpassword
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7payload4CallECs*_6paraph
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7payload4CallECs*_11paraph_hook
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5parse6ParserEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.18349
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.18491
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state7OutcomeEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.7784
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.8279
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state7OutcomeEB*_.8282
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.18359
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.18525
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5tools5table7ReadingEB*_.18485
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_8tempfile.37303
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.7641
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.7814
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5tools5table7ReadingEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_7walkdir
       .text._RINvNtCs*_4core3ptr13drop_in_placeSNtNtNtCs*_14paraph_effects5shell6syntax4PartEB*_
-      .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceFENtNtB*_7process8ExitCodeB*_ECs*_6paraph
-      .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNCINvNtNtB*_6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_10paraph_hub3runNtB*_3Run6attendTNtNtNtB*_3net3tcp9TcpStreamNtNtNtCs*_4core3net11socket_addr10SocketAddrENCNCNvB*_10keep_doorss4_00E0uEs_000uEB*_
-      .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNvNtNtCs*_6paraph3cli4hook3run0zEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeTTjRNtNtCs*_13paraph_client4node4NodeEINtNtB*_6option6OptionNtNtB*_4http4MissEEEB*_
+      .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceFENtNtB*_7process8ExitCodeB*_ECs*_11paraph_hook
+      .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_13paraph_client5error5ErrorNCNvCs*_11paraph_hook4main0E0zEB*_
+      .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNCINvNtNtB*_6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_13paraph_client5error5ErrorNCNvCs*_11paraph_hook4main0E0zEs_000uEB*_
       .text._RINvNtNtCs*_9const_hex4arch3x8611encode_avx2Kb0_QSINtNtNtCs*_4core3mem12maybe_uninit11MaybeUninithEEB*_
       .text._RINvNtNtNtCs*_4core5slice4sort6stable14driftsort_mainTNtNtCs*_5alloc6string6StringB*_ENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters10filter_map9FilterMapNtNtCs*_3std3env6VarsOsNCNvMNtCs*_14paraph_effects7contextNtB*_7Context2at0EE0E0INtNtB*_3vec3VecB*_EEB*_
-      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort12sort4_stableTNtNtCs*_5alloc6string6StringB*_ENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtB*_8adapters12GenericShuntINtNtB*_3map3MapINtNtB*_4iter4IterB*_ENCNvNtNtCs*_6paraph3cli3run9variables0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtCs*_6anyhow5ErrorEEE0E0EB*_
-      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftTNtNtCs*_5alloc6string6StringNtNtCs*_10serde_json5value5ValueENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtB*_8IntoIterB*_INtNtB*_3vec3VecNtNtCs*_13paraph_signal5trust10TrustedKeyEENCINvMNtB*_9json_fileNtB*_9TrustFile4editNCNvB*_3add0E0EE0E0EB*_
+      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort12sort4_stableTNtNtCs*_5alloc6string6StringB*_ENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters10filter_map9FilterMapNtNtCs*_3std3env6VarsOsNCNvMNtCs*_14paraph_effects7contextNtB*_7Context2at0EE0E0EB*_
+      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftTNtNtCs*_5alloc6string6StringNtNtCs*_11paraph_core4json4JsonENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtB*_4IterB*_B*_ENCNvMNtCs*_14paraph_effects4maskNtB*_6Masker5values1_0EE0E0EB*_
       .text._RINvNtNtNtNtCs*_4core5slice4sort6stable5drift4sortTNtNtCs*_5alloc6string6StringB*_ENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters10filter_map9FilterMapNtNtCs*_3std3env6VarsOsNCNvMNtCs*_14paraph_effects7contextNtB*_7Context2at0EE0E0EB*_
       .text._RINvNtNtNtNtCs*_4core5slice4sort6stable9quicksort9quicksortTNtNtCs*_5alloc6string6StringB*_ENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters10filter_map9FilterMapNtNtCs*_3std3env6VarsOsNCNvMNtCs*_14paraph_effects7contextNtB*_7Context2at0EE0E0EB*_
       .text._RINvNvNtCs*_3std2io19default_read_to_end16small_probe_readINtB*_4TakeQINtNtCs*_5alloc5boxed3BoxDNtNtCs*_13paraph_client10connection6StreamEL_EEEB*_
       .text._RINvNvNtCs*_3std2io19default_read_to_end16small_probe_readNtNtB*_2fs4FileEB*_
       .text._RINvNvNtNtCs*_6base646engine6Engine6decode5innerNtNtB*_15general_purpose14GeneralPurposeECs*_13paraph_client
-      .text._RINvNvNtNtCs*_6base646engine6Engine6encode5innerNtNtB*_15general_purpose14GeneralPurposeECs*_13paraph_client
       .text._RINvNvXs0_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMappppENtNtCs*_4core5clone5Clone5clone13clone_subtreeNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonNtNtB*_5alloc6GlobalECs*_13paraph_client
-      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read7StrReadECs*_13paraph_signal
-      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read7StrReadECs*_14paraph_console
-      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read9SliceReadECs*_10paraph_hub
-      .text._RINvXNtCs*_6digest6digestNtCs*_4sha26Sha256NtB*_6Digest6digestNtNtCs*_5alloc6string6StringECs*_11paraph_gate
+      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read7StrReadECs*_11paraph_core
+      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read7StrReadECs*_13paraph_client
+      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read9SliceReadECs*_13paraph_client
+      .text._RINvXNtCs*_6digest6digestNtCs*_4sha26Sha256NtB*_6Digest6digestNtNtCs*_5alloc6string6StringECs*_11paraph_core
       .text._RINvXNvNtCs*_11paraph_core2id1__NtB*_7EntryIdNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXNvNtCs*_11paraph_core2id1__NtB*_7EntryIdNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_11paraph_gate
       .text._RINvXNvNtCs*_11paraph_core2ids_1__NtB*_7EntryIdNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
       .text._RINvXNvNtCs*_11paraph_core4bodysm_1__NtB*_5UnderNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXNvNtCs*_11paraph_core4leafs7_1__NtB*_5EventNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
-      .text._RINvXNvNtCs*_11paraph_core6action1__NtB*_6ActionNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXNvNtCs*_11paraph_core6effect1__NtB*_6EffectNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXNvNtCs*_11paraph_core6effects2_1__NtB*_4WordNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
+      .text._RINvXNvNtCs*_13paraph_client7versions_1__NtB*_7VersionNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEEB*_
       .text._RINvXNvNtNtCs*_11paraph_core6policy5ruless3_1__NtB*_4LinkNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
-      .text._RINvXNvNtNtCs*_11paraph_core6policy5ruless5_1__NtB*_7RuleRefNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
-      .text._RINvXNvXNvNtCs*_11paraph_core4leafs7_1__NtB*_5EventNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorEB*_
+      .text._RINvXNvXNvNtCs*_11paraph_core4leafs7_1__NtB*_5EventNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorECs*_13paraph_client
       .text._RINvXs0_NtCs*_11paraph_core9text_formINtB*_12ParseVisitorNtNtB*_2id4NameENtNtCs*_10serde_core2de7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorECs*_13paraph_client
+      .text._RINvXs0_NtCs*_11paraph_core9text_formINtB*_12ParseVisitorNtNtB*_6digest6DigestENtNtCs*_10serde_core2de7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorECs*_13paraph_client
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_strNtNtCs*_11paraph_core4path7AbsPathEB*_
       .text._RINvXs2J_NtNtCs*_4core5slice4iterINtB*_4IterNtNtNtCs*_14paraph_effects5shell6syntax4NodeENtNtNtNtB*_4iter6traits8iterator8Iterator4foldNtNtB*_5state7OutcomeNCNvMNtB*_4walkNtB*_6Walker4step0EB*_
       .text._RINvXs2_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXs3_NtCs*_10serde_core2deINtNtCs*_4core6marker11PhantomDatamENtB*_15DeserializeSeed11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
       .text._RINvXs3f_NtNtCs*_10serde_core2de5implsINtNtNtNtCs*_5alloc11collections5btree3map8BTreeMapNtNtCs*_11paraph_core2id4NameNtNtB*_6amount6AmountENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXs5_NtCs*_5alloc6stringNtB*_6StringINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorcE9from_iterINtNtNtB*_8adapters4take4TakeNtNtNtB*_3str4iter5CharsEECs*_11paraph_core
-      .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read7StrReadENtNtCs*_10serde_core2de12Deserializer15deserialize_u32NtNvXs16_NtB*_5implsmNtB*_11Deserialize11deserialize16PrimitiveVisitorECs*_13paraph_client
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read7StrReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_11paraph_core
-      .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read7StrReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_13paraph_client
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer15deserialize_u64NtNvXs19_NtB*_5implsyNtB*_11Deserialize11deserialize16PrimitiveVisitorECs*_13paraph_client
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer15deserialize_u64NtNvXs1c_NtB*_5implsjNtB*_11Deserialize11deserialize16PrimitiveVisitorECs*_13paraph_client
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_11paraph_gate
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_13paraph_client
+      .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_structNtNvXNvNtNtCs*_11paraph_core6policy5ruless5_1__NtB*_7RuleRefNtB*_11Deserialize11deserialize9___VisitorECs*_13paraph_client
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_structNtNvXNvNtNtCs*_11paraph_gate4hook7payload1__NtB*_7PayloadNtB*_11Deserialize11deserialize9___VisitorEB*_
       .text._RINvXs6_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap13serialize_keyeECs*_11paraph_core
+      .text._RINvXs6_NtNtCs*_10serde_core2de5implsNtNtCs*_5alloc6string6StringNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_13paraph_client
       .text._RINvXs7_NtCs*_10serde_json3rawRNtB*_8RawValueNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtB*_2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_core
       .text._RINvXsc_NtCs*_11paraph_core8identityNtB*_4KindNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_13paraph_client
       .text._RINvXse_NtCs*_11paraph_core6amountNtB*_6AmountNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
@@ -126,7 +128,6 @@ SECTIONS {
       .text._RINvXso_NtCs*_11paraph_core2idNtB*_4NameNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_13paraph_client
       .text._RINvXso_NtCs*_11paraph_core2idNtB*_4NameNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXss_NtCs*_11paraph_core6digestNtB*_6DigestNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_13paraph_client
-      .text._RINvXst_NtCs*_11paraph_core6digestNtB*_4SaltNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXst_NtCs*_11paraph_core6digestNtB*_4SaltNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_11paraph_gate
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionNtNtB*_6string6StringEECs*_11paraph_core
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core2id7EntryIdEEB*_
@@ -134,53 +135,51 @@ SECTIONS {
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtB*_6string6StringECs*_11paraph_core
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core4body5UnderEB*_
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core6action6ActionEB*_
+      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core6digest4SaltEB*_
       .text._RINvYINtNtNtCs*_4core3str4iter5SplitcENtNtNtNtB*_4iter6traits8iterator8Iterator8try_foldINtNtNtB*_3num7nonzero7NonZerojENCINvNtNtB*_8adapters6filter15filter_try_foldReB*_INtNtB*_6option6OptionB*_ENCNvMNtCs*_11paraph_core4pathNtB*_7AbsPath8segments0NCNvXs_NvB*_10advance_byINtB*_6FilterB*_B*_ENtB*_13SpecAdvanceBy15spec_advance_by0E0B*_EB*_
       .text._RINvYINtNtNtCs*_4core3str4iter5SplitcENtNtNtNtB*_4iter6traits8iterator8Iterator8try_folduNCINvNvB*_4find5checkReQNCNvMNtCs*_11paraph_core4pathNtB*_7AbsPath8segments0E0INtNtNtB*_3ops12control_flow11ControlFlowB*_EEB*_
-      .text._RINvYNtNtNtCs*_3std4hash6random11RandomStateNtNtCs*_4core4hash11BuildHasher8hash_oneRINtNtCs*_5alloc3vec3VechEECs*_6rustls
       .text._RINvYNtNtNtCs*_3std4hash6random11RandomStateNtNtCs*_4core4hash11BuildHasher8hash_oneRNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects
+      .text._RINvYNtNtNtCs*_3std4hash6random11RandomStateNtNtCs*_4core4hash11BuildHasher8hash_oneRNtNtNtB*_3ffi6os_str8OsStringECs*_14paraph_effects
+      .text._RNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_13paraph_client5error5ErrorNCNvCs*_11paraph_hook4main0E0B*_
       .text._RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCINvMNtB*_9once_lockINtB*_8OnceLockINtNtB*_14reentrant_lock13ReentrantLockINtNtCs*_4core4cell7RefCellINtNtNtNtB*_2io8buffered10linewriter10LineWriterNtNtB*_5stdio9StdoutRawEEEE10initializeNCINvB*_11get_or_initNCNvB*_6stdout0E0zE0E0B*_
       .text._RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCINvMNtB*_9once_lockINtB*_8OnceLockINtNtNtB*_6poison5mutex5MutexINtNtNtNtB*_2io8buffered9bufreader9BufReaderNtNtB*_5stdio8StdinRawEEE10initializeNCINvB*_11get_or_initNCNvB*_5stdin0E0zE0E0B*_
       .text._RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once9call_onceNCNvNtB*_2rt7cleanup0E0B*_
-      .text._RNCNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCNvNtNtCs*_6paraph3cli4hook3run0zEs_00B*_
+      .text._RNCNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_13paraph_client5error5ErrorNCNvCs*_11paraph_hook4main0E0zEs_00B*_
       .text._RNCNvMNtCs*_13paraph_client10credentialNtB*_10Credential5parses_0B*_
-      .text._RNCNvMNtCs*_13paraph_client6daemonNtNtB*_4home4Home7connect0B*_
       .text._RNCNvNtCs*_14paraph_effects9workspace10common_dir0B*_
-      .text._RNCNvNtNtCs*_6paraph3cli4hook3run0B*_
       .text._RNCNvNtNtNtCs*_3std3sys3env4unix6getenv0B*_
-      .text._RNSNvYNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCNvNtNtCs*_6paraph3cli4hook3run0zEs_0INtNtNtCs*_4core3ops8function6FnOnceuE9call_once6vtableB*_
-      .text._RNvCs*_6paraph4main
-      .text._RNvCs*_8httparse10parse_code
+      .text._RNSNvYNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_13paraph_client5error5ErrorNCNvCs*_11paraph_hook4main0E0zEs_0INtNtNtCs*_4core3ops8function6FnOnceuE9call_once6vtableB*_
+      .text._RNvCs*_11paraph_hook4main
+      .text._RNvCs*_7___rustc12___rust_alloc
       .text._RNvCs*_8httparse12parse_reason
       .text._RNvCs*_8httparse25parse_headers_iter_uninit
       .text._RNvCs*_9const_hex21decode_to_slice_inner
       .text._RNvMNtCs*_10serde_json3rawNtB*_8RawValue13from_borrowed
-      .text._RNvMNtCs*_11paraph_core4bodyNtB*_3Act3new
       .text._RNvMNtCs*_11paraph_core4jsonNtB*_4Json8from_raw
       .text._RNvMNtCs*_11paraph_core4pathNtB*_7AbsPath16can_be_workspace
-      .text._RNvMNtCs*_11paraph_core6actionNtB*_6Action3new
       .text._RNvMNtCs*_11paraph_gate4gateNtB*_4Gate3ask
       .text._RNvMNtCs*_11paraph_gate4hostNtB*_4Host8identity
+      .text._RNvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook6signer
       .text._RNvMNtCs*_13paraph_client10credentialNtB*_10Credential11signer_with
-      .text._RNvMNtCs*_13paraph_client10credentialNtB*_10Credential4read
       .text._RNvMNtCs*_13paraph_client10credentialNtB*_10Credential5parse
       .text._RNvMNtCs*_13paraph_client4gateNtNtB*_6client6Client7prepare
       .text._RNvMNtCs*_13paraph_client4homeNtB*_4Home10credential
       .text._RNvMNtCs*_13paraph_client4homeNtB*_4Home3key
       .text._RNvMNtCs*_13paraph_client4httpNtB*_4Http4send
+      .text._RNvMNtCs*_13paraph_client6daemonNtNtB*_4home4Home6client
       .text._RNvMNtCs*_13paraph_client6daemonNtNtB*_4home4Home7connect
       .text._RNvMNtCs*_14paraph_effects4maskNtB*_6Masker4word
       .text._RNvMNtCs*_14paraph_effects4maskNtB*_6Masker5value
-      .text._RNvMNtCs*_14paraph_effects4maskNtB*_6Masker6action
       .text._RNvMNtCs*_14paraph_effects5toolsNtNtNtB*_5shell4walk6Walker4tool
       .text._RNvMNtCs*_14paraph_effects5toolsNtNtNtB*_5shell4walk6Walker7program
-      .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context2at
-      .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context6action
+      .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context5shell
       .text._RNvMNtCs*_14paraph_effects9workspaceNtB*_9Workspace2at
       .text._RNvMNtCs*_14paraph_effects9workspaceNtB*_9Workspace6around
       .text._RNvMNtCs*_16curve25519_dalek6scalarNtB*_6Scalar25from_bytes_mod_order_wide
       .text._RNvMNtNtCs*_11paraph_gate4hook12conversationNtB*_3Pin5parse
+      .text._RNvMNtNtCs*_11paraph_gate4hook5replyNtB*_5Reply12no_objection
       .text._RNvMNtNtCs*_11paraph_gate5setup7commandNtB*_11HookCommand4read
-      .text._RNvMNtNtCs*_14paraph_effects4mask4scanNtB*_7Scanner12after_blanks
+      .text._RNvMNtNtCs*_14paraph_effects4mask7scannerNtB*_7Scanner12after_blanks
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser10arithmetic
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser10skip_lines
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser11skip_blanks
@@ -211,39 +210,38 @@ SECTIONS {
       .text._RNvMs0_NtNtCs*_14paraph_effects5shell5stateNtB*_7Outcome6either
       .text._RNvMs0_NtNtCs*_14paraph_effects5tools5tableNtB*_6Sorter4find
       .text._RNvMs0_NtNtNtCs*_3std3sys6thread4unixNtB*_6Thread3new
+      .text._RNvMs16_NtCs*_3std4pathNtB*_4Path10__ends_with
       .text._RNvMs16_NtCs*_3std4pathNtB*_4Path13__strip_prefix
+      .text._RNvMs16_NtCs*_3std4pathNtB*_4Path15__with_file_name
       .text._RNvMs16_NtCs*_3std4pathNtB*_4Path5__join
       .text._RNvMs1_NtCs*_11paraph_core7requestNtB*_6Signer10sign_bytes
-      .text._RNvMs1_NtCs*_4jiff4spanNtB*_4Span21to_invariant_duration.15059
+      .text._RNvMs1_NtCs*_4jiff4spanNtB*_4Span21to_invariant_duration.4980
       .text._RNvMs1_NtCs*_5alloc3vecINtB*_3VechE17extend_from_sliceCs*_11paraph_core
       .text._RNvMs2_NtCs*_16curve25519_dalek5fieldNtNtNtNtNtB*_7backend6serial3u645field14FieldElement518pow22501
+      .text._RNvMs2_NtCs*_5alloc7raw_vecNtB*_11RawVecInner13reserve_exactCs*_13paraph_client
       .text._RNvMs2_NtNtNtNtCs*_16curve25519_dalek7backend6serial3u646scalarNtB*_8Scalar5214montgomery_mul
       .text._RNvMs2_NtNtNtNtCs*_16curve25519_dalek7backend6serial3u646scalarNtB*_8Scalar523mul
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12ignore_valueCs*_11paraph_core
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12parse_numberCs*_11paraph_gate
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12parse_numberCs*_14paraph_console
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE13parse_integerCs*_11paraph_gate
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE13parse_integerCs*_14paraph_console
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_13paraph_signal
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_14paraph_console
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12parse_numberCs*_13paraph_client
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE13parse_integerCs*_13paraph_client
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_11paraph_core
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_13paraph_client
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE12ignore_valueCs*_11paraph_gate
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE12parse_numberCs*_10paraph_hub
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE13parse_integerCs*_10paraph_hub
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE7end_mapCs*_10paraph_hub
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE12parse_numberCs*_13paraph_client
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE13parse_integerCs*_13paraph_client
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE7end_mapCs*_13paraph_client
       .text._RNvMs3_NtCs*_10serde_json4readNtB*_9SliceRead14skip_to_escape
       .text._RNvMs4_NtCs*_11paraph_core4bodyNtB*_4Body8to_bytes
-      .text._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner15try_allocate_inCs*_13paraph_client
       .text._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner15try_allocate_inCs*_14paraph_effects
-      .text._RNvMs5_Cs*_8httparseNtB*_8Response36parse_with_config_and_uninit_headers
       .text._RNvMs6_NtCs*_16curve25519_dalek6windowINtB*_11LookupTableNtNtNtNtB*_7backend6serial12curve_models16AffineNielsPointE6selectB*_
       .text._RNvMs6_NtCs*_5alloc2rcINtB*_2RcINtNtNtNtB*_11collections5btree3map8BTreeMapNtNtB*_6string6StringNtNtNtCs*_14paraph_effects5shell5state8VariableEE9drop_slowB*_
       .text._RNvMs6_NtCs*_5alloc2rcINtB*_2RcINtNtNtNtB*_11collections5btree3map8BTreeMapNtNtB*_6string6StringjEE9drop_slowCs*_14paraph_effects
+      .text._RNvMs6_NtNtNtNtCs*_5alloc11collections5btree3map5entryINtB*_11VacantEntryNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonE12insert_entryCs*_11paraph_gate
       .text._RNvMs8_NtCs*_3std4pathNtB*_10Components25parse_next_component_back
       .text._RNvMs8_NtCs*_3std4pathNtB*_10Components7as_path
       .text._RNvMs8_NtNtNtNtCs*_16curve25519_dalek7backend6serial3u645fieldNtB*_14FieldElement515pow2k
       .text._RNvMsJ_Cs*_8smol_strNtB*_4Repr3new
       .text._RNvMsT_NtNtNtCs*_5alloc11collections5btree4nodeINtB*_6HandleINtB*_7NodeRefNtNtB*_6marker5DyingNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonNtB*_14LeafOrInternalENtB*_2KVE12drop_key_valCs*_14paraph_effects
-      .text._RNvMsT_NtNtNtCs*_5alloc11collections5btree4nodeINtB*_6HandleINtB*_7NodeRefNtNtB*_6marker5DyingNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonNtB*_14LeafOrInternalENtB*_2KVE12drop_key_valCs*_6paraph
       .text._RNvMs_NtCs*_11paraph_core7requestNtB*_6Header10message_by
       .text._RNvMs_NtCs*_11paraph_gate4gateNtB*_7Passage7refusal
       .text._RNvMs_NtCs*_11paraph_gate4hookNtB*_5Visit4name
@@ -258,7 +256,6 @@ SECTIONS {
       .text._RNvMs_NtCs*_13paraph_client4httpNtB*_8Delivery6listen
       .text._RNvMs_NtCs*_13paraph_client4httpNtB*_8Delivery8exchange
       .text._RNvMs_NtCs*_13paraph_client6clientNtB*_6Client12write_signed
-      .text._RNvMs_NtCs*_13paraph_client6clientNtB*_6Client5write
       .text._RNvMs_NtCs*_13paraph_client7actionsNtNtB*_6client6Client3act
       .text._RNvMs_NtCs*_14paraph_effects8findingsNtB*_8Findings12into_effects
       .text._RNvMs_NtCs*_14paraph_effects8findingsNtB*_8Findings3add
@@ -271,36 +268,34 @@ SECTIONS {
       .text._RNvMs_NtNtCs*_14paraph_effects5tools4roleNtB*_4Role5named
       .text._RNvMs_NtNtCs*_3std6thread6threadNtB*_6Thread3new
       .text._RNvMs_NtNtCs*_3std6thread9spawnhookNtB*_15ChildSpawnHooks3run
-      .text._RNvMs_NtNtCs*_6paraph3cli7sessionNtB*_7Session10credential
-      .text._RNvMs_NtNtCs*_6paraph3cli7sessionNtB*_7Session7connect
       .text._RNvMs_NtNtNtCs*_3std2io8buffered9bufwriterINtB*_9BufWriterNtNtB*_5stdio9StdoutRawE9flush_bufB*_
       .text._RNvMsa_NtCs*_4core3fmtNtB*_9Formatter12pad_integral
       .text._RNvMsa_NtCs*_4core3fmtNtB*_9Formatter3pad
       .text._RNvMsa_NtNtNtCs*_16curve25519_dalek7backend6serial12curve_modelsNtB*_15ProjectivePoint6double
-      .text._RNvMsb_NtCs*_13ed25519_zebra11signing_keyNtB*_10SigningKey4sign
       .text._RNvMsf_NtNtCs*_4core3str4iterINtB*_13SplitInternalcE9next_backCs*_14paraph_effects
       .text._RNvMsg_NtCs*_16curve25519_dalek7edwardsNtB*_12EdwardsPoint8compress
       .text._RNvMsi_NtNtNtCs*_3std3sys2fs4unixNtB*_4File6open_c
       .text._RNvMsl_NtCs*_3std2fsNtB*_11OpenOptions5__open
       .text._RNvMsm_NtCs*_16curve25519_dalek6scalarNtB*_6Scalar11as_radix_2w
       .text._RNvMsm_NtCs*_16curve25519_dalek6scalarNtB*_6Scalar6reduce
-      .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcDG0_INtNtNtCs*_4core3ops8function2FnTRL1_INtNtNtCs*_4ureq11unversioned9transport17ConnectionDetailsL0_EEEp6OutputINtNtB*_6result6ResultINtNtB*_5boxed3BoxDNtB*_9TransportEL_ENtNtB*_5error5ErrorENtNtB*_6marker4SyncNtB*_4SendEL_E9drop_slowB*_
+      .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcDNtNtCs*_6rustls13time_provider12TimeProviderEL_E9drop_slowB*_
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_4jiff5error10ErrorInnerE9drop_slowB*_
-      .text._RNvMsr_NtCs*_3std4pathNtB*_7PathBuf5__push
       .text._RNvMsu_NtNtCs*_4core3str7patternNtB*_11StrSearcher3new
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_10paraph_hub
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_11paraph_gate
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_14paraph_effects
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextB*_
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextCs*_11paraph_gate
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextCs*_6paraph
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextCs*_12jsonc_parser
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonE10dying_nextCs*_11paraph_hook
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonE10dying_nextCs*_12paraph_audit
+      .text._RNvNtCs*_11paraph_gate7process6finish
       .text._RNvNtCs*_11paraph_tlog4note7is_name
       .text._RNvNtCs*_14paraph_effects4mask7bounded
       .text._RNvNtCs*_14paraph_effects4mask8abridged
-      .text._RNvNtCs*_14paraph_effects5shell6script
       .text._RNvNtCs*_14paraph_effects7resolve4real
       .text._RNvNtCs*_14paraph_effects7resolve7resolve
+      .text._RNvNtCs*_14paraph_effects8programs12main_program
       .text._RNvNtCs*_3std2rt7cleanup
       .text._RNvNtCs*_3std3env11current_exe
-      .text._RNvNtCs*_3std3env4__var
       .text._RNvNtCs*_3std3env7__var_os
       .text._RNvNtCs*_3std3env7args_os
       .text._RNvNtCs*_3std3env7vars_os
@@ -309,20 +304,21 @@ SECTIONS {
       .text._RNvNtCs*_4core3fmt5write
       .text._RNvNtCs*_4sha26sha25611compress256
       .text._RNvNtCs*_4sha26sha51211compress512
-      .text._RNvNtCs*_6paraph3cli4main
       .text._RNvNtNtCs*_11paraph_gate4hook5tools4kind
       .text._RNvNtNtCs*_11paraph_gate4hook5tools5shell
-      .text._RNvNtNtCs*_11paraph_gate4hook5tools5texts
       .text._RNvNtNtCs*_11paraph_gate4hook5tools6action
       .text._RNvNtNtCs*_11paraph_gate4hook5tools6target
       .text._RNvNtNtCs*_11paraph_gate4hook5tools9arguments
+      .text._RNvNtNtCs*_11paraph_gate4hook7payload15mend_surrogates
       .text._RNvNtNtCs*_11paraph_gate4hook7payload5parse
       .text._RNvNtNtCs*_14paraph_effects4mask4scan4scan
       .text._RNvNtNtCs*_14paraph_effects4mask5flags11joined_flag
       .text._RNvNtNtCs*_14paraph_effects4mask5flags13password_flag
+      .text._RNvNtNtCs*_14paraph_effects4mask5flags15precedes_secret
       .text._RNvNtNtCs*_14paraph_effects4mask5flags9curl_flag
       .text._RNvNtNtCs*_14paraph_effects4mask5names14is_secret_name
       .text._RNvNtNtCs*_14paraph_effects4mask6tokens5token
+      .text._RNvNtNtCs*_14paraph_effects5shell3lex15opens_subscript
       .text._RNvNtNtCs*_14paraph_effects5shell3lex4push
       .text._RNvNtNtCs*_14paraph_effects5shell5parse8assigned
       .text._RNvNtNtCs*_14paraph_effects5shell6output2of
@@ -331,7 +327,6 @@ SECTIONS {
       .text._RNvNtNtCs*_14paraph_effects5tools4exec10whole_flag
       .text._RNvNtNtCs*_14paraph_effects5tools4exec6listed
       .text._RNvNtNtCs*_3std3sys2fs8metadata
-      .text._RNvNtNtCs*_3std3sys2fs9read_link
       .text._RNvNtNtCs*_3std3sys4exit18unique_thread_exit
       .text._RNvNtNtCs*_3std3sys4exit4exit
       .text._RNvNtNtCs*_3std6thread9spawnhook15run_spawn_hooks
@@ -339,10 +334,6 @@ SECTIONS {
       .text._RNvNtNtCs*_4core5slice6memchr7memrchr
       .text._RNvNtNtCs*_4sha26sha2567x86_sha8compress
       .text._RNvNtNtCs*_4sha26sha5128x86_avx28compress
-      .text._RNvNtNtCs*_6paraph3cli3run13client_inside
-      .text._RNvNtNtCs*_6paraph3cli4hook3run
-      .text._RNvNtNtCs*_6paraph3cli4hook6finish
-      .text._RNvNtNtCs*_6paraph3cli5input5words
       .text._RNvNtNtCs*_8httparse4simd4avx227match_header_value_vectored
       .text._RNvNtNtCs*_8httparse4simd7runtime27match_header_value_vectored
       .text._RNvNtNtCs*_9const_hex4arch3x8619decode_checked_avx2
@@ -351,8 +342,7 @@ SECTIONS {
       .text._RNvNtNtNtCs*_3std3sys4path4unix8absolute
       .text._RNvNtNtNtCs*_3std3sys6random5linux19hashmap_random_keys
       .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv
-      .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv.37135
-      .text._RNvNtNtNtNtCs*_3std2os4unix3net4addr11sockaddr_un
+      .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv.15592
       .text._RNvNtNtNtNtCs*_3std3sys12thread_local11destructors10linux_like8register
       .text._RNvNtNtNtNtCs*_3std3sys12thread_local5guard3key6enable
       .text._RNvNtNtNtNtNtCs*_3std3sys3pal4unix14stack_overflow11thread_info16set_current_info
@@ -367,15 +357,13 @@ SECTIONS {
       .text._RNvNvNtNtNtNtCs*_3std3sys4args4unix3imp15ARGV_INIT_ARRAY12init_wrapper
       .text._RNvXNtNtCs*_3std6thread9spawnhookNtB*_10SpawnHooksNtNtNtCs*_4core3ops4drop4Drop4drop
       .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_3map3MapINtNtNtB*_3str4iter5SplitcENCNvMs_NtNtCs*_14paraph_effects5tools5tableNtB*_4Flag5parse0EINtNtB*_6option6OptionNtNtB*_7convert10InfallibleEENtNtNtB*_6traits8iterator8Iterator4nextB*_
-      .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterNtNtNtCs*_14paraph_effects5shell4text4TextENvMB*_B*_5knownEINtNtB*_6option6OptionNtNtB*_7convert10InfallibleEENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXNtNtCs*_4core4iter8adaptersINtB*_12GenericShuntINtNtNtB*_7sources7from_fn6FromFnNCINvXs4_NtCs*_11paraph_core4jsonNtB*_7MembersNtNtCs*_10serde_core2de7Visitor9visit_mapINtNtCs*_10serde_json2de9MapAccessNtNtB*_4read7StrReadEE0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtB*_5error5ErrorEENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtB*_6string6StringEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters3map3MapINtNtNtB*_3str4iter6RSplitcENvYeNtNtB*_6borrow7ToOwned8to_ownedEE9from_iterCs*_14paraph_effects
       .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecRNtNtNtCs*_14paraph_effects5shell4text4TextEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters3map3MapINtNtB*_6filter6FilterINtNtNtB*_5slice4iter4IterTNtNtNtB*_5tools4role4RoleB*_EENCNvMs_B*_NtNtB*_5table7Reading3all0ENCB*_s_0EE9from_iterB*_
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringB*_ENtNtNtCs*_4core3ops4drop4Drop4dropCs*_11paraph_gate
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENtNtNtCs*_4core3ops4drop4Drop4dropCs*_11paraph_gate
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENtNtNtCs*_4core3ops4drop4Drop4dropCs*_11paraph_hook
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtNtCs*_14paraph_effects5shell5state8VariableENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringjENtNtNtCs*_4core3ops4drop4Drop4dropCs*_14paraph_effects
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id4NameNtNtB*_6amount6AmountENtNtNtCs*_4core3ops4drop4Drop4dropCs*_14paraph_witness
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id4NameNtNtB*_6amount6AmountENtNtNtCs*_4core3ops4drop4Drop4dropCs*_11paraph_gate
       .text._RNvXNvXs1_NtCs*_10serde_json3serQINtB*_10SerializerppENtNtCs*_10serde_core3ser10Serializer11collect_strINtB*_7AdapterQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_4core3fmt5Write9write_strCs*_11paraph_core
       .text._RNvXNvXs1_NtCs*_10serde_json3serQINtB*_10SerializerppENtNtCs*_10serde_core3ser10Serializer11collect_strINtB*_7AdapterQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_4core3fmt5Write9write_strCs*_11paraph_gate
       .text._RNvXs0_NtCs*_11paraph_core4pathNtB*_7AbsPathINtNtCs*_4core7convert7TryFromRNtNtCs*_3std4path4PathE8try_from
@@ -383,97 +371,95 @@ SECTIONS {
       .text._RNvXs0_NtCs*_11paraph_gate4hostNtB*_4HostNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs0_NtCs*_13paraph_client4httpNtB*_4HttpNtNtB*_6client9Transport10is_private
       .text._RNvXs0_NtCs*_13paraph_client4httpNtB*_4HttpNtNtB*_6client9Transport6submit
-      .text._RNvXs0_NtCs*_5alloc5sliceSRShINtB*_6ConcathE6concatCs*_13paraph_client
       .text._RNvXs0_NtNtCs*_3std2io5stdioNtB*_9StderrRawNtB*_5Write9write_all
-      .text._RNvXs0_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_15ReverseSearcher15next_match_back
+      .text._RNvXs0_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_15ReverseSearcher15next_match_back.4359
       .text._RNvXs0_NtNtCs*_5alloc3vec11spec_extendINtB*_3VecNtNtNtCs*_14paraph_effects5shell4text4TextEINtB*_10SpecExtendB*_INtNtB*_9into_iter8IntoIterB*_EE11spec_extendB*_
       .text._RNvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapIB*_INtNtB*_6filter6FilterINtNtNtNtCs*_5alloc11collections5btree3map4IterNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENCNvNtNtCs*_11paraph_gate4hook5tools9argumentss0_0ENCB*_s1_0ENCINvMB*_B*_6objectB*_E0ENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXs1Y_NtCs*_3std4pathNtB*_9ComponentNtNtCs*_4core3cmp9PartialEq2eq
       .text._RNvXs1_NtCs*_11paraph_core3keyNtB*_9PublicKeyNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs1_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs1_NtCs*_11paraph_core6amountNtB*_6AmountNtNtNtCs*_4core3str6traits7FromStr8from_str
-      .text._RNvXs1_NtCs*_11paraph_core6digestNtB*_6DigestNtNtNtCs*_4core3str6traits7FromStr8from_str
-      .text._RNvXs1_NtCs*_11paraph_gate4hostNtB*_4HostNtNtNtCs*_4core3str6traits7FromStr8from_str
       .text._RNvXs1_NtNtCs*_14paraph_effects5shell5stateNtB*_5StateNtNtCs*_4core5clone5Clone5clone
       .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCNvMNtCs*_14paraph_effects7contextNtB*_7Context2at0INtB*_5FnMutTTNtNtNtCs*_3std3ffi6os_str8OsStringB*_EEE8call_mutB*_
       .text._RNvXs1_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStreamNtNtB*_2io4Read4read
-      .text._RNvXs1g_NtCs*_4core3fmtReNtB*_5Debug3fmtCs*_12clap_builder
+      .text._RNvXs1g_NtCs*_4core3fmtReNtB*_5Debug3fmtCs*_13toml_datetime
       .text._RNvXs1i_NtCs*_4core3fmtRDNtB*_7DisplayEL_B*_3fmtCs*_11paraph_core
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core2id4NameNtB*_7Display3fmtB*_
-      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core2id4NameNtB*_7Display3fmtCs*_14paraph_console
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core2id4NameNtB*_7Display3fmtCs*_12paraph_audit
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core3key9PublicKeyNtB*_7Display3fmtB*_
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core3key9SignatureNtB*_7Display3fmtB*_
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core4body2OpNtB*_7Display3fmtB*_
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core4path7AbsPathNtB*_7Display3fmtB*_
-      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core4path7AbsPathNtB*_7Display3fmtCs*_6paraph
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest4SaltNtB*_7Display3fmtB*_
-      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest4SaltNtB*_7Display3fmtCs*_14paraph_console
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest4SaltNtB*_7Display3fmtCs*_11paraph_gate
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest6DigestNtB*_7Display3fmtB*_
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6effect4WordNtB*_7Display3fmtB*_
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core7request6OriginNtB*_7Display3fmtCs*_11paraph_gate
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtNtCs*_14paraph_effects5shell4text4TextNtB*_7Display3fmtB*_
-      .text._RNvXs1i_NtCs*_4core3fmtReNtB*_7Display3fmtCs*_14paraph_console
+      .text._RNvXs1i_NtCs*_4core3fmtReNtB*_7Display3fmtCs*_6base64
       .text._RNvXs2_NtCs*_11paraph_core2idNtB*_4NameNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs2_NtCs*_11paraph_core4pathNtB*_7AbsPathNtNtNtCs*_4core3str6traits7FromStr8from_str
-      .text._RNvXs2_NtCs*_11paraph_core6effectNtB*_4WordNtNtCs*_4core3fmt7Display3fmt
-      .text._RNvXs3_NtNtCs*_4core4hash3sipINtB*_6HasherNtB*_11Sip13RoundsENtB*_6Hasher5writeCs*_14paraph_console
-      .text._RNvXs3_NtNtNtCs*_3std2io8buffered9bufreaderINtB*_9BufReaderNtNtB*_5stdio8StdinRawENtB*_4Read8read_bufB*_
+      .text._RNvXs3_NtNtCs*_4core4hash3sipINtB*_6HasherNtB*_11Sip13RoundsENtB*_6Hasher5writeCs*_14paraph_effects
       .text._RNvXs3_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStreamNtNtB*_2io5Write5flush
       .text._RNvXs4_NtCs*_11paraph_core6digestNtB*_4SaltNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs4_NtCs*_11paraph_core7requestNtB*_6OriginNtNtNtCs*_4core3str6traits7FromStr8from_str
       .text._RNvXs4_NtCs*_13ed25519_zebra11signing_keyNtB*_10SigningKeyINtNtCs*_4core7convert4FromAhj20_E4from
       .text._RNvXs5_NtCs*_10serde_json4readNtB*_9SliceReadNtB*_4Read10ignore_str
       .text._RNvXs5_NtCs*_10serde_json4readNtB*_9SliceReadNtB*_4Read9parse_str
-      .text._RNvXs5_NtCs*_11paraph_core3keyNtB*_9SecretKeyNtNtNtCs*_4core3str6traits7FromStr8from_str
       .text._RNvXs5_NtCs*_16curve25519_dalek6scalarRNtB*_6ScalarNtNtNtCs*_4core3ops5arith3Mul3mul
+      .text._RNvXs5_NtNtCs*_5alloc3vec5drainINtB*_5DrainhENtNtNtCs*_4core3ops4drop4Drop4dropCs*_3url
       .text._RNvXs5_NtNtNtNtCs*_16curve25519_dalek7backend6serial3u645fieldRNtB*_14FieldElement51NtNtNtCs*_4core3ops5arith3Mul3mul
       .text._RNvXs6_NtCs*_11paraph_core4bodyNtB*_2OpNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs6_NtCs*_11paraph_core4timeNtB*_8DurationNtNtNtCs*_4core3str6traits7FromStr8from_str
-      .text._RNvXs6_NtCs*_11paraph_core6answerNtB*_10AnswerKindNtNtNtCs*_4core3str6traits7FromStr8from_str
+      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone
+      .text._RNvXs6_NtNtCs*_3std2io5stdioNtB*_9StdinLockNtB*_4Read8read_buf
       .text._RNvXs7_NtCs*_16curve25519_dalek6scalarRNtB*_6ScalarNtNtNtCs*_4core3ops5arith3Add3add
       .text._RNvXs8_NtCs*_10serde_json4readNtB*_7StrReadNtB*_4Read9parse_str
-      .text._RNvXs9_NtNtCs*_12clap_builder7builder3strNtB*_3StrNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXsC_NtCs*_5alloc6stringINtNtCs*_11paraph_tlog4note7NoteKeyKh1_ENtB*_12SpecToString14spec_to_stringCs*_13paraph_client
+      .text._RNvXsC_NtCs*_5alloc6stringNtNtNtCs*_14paraph_effects5shell4text4TextNtB*_12SpecToString14spec_to_stringB*_
       .text._RNvXsO_NtCs*_11paraph_core4bodyNtB*_5UnderNtNtCs*_4core3cmp9PartialEq2eq
       .text._RNvXsR_NtCs*_4core6optionINtB*_6OptionRNtNtCs*_5alloc6string6StringENtNtB*_3fmt5Debug3fmtCs*_11paraph_gate
       .text._RNvXsX_NtCs*_16curve25519_dalek7edwardsRNtNtB*_6scalar6ScalarINtNtNtCs*_4core3ops5arith3MulRNtB*_21EdwardsBasepointTableE3mul
       .text._RNvXsY_NtCs*_11paraph_core4bodyNtB*_3ActNtNtCs*_4core5clone5Clone5clone
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write10write_char.1284
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.1283
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.13114
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.15602
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.18286
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.19170
-      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.14006
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write10write_char.49
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.4377
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.48
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.5067
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.7733
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.8458
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.9435
+      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.3564
       .text._RNvXs_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core3fmt7Display3fmt
-      .text._RNvXs_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_8Searcher10next_match.13100
+      .text._RNvXs_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_8Searcher10next_match.10727
+      .text._RNvXs_NtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecReEINtB*_18SpecFromIterNestedB*_INtNtCs*_4core6option8IntoIterB*_EE9from_iterCs*_11paraph_gate
       .text._RNvXs_NtNtCs*_6base646engine15general_purposeNtB*_14GeneralPurposeNtB*_6Engine15internal_decode
       .text._RNvXs_NtNtCs*_6base646engine15general_purposeNtB*_14GeneralPurposeNtB*_6Engine15internal_encode
       .text._RNvXs_NtNtNtCs*_4core4iter8adapters6clonedINtB*_6ClonedINtNtB*_10skip_while9SkipWhileINtNtNtB*_5slice4iter4IterNtNtNtCs*_14paraph_effects5shell4text4TextENCNvMNtB*_7builtinNtNtB*_4walk6Walker7builtin0EENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core4path7AbsPathEENtNtB*_5clone5Clone5cloneCs*_14paraph_effects
-      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core6effect4WordENtNtCs*_4core5clone5Clone5cloneCs*_14paraph_effects
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core6effect6EffectENtNtCs*_4core5clone5Clone5cloneCs*_13paraph_client
-      .text._RNvXsc_NtCs*_11paraph_core7requestNtB*_6HeaderNtNtCs*_4core5clone5Clone5clone.13720
+      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VechENtNtCs*_4core5clone5Clone5cloneCs*_13paraph_client
+      .text._RNvXsc_NtCs*_11paraph_core7requestNtB*_6HeaderNtNtCs*_4core5clone5Clone5clone
       .text._RNvXsd_NtNtNtCs*_16curve25519_dalek7backend6serial12curve_modelsRNtNtB*_7edwards12EdwardsPointINtNtNtCs*_4core3ops5arith3AddRNtB*_16AffineNielsPointE3add
       .text._RNvXsd_NtNtNtCs*_4core3fmt3num3impyNtB*_7Display3fmt
       .text._RNvXse_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterTNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonEENtNtNtCs*_4core3ops4drop4Drop4dropCs*_11paraph_gate
       .text._RNvXse_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterTNtNtB*_6string6StringRNtNtCs*_10serde_json3raw8RawValueEENtNtNtCs*_4core3ops4drop4Drop4dropCs*_11paraph_core
       .text._RNvXsf_NtNtCs*_4core5slice3cmpNtNtNtCs*_14paraph_effects5shell5state5StateNtB*_13SliceContains14slice_containsB*_
+      .text._RNvXsg_NtCs*_9hashbrown3rawINtB*_8RawTableTNtNtNtCs*_3std3ffi6os_str8OsStringINtNtCs*_4core6option6OptionNtNtB*_4path7PathBufEEENtNtNtB*_3ops4drop4Drop4dropCs*_14paraph_effects
       .text._RNvXsh_NtCs*_4core3fmteNtB*_5Debug3fmt
       .text._RNvXsi_NtCs*_3std4pathNtB*_10ComponentsNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next
-      .text._RNvXsi_NtNtCs*_3std2io5stdioNtB*_10StdoutLockNtB*_5Write9write_all
       .text._RNvXsj_NtCs*_3std4pathNtB*_10ComponentsNtNtNtNtCs*_4core4iter6traits12double_ended19DoubleEndedIterator9next_back
       .text._RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextB*_
-      .text._RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_11paraph_gate
-      .text._RNvXsl_NtNtCs*_4core5panic11unwind_safeINtB*_16AssertUnwindSafeNCNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCNvNtNtCs*_6paraph3cli4hook3run0zEs_00EINtNtNtB*_3ops8function6FnOnceuE9call_onceB*_
+      .text._RNvXsl_NtNtCs*_4core5panic11unwind_safeINtB*_16AssertUnwindSafeNCNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_13paraph_client5error5ErrorNCNvCs*_11paraph_hook4main0E0zEs_00EINtNtNtB*_3ops8function6FnOnceuE9call_onceB*_
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_14paraph_effects5shell4walk8FunctionENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_14paraph_effects5shell6syntax4NodeENtNtNtCs*_4core3ops4drop4Drop4dropB*_
-      .text._RNvXso_NtNtCs*_3std2io5stdioNtB*_6StderrNtB*_5Write9write_all
       .text._RNvXsq_NtCs*_3std2ioINtB*_5LinesINtNtNtB*_8buffered9bufreader9BufReaderNtNtB*_2fs4FileEENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_11paraph_gate
+      .text._RNvXsq_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXsr_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Debug3fmt
       .text._RNvXsu_NtNtCs*_4core3fmt3nummNtB*_8LowerHex3fmt
       .text._RNvXsv_NtNtCs*_4core3str7patternNtB*_11StrSearcherNtB*_8Searcher10next_match
       .text._RNvXsz_NtNtCs*_4core3str4iterNtB*_15SplitWhitespaceNtNtNtNtB*_4iter6traits8iterator8Iterator4next
-      .text._RNvYNtNtCs*_3std2fs4FileNtNtB*_2io5Write9write_allCs*_10paraph_hub
+      .text._RNvYNtCs*_4sha26Sha256NtCs*_6digest11FixedOutput14finalize_fixedCs*_13paraph_client
+      .text._RNvYNtNtCs*_3std2fs4FileNtNtB*_2io5Write9write_allCs*_11paraph_gate
       .text._RNvYNtNtNtNtNtCs*_3std2os4unix3net6stream10UnixStreamNtNtB*_2io5Write9write_allCs*_13paraph_client
       .text.main
       .text.unlikely._RINvMNtNtCs*_3std4sync9once_lockINtB*_8OnceLockINtNtB*_14reentrant_lock13ReentrantLockINtNtCs*_4core4cell7RefCellINtNtNtNtB*_2io8buffered10linewriter10LineWriterNtNtB*_5stdio9StdoutRawEEEE10initializeNCINvB*_11get_or_initNCNvB*_6stdout0E0zEB*_
@@ -486,7 +472,6 @@ SECTIONS {
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_13paraph_client
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_14paraph_effects
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_3std
-      .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_6paraph
       .text.unlikely._RNvMs0_NtNtNtNtCs*_3std3sys4sync4once5futexNtB*_4Once4call
       .text.unlikely._RNvMs3_NtCs*_10serde_json4readNtB*_9SliceRead19skip_to_escape_slow
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtB*_3vec3VecNtNtNtCs*_14paraph_effects5shell6braces5PieceEE8grow_oneB*_
@@ -507,7 +492,6 @@ SECTIONS {
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_13paraph_client
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_14paraph_effects
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_3std
-      .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_6paraph
       .text.unlikely._RNvMs_NtCs*_4jiff5errorNtB*_5Error12context_impl
       .text.unlikely._RNvNtNtCs*_10std_detect6detect5cache21detect_and_initialize
       .text.unlikely._RNvNvNtNtCs*_4sha26sha25611shani_cpuid8init_get10init_inner
@@ -575,15 +559,15 @@ SECTIONS {
     *libc.a:libc_early_init.o(.text)
     *libc.a:libc_sigaction.o(.text)
     *libc.a:malloc.o(.text)
-    *libc.a:memchr-evex-rtm.o(.text.evex.rtm)
+    *libc.a:memchr-avx2.o(.text.avx)
     *libc.a:memchr.o(.text)
-    *libc.a:memcmp-evex-movbe.o(.text.evex)
+    *libc.a:memcmp-avx2-movbe.o(.text.avx)
     *libc.a:memcmp.o(.text)
     *libc.a:memcpy.o(.text)
-    *libc.a:memmove-evex-unaligned-erms.o(.text.evex)
+    *libc.a:memmove-avx-unaligned-erms.o(.text.avx)
     *libc.a:memmove.o(.text)
     *libc.a:mempcpy.o(.text)
-    *libc.a:memset-evex-unaligned-erms.o(.text.evex)
+    *libc.a:memset-avx2-unaligned-erms.o(.text.avx)
     *libc.a:memset.o(.text)
     *libc.a:mmap64.o(.text)
     *libc.a:mprotect.o(.text)
@@ -609,7 +593,7 @@ SECTIONS {
     *libc.a:pthread_mutex_unlock.o(.text)
     *libc.a:pthread_self.o(.text)
     *libc.a:pthread_setspecific.o(.text)
-    *libc.a:rawmemchr-evex-rtm.o(.text.evex.rtm)
+    *libc.a:rawmemchr-avx2.o(.text.avx)
     *libc.a:rawmemchr.o(.text)
     *libc.a:read.o(.text)
     *libc.a:read_nocancel.o(.text)
@@ -627,26 +611,26 @@ SECTIONS {
     *libc.a:stpcpy.o(.text)
     *libc.a:strcasecmp.o(.text)
     *libc.a:strcasecmp_l.o(.text)
+    *libc.a:strchr-avx2.o(.text.avx)
     *libc.a:strchr.o(.text)
     *libc.a:strchrnul.o(.text)
-    *libc.a:strcmp-evex.o(.text.evex)
+    *libc.a:strcmp-avx2.o(.text.avx)
     *libc.a:strcmp.o(.text)
     *libc.a:strcpy.o(.text)
     *libc.a:strcspn.o(.text)
-    *libc.a:strlen-evex.o(.text.evex)
+    *libc.a:strlen-avx2.o(.text.avx)
     *libc.a:strlen.o(.text)
     *libc.a:strncase.o(.text)
     *libc.a:strncase_l.o(.text)
-    *libc.a:strncmp-evex.o(.text.evex)
+    *libc.a:strncmp-avx2.o(.text.avx)
     *libc.a:strncmp.o(.text)
     *libc.a:strncpy.o(.text)
     *libc.a:strnlen.o(.text)
     *libc.a:strops.o(.text)
     *libc.a:strpbrk.o(.text)
-    *libc.a:strrchr-evex.o(.text.evex)
+    *libc.a:strrchr-avx2.o(.text.avx)
     *libc.a:strrchr.o(.text)
     *libc.a:strspn.o(.text)
-    *libc.a:strstr-sse2-unaligned.o(.text)
     *libc.a:strstr.o(.text)
     *libc.a:strtoul.o(.text)
     *libc.a:strtoul_l.o(.text)
@@ -658,27 +642,25 @@ SECTIONS {
     *libc.a:wmemchr.o(.text)
     *libc.a:wmemset.o(.text)
     *libc.a:write.o(.text)
-    *libm-2.36.a:e_log.o(.text)
     *(.text._RINvNtCs*_10serde_json2de10from_traitNtNtB*_4read7StrReadNtNtNtCs*_11paraph_gate4hook12conversation7RunningEB*_
       .text._RINvNtCs*_10serde_json2de10from_traitNtNtB*_4read7StrReadNtNtNtCs*_11paraph_gate4hook7verdict4ToldEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonEB*_.17085
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_13paraph_client.13741
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client5error5ErrorEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7verdict4ToldEB*_.20937
-      .text._RINvNvXs8_NtCs*_10serde_json2deINtB*_9SeqAccesspENtNtCs*_10serde_core2de9SeqAccess17next_element_seed16has_next_elementNtNtB*_4read7StrReadECs*_14paraph_console
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonEB*_.6426
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_13paraph_client.3469
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7verdict4ToldEB*_.8560
+      .text._RINvNvXs8_NtCs*_10serde_json2deINtB*_9SeqAccesspENtNtCs*_10serde_core2de9SeqAccess17next_element_seed16has_next_elementNtNtB*_4read7StrReadECs*_13paraph_client
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_strNtNtCs*_11paraph_core6digest6DigestEB*_
-      .text._RINvXs6_NtNtCs*_10serde_core2de5implsNtNtCs*_5alloc6string6StringNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
+      .text._RINvXs3_NtCs*_10serde_core2deINtNtCs*_4core6marker11PhantomDataNtNtCs*_11paraph_core6digest4SaltENtB*_15DeserializeSeed11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
+      .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read7StrReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_11paraph_gate
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6digest4SaltENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
-      .text._RINvXsu_NtCs*_11paraph_core6digestNtB*_4SaltNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core6digest7ContentEEB*_
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionlEECs*_11paraph_core
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeyECs*_11paraph_core
       .text._RNCINvMs_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringE6retainNCNCNvMs_NtNtCs*_11paraph_gate4hook12conversationNtB*_12Conversation6finishs_00E0B*_
-      .text._RNvMNtCs*_13paraph_client4homeNtB*_4Home6locate
+      .text._RNvMNtNtCs*_11paraph_gate4hook5replyNtB*_5Reply5noted
       .text._RNvMNtNtNtNtCs*_6memchr4arch6x86_644avx26memchrNtB*_3One9rfind_raw
       .text._RNvMs2_NtCs*_3std2fsNtB*_4File7set_len
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12ignore_valueCs*_11paraph_gate
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_seqCs*_14paraph_console
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_seqCs*_13paraph_client
       .text._RNvMs6_NtCs*_11paraph_core6digestNtB*_7Content2of
       .text._RNvNtCs*_10serde_json5error10make_error
       .text._RNvNtCs*_13paraph_client6client8accepted
@@ -686,23 +668,21 @@ SECTIONS {
       .text._RNvNvNtNtNtCs*_6memchr4arch6x86_646memchr11memrchr_raw9find_avx2
       .text._RNvNvNtNtNtCs*_6memchr4arch6x86_646memchr9count_raw6detect
       .text._RNvNvNtNtNtCs*_6memchr4arch6x86_646memchr9count_raw9find_avx2
-      .text._RNvXNtCs*_10serde_core2deNtB*_10UnexpectedNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtB*_6string6StringEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters9map_while8MapWhileINtNtCs*_3std2io5LinesINtNtNtB*_8buffered9bufreader9BufReaderRNtNtB*_2fs4FileEENvMNtB*_6resultINtB*_6ResultB*_NtNtB*_5error5ErrorE2okEE9from_iterCs*_11paraph_gate
       .text._RNvXs0_NtNtNtCs*_4core4iter8adapters9map_whileINtB*_8MapWhileINtNtCs*_3std2io5LinesINtNtNtB*_8buffered9bufreader9BufReaderRNtNtB*_2fs4FileEENvMNtB*_6resultINtB*_6ResultNtNtCs*_5alloc6string6StringNtNtB*_5error5ErrorE2okENtNtNtB*_6traits8iterator8Iterator4nextCs*_11paraph_gate
-      .text._RNvXs1i_NtCs*_4core3fmtRDNtNtCs*_10serde_core2de8ExpectedEL_NtB*_7Display3fmtCs*_14paraph_console
+      .text._RNvXs1i_NtCs*_4core3fmtRDNtNtCs*_10serde_core2de8ExpectedEL_NtB*_7Display3fmtCs*_10serde_json
       .text._RNvXs5_NtCs*_11paraph_core6digestNtB*_4SaltNtNtNtCs*_4core3str6traits7FromStr8from_str
       .text._RNvXs8_NtCs*_10serde_json5errorNtB*_14JsonUnexpectedNtNtCs*_4core3fmt7Display3fmt
-      .text._RNvXs9_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_4core3cmp9PartialEq2eq.18151
-      .text._RNvXs_NtCs*_10serde_core2deINtNtCs*_11paraph_core9text_form12ParseVisitorINtNtCs*_11paraph_tlog4note7NoteKeyKh4_EENtB*_8Expected3fmtCs*_14paraph_witness
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.18229
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.18501
+      .text._RNvXs9_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_4core3cmp9PartialEq2eq.7480
+      .text._RNvXs_NtCs*_10serde_core2deINtNtCs*_11paraph_core9text_form12ParseVisitorNtNtB*_2id4NameENtB*_8Expected3fmtB*_
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.7559
       .text._RNvYNtNtCs*_3std2fs4FileNtNtNtNtB*_2os4unix2fs7FileExt12write_all_atCs*_11paraph_gate
-      .text.unlikely._RINvMs0_NtCs*_10serde_json5errorNtB*_5Error12fix_positionNCNvMs3_NtB*_2deINtB*_12DeserializerNtNtB*_4read7StrReadE12fix_position0ECs*_11paraph_gate
+      .text.unlikely._RINvMs0_NtCs*_10serde_json5errorNtB*_5Error12fix_positionNCNvMs3_NtB*_2deINtB*_12DeserializerNtNtB*_4read7StrReadE12fix_position0EB*_
       .text.unlikely._RINvXs6_NtCs*_10serde_json5errorNtB*_5ErrorNtNtCs*_10serde_core2de5Error6customNtNtCs*_4core3fmt9ArgumentsEB*_
-      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_10paraph_hub
-      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_14paraph_console
+      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_11paraph_core.5548
+      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_14paraph_effects.7560
       .text.unlikely._RNvMs0_NtCs*_10serde_json5errorNtB*_5Error6syntax
-      .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE17peek_invalid_typeCs*_11paraph_gate
+      .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE17peek_invalid_typeCs*_13paraph_client
       .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE5errorB*_
       .text.unlikely._RNvXs6_NtCs*_10serde_json5errorNtB*_5ErrorNtNtCs*_10serde_core2de5Error12invalid_type)
     *libc.a:ftruncate64.o(.text)
@@ -714,11 +694,11 @@ SECTIONS {
       .text._RINvMsj_NtCs*_5alloc3vecINtB*_3VecTNtNtNtCs*_14paraph_effects5tools4role4RoleNtNtNtB*_5shell4text4TextEE14extend_trustedINtNtNtNtCs*_4core4iter8adapters4take4TakeQINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterB*_ENCNvMNtB*_5tableNtB*_4Tool4reads3_0EEEB*_
       .text._RINvNtCs*_10serde_json4read12parse_escapeNtB*_9SliceReadEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell4walk5StdinEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state7OutcomeEB*_.18523
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state7OutcomeEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax8RedirectEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax9ExpansionEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5tools5table7ReadingEB*_
-      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
+      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_14paraph_effects
+      .text._RNCNvMNtNtCs*_14paraph_effects5shell7builtinNtNtB*_4walk6Walker7builtins_0B*_
       .text._RNCNvNtNtCs*_11paraph_gate4hook7payload15mend_surrogates0B*_
       .text._RNvMNtCs*_11paraph_core4pathNtB*_7AbsPath4join
       .text._RNvMNtCs*_14paraph_effects5toolsNtNtNtB*_5shell4walk6Walker5maybe
@@ -753,31 +733,172 @@ SECTIONS {
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVechE8grow_oneB*_
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_4glob)
     *(.text._RINvMNtCs*_14paraph_effects4maskNtB*_6Masker7replaceINtNtCs*_4core6option6OptionINtNtNtB*_3ops5range5RangejEEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.18952
+      .text._RINvMNtCs*_4core3stre16trim_end_matchesNCNCNvMNtCs*_14paraph_effects4maskNtB*_6Masker6tokenss_00EB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.8119
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer25serialize_newtype_variantNtNtCs*_11paraph_core6effect10FileEffectEB*_
       .text._RINvXs8_NtCs*_5alloc6stringNtB*_6StringINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtNtNtB*_3str4iter14SplitInclusiveNCNvMNtCs*_14paraph_effects4maskNtB*_6Masker6tokens0ENCB*_s0_0EEB*_
       .text._RINvXs_NtNtNtCs*_4core4iter8adapters5chainINtB*_5ChainINtNtNtB*_5array4iter8IntoIterRNtNtCs*_11paraph_core4path7AbsPathKj1_EINtNtB*_6option4IterB*_EENtNtNtB*_6traits8iterator8Iterator8try_folduNCINvNvB*_3any5checkB*_NCNCINvNtCs*_14paraph_effects9protected4fileNCNvMs_NtB*_8findingsNtB*_8Findings7checked0Es_00E0INtNtNtB*_3ops12control_flow11ControlFlowuEEB*_
       .text._RNCNCNvMNtCs*_14paraph_effects4maskNtB*_6Masker6effects0_00B*_
-      .text._RNCNvMNtCs*_14paraph_effects4maskNtB*_6Masker6tokenss0_0B*_
       .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context12expand_tilde
       .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context4file
       .text._RNvMs_NtCs*_14paraph_effects8findingsNtB*_8Findings4file
       .text._RNvMs_NtCs*_14paraph_effects8findingsNtB*_8Findings7checked
       .text._RNvNtNtCs*_11paraph_gate4hook5tools7effects
-      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6effect10FileEffectNtB*_7Display3fmtB*_
-      .text._RNvXsH_NtNtCs*_4core3str4iterINtB*_14SplitInclusiveNCNvMNtCs*_14paraph_effects4maskNtB*_6Masker6tokens0ENtNtNtNtB*_4iter6traits8iterator8Iterator4nextB*_)
-    *(.text._RINvNtCs*_4core3ptr13drop_in_placeAINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEj2_ECs*_11paraph_gate
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6effect10FileEffectNtB*_7Display3fmtB*_)
+    *(.text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_8tempfile.15666
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftTNtNtCs*_5alloc6string6StringNtNtCs*_11paraph_core4json4JsonENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapIB*_INtNtB*_6filter6FilterINtB*_4IterB*_B*_ENCNvNtNtCs*_11paraph_gate4hook5tools9argumentss0_0ENCB*_s1_0ENCINvMB*_B*_6objectB*_E0EE0E0EB*_
-      .text._RINvYINtNtNtNtCs*_4core4iter8adapters3rev3RevNtNtCs*_3std4path10ComponentsENtNtNtB*_6traits8iterator8Iterator5eq_byB*_NCINvYB*_B*_2eqB*_E0ECs*_6paraph
-      .text._RNvMNtCs*_14paraph_effects9protectedNtB*_8Settings2of
+      .text._RINvYINtNtNtNtCs*_4core4iter8adapters3rev3RevNtNtCs*_3std4path10ComponentsENtNtNtB*_6traits8iterator8Iterator5eq_byB*_NCINvYB*_B*_2eqB*_E0ECs*_14paraph_effects
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE14ignore_integerB*_
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE14ignore_integerCs*_13paraph_signal
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE14ignore_integerCs*_11paraph_core
       .text._RNvNtCs*_14paraph_effects9protected18is_project_setting
       .text._RNvNtNtCs*_11paraph_gate4hook5tools6digest
       .text._RNvXs0_NtCs*_5alloc5sliceSINtNtB*_3vec3VecNtNtCs*_11paraph_core6effect6EffectEINtB*_6ConcatB*_E6concatCs*_11paraph_gate
-      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.19351
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.19259
+      .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCINvNvNtNtNtNtB*_4iter6traits8iterator8Iterator3any5checkNtNtCs*_3std4path7PathBufNCINvNtCs*_14paraph_effects9protected4fileNCNvMs_NtB*_8findingsNtB*_8Findings7checked0Es1_0E0INtB*_5FnMutTuB*_EE8call_mutB*_
+      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.9237
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.7716
       .text.unlikely._RINvMNtNtCs*_4core4cell4onceINtB*_8OnceCellNtNtCs*_14paraph_effects9protected8SettingsE8try_initNCINvB*_11get_or_initNCNCNvMs_NtB*_8findingsNtB*_8Findings7checked00E0zEB*_)
+    *(.text._RINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_5alloc6string6StringNCNvNtNtCs*_6paraph3cli4hook3run0EB*_
+      .text._RINvMNtCs*_4core3stre12trim_matchesNvMNtNtB*_4char7methodsc13is_whitespaceECs*_14paraph_console
+      .text._RINvMs0_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStream7connectRNtNtB*_4path4PathECs*_6paraph
+      .text._RINvMsx_NtNtCs*_4core3str7patternNtB*_14TwoWaySearcher4nextNtB*_9MatchOnlyECs*_13paraph_signal
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_gate.19525
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.18877
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.19246
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_6paraph.9421
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_14paraph_witness.30901
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.18586
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.18814
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate4hook5VisitECs*_6paraph
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate5error5ErrorEB*_.20539
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential10CredentialECs*_6paraph.9411
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential6SecretECs*_6paraph.9414
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client4http4HttpEB*_.14013
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7resolve5LinksEB*_.19264
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7payload4CallECs*_6paraph
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.18808
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.19324
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state7OutcomeEB*_.19327
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.18660
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.18838
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_14paraph_console.14430
+      .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceFENtNtB*_7process8ExitCodeB*_ECs*_6paraph
+      .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_5alloc6string6StringNCNvNtNtCs*_6paraph3cli4hook3run0E0zEB*_
+      .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNCINvNtNtB*_6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_5alloc6string6StringNCNvNtNtCs*_6paraph3cli4hook3run0E0zEs_000uEB*_
+      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort12sort4_stableTNtNtCs*_5alloc6string6StringB*_ENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtB*_8adapters12GenericShuntINtNtB*_3map3MapINtNtB*_4iter4IterB*_ENCNvNtNtCs*_6paraph3cli3run9variables0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtCs*_6anyhow5ErrorEEE0E0EB*_
+      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftTNtNtCs*_5alloc6string6StringNtNtCs*_10serde_json5value5ValueENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtB*_8IntoIterB*_INtNtB*_3vec3VecNtNtCs*_13paraph_signal5trust10TrustedKeyEENCINvMNtB*_9json_fileNtB*_9TrustFile4editNCNvB*_3add0E0EE0E0EB*_
+      .text._RINvNvNtNtCs*_6base646engine6Engine6encode5innerNtNtB*_15general_purpose14GeneralPurposeECs*_13paraph_client
+      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read7StrReadECs*_13paraph_signal
+      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read7StrReadECs*_14paraph_console
+      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read7StrReadECs*_6paraph
+      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read9SliceReadECs*_10paraph_hub
+      .text._RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read9SliceReadECs*_6paraph
+      .text._RINvXNtCs*_6digest6digestNtCs*_4sha26Sha256NtB*_6Digest6digestINtNtCs*_5alloc3vec3VechEECs*_11paraph_core
+      .text._RINvXNvNtCs*_11paraph_core6action1__NtB*_6ActionNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
+      .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read7StrReadENtNtCs*_10serde_core2de12Deserializer15deserialize_u32NtNvXs16_NtB*_5implsmNtB*_11Deserialize11deserialize16PrimitiveVisitorECs*_13paraph_client
+      .text._RINvXst_NtCs*_11paraph_core6digestNtB*_4SaltNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
+      .text._RINvYNtNtNtCs*_3std4hash6random11RandomStateNtNtCs*_4core4hash11BuildHasher8hash_oneRINtNtCs*_5alloc3vec3VechEECs*_6rustls
+      .text._RNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_5alloc6string6StringNCNvNtNtCs*_6paraph3cli4hook3run0E0B*_
+      .text._RNCNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_5alloc6string6StringNCNvNtNtCs*_6paraph3cli4hook3run0E0zEs_00B*_
+      .text._RNSNvYNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_5alloc6string6StringNCNvNtNtCs*_6paraph3cli4hook3run0E0zEs_0INtNtNtCs*_4core3ops8function6FnOnceuE9call_once6vtableB*_
+      .text._RNvCs*_6paraph4main
+      .text._RNvCs*_8httparse10parse_code
+      .text._RNvMNtCs*_11paraph_core4bodyNtB*_3Act3new
+      .text._RNvMNtCs*_11paraph_core6actionNtB*_6Action3new
+      .text._RNvMNtCs*_13paraph_client10credentialNtB*_10Credential4read
+      .text._RNvMNtCs*_13paraph_client10credentialNtB*_10Credential6unlock
+      .text._RNvMNtCs*_14paraph_effects4maskNtB*_6Masker6action
+      .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context2at
+      .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context6action
+      .text._RNvMNtNtCs*_6paraph3cli4hookNtB*_8HookArgs7connect
+      .text._RNvMs1_NtCs*_4jiff4spanNtB*_4Span21to_invariant_duration.14457
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12parse_numberCs*_11paraph_gate
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12parse_numberCs*_14paraph_console
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE13parse_integerCs*_11paraph_gate
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE13parse_integerCs*_14paraph_console
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_13paraph_signal
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_14paraph_console
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_6paraph
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE12parse_numberCs*_10paraph_hub
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE13parse_integerCs*_10paraph_hub
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE7end_mapCs*_10paraph_hub
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE7end_mapCs*_6paraph
+      .text._RNvMs5_Cs*_8httparseNtB*_8Response36parse_with_config_and_uninit_headers
+      .text._RNvMs_NtNtCs*_6paraph3cli7sessionNtB*_7Session10credential
+      .text._RNvMs_NtNtCs*_6paraph3cli7sessionNtB*_7Session7connect
+      .text._RNvMsb_NtCs*_13ed25519_zebra11signing_keyNtB*_10SigningKey4sign
+      .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcDG0_INtNtNtCs*_4core3ops8function2FnTRL1_INtNtNtCs*_4ureq11unversioned9transport17ConnectionDetailsL0_EEEp6OutputINtNtB*_6result6ResultINtNtB*_5boxed3BoxDNtB*_9TransportEL_ENtNtB*_5error5ErrorENtNtB*_6marker4SyncNtB*_4SendEL_E9drop_slowB*_
+      .text._RNvMsr_NtCs*_3std4pathNtB*_7PathBuf5__push
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_10paraph_hub
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextCs*_6paraph
+      .text._RNvNtCs*_14paraph_effects5shell6script
+      .text._RNvNtCs*_3std3env4__var
+      .text._RNvNtCs*_6paraph3cli4main
+      .text._RNvNtNtCs*_3std3sys2fs9read_link
+      .text._RNvNtNtCs*_6paraph3cli3run13client_inside
+      .text._RNvNtNtCs*_6paraph3cli4hook3run
+      .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv.37141
+      .text._RNvNtNtNtNtCs*_3std2os4unix3net4addr11sockaddr_un
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id4NameNtNtB*_6amount6AmountENtNtNtCs*_4core3ops4drop4Drop4dropCs*_14paraph_witness
+      .text._RNvXs0_NtCs*_5alloc5sliceSRShINtB*_6ConcathE6concatCs*_13paraph_client
+      .text._RNvXs0_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_15ReverseSearcher15next_match_back
+      .text._RNvXs1_NtCs*_11paraph_core6digestNtB*_6DigestNtNtNtCs*_4core3str6traits7FromStr8from_str
+      .text._RNvXs1_NtCs*_11paraph_gate4hostNtB*_4HostNtNtNtCs*_4core3str6traits7FromStr8from_str
+      .text._RNvXs1g_NtCs*_4core3fmtReNtB*_5Debug3fmtCs*_12clap_builder
+      .text._RNvXs1i_NtCs*_4core3fmtRDNtB*_7DisplayEL_B*_3fmtCs*_6paraph
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core2id4NameNtB*_7Display3fmtCs*_14paraph_console
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core4path7AbsPathNtB*_7Display3fmtCs*_10paraph_hub
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest4SaltNtB*_7Display3fmtCs*_14paraph_console
+      .text._RNvXs1i_NtCs*_4core3fmtReNtB*_7Display3fmtCs*_14paraph_console
+      .text._RNvXs2_NtCs*_11paraph_core6effectNtB*_4WordNtNtCs*_4core3fmt7Display3fmt
+      .text._RNvXs3_NtNtCs*_4core4hash3sipINtB*_6HasherNtB*_11Sip13RoundsENtB*_6Hasher5writeCs*_14paraph_console
+      .text._RNvXs3_NtNtNtCs*_3std2io8buffered9bufreaderINtB*_9BufReaderNtNtB*_5stdio8StdinRawENtB*_4Read8read_bufB*_
+      .text._RNvXs5_NtCs*_11paraph_core3keyNtB*_9SecretKeyNtNtNtCs*_4core3str6traits7FromStr8from_str
+      .text._RNvXs5_NtNtCs*_5alloc3vec5drainINtB*_5DrainhENtNtNtCs*_4core3ops4drop4Drop4dropCs*_6anyhow
+      .text._RNvXs6_NtCs*_11paraph_core6answerNtB*_10AnswerKindNtNtNtCs*_4core3str6traits7FromStr8from_str
+      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.19161
+      .text._RNvXs9_NtNtCs*_12clap_builder7builder3strNtB*_3StrNtNtCs*_4core3fmt7Display3fmt
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write10write_char.1031
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.1030
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.13723
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.15943
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.18755
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.19515
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.20517
+      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.12869
+      .text._RNvXs_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_8Searcher10next_match.1066
+      .text._RNvXsc_NtCs*_11paraph_core7requestNtB*_6HeaderNtNtCs*_4core5clone5Clone5clone.12843
+      .text._RNvXsi_NtNtCs*_3std2io5stdioNtB*_10StdoutLockNtB*_5Write9write_all
+      .text._RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_11paraph_gate
+      .text._RNvXsl_NtNtCs*_4core5panic11unwind_safeINtB*_16AssertUnwindSafeNCNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_5alloc6string6StringNCNvNtNtCs*_6paraph3cli4hook3run0E0zEs_00EINtNtNtB*_3ops8function6FnOnceuE9call_onceB*_
+      .text._RNvXso_NtNtCs*_3std2io5stdioNtB*_6StderrNtB*_5Write9write_all
+      .text._RNvYNtNtCs*_3std2fs4FileNtNtB*_2io5Write9write_allCs*_10paraph_hub)
+    *libm-2.36.a:e_log.o(.text)
+    *(.text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonEB*_.17426
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_13paraph_client.12752
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7verdict4ToldEB*_.19630
+      .text._RINvNvXs8_NtCs*_10serde_json2deINtB*_9SeqAccesspENtNtCs*_10serde_core2de9SeqAccess17next_element_seed16has_next_elementNtNtB*_4read7StrReadECs*_6paraph
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_seqCs*_6paraph
+      .text._RNvMs_NtCs*_13paraph_client7actionsNtNtB*_6client6Client6report
+      .text._RNvXNtCs*_10serde_core2deNtB*_10UnexpectedNtNtCs*_4core3fmt7Display3fmt
+      .text._RNvXs1i_NtCs*_4core3fmtRDNtNtCs*_10serde_core2de8ExpectedEL_NtB*_7Display3fmtCs*_14paraph_console
+      .text._RNvXs9_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_4core3cmp9PartialEq2eq.18492
+      .text._RNvXs_NtCs*_10serde_core2deINtNtCs*_11paraph_core9text_form12ParseVisitorINtNtCs*_11paraph_tlog4note7NoteKeyKh4_EENtB*_8Expected3fmtCs*_14paraph_witness
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.18575
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.19606
+      .text._RNvYNtNtCs*_3std2fs4FileNtNtNtNtB*_2os4unix2fs7FileExt12write_all_atCs*_13paraph_kernel
+      .text.unlikely._RINvMs0_NtCs*_10serde_json5errorNtB*_5Error12fix_positionNCNvMs3_NtB*_2deINtB*_12DeserializerNtNtB*_4read7StrReadE12fix_position0ECs*_6paraph
+      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_10paraph_hub
+      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_14paraph_effects.18577
+      .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE17peek_invalid_typeCs*_11paraph_gate
+      .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE5errorCs*_6paraph)
+    *(.text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftRNtNtNtCs*_3std3ffi6os_str5OsStrNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub)
+    *(.text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.19162)
+    *(.text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_8tempfile.37309
+      .text._RINvYINtNtNtNtCs*_4core4iter8adapters3rev3RevNtNtCs*_3std4path10ComponentsENtNtNtB*_6traits8iterator8Iterator5eq_byB*_NCINvYB*_B*_2eqB*_E0ECs*_13paraph_signal
+      .text._RNvMNtCs*_14paraph_effects9protectedNtB*_8Settings2of
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE14ignore_integerCs*_13paraph_signal
+      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.20319
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.18738)
     *(.text._RINvMNtCs*_10paraph_hub4viewNtB*_4View6insertNtNtCs*_3std4path7PathBufEB*_
       .text._RINvMNtCs*_10paraph_hub4viewNtB*_4View6insertRNtNtCs*_3std4path4PathEB*_
       .text._RINvMNtCs*_10paraph_hub7channelNtB*_7Channel4sendNtNtB*_7sandbox5OrderEB*_
@@ -803,9 +924,8 @@ SECTIONS {
       .text._RINvMs_NtNtCs*_10paraph_hub7sandbox8landlockNtB*_8Rulesets5grantRNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEB*_
       .text._RINvMs_NtNtNtCs*_5alloc11collections5btree6removeINtNtB*_4node6HandleINtB*_7NodeRefNtNtB*_6marker3MutNtNtB*_6string6StringB*_NtB*_4LeafENtB*_2KVE14remove_leaf_kvNCINvMsV_NtB*_3mapINtB*_14ExtractIfInnerB*_B*_NtNtNtCs*_4core3ops5range9RangeFullE4nextNCINvMsi_B*_INtB*_8BTreeMapB*_B*_E6retainNCNvNtCs*_10paraph_hub11environment6passeds_0E0NtNtB*_5alloc6GlobalE0B*_EB*_
       .text._RINvMs_NtNtNtCs*_5alloc11collections5btree6removeINtNtB*_4node6HandleINtB*_7NodeRefNtNtB*_6marker3MutNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueNtB*_4LeafENtB*_2KVE14remove_leaf_kvNCINvMsV_NtB*_3mapINtB*_14ExtractIfInnerB*_B*_NtNtNtCs*_4core3ops5range9RangeFullE4nextNCINvMsi_B*_INtB*_8BTreeMapB*_B*_E6retainNCNvMNtCs*_10paraph_hub9executionNtB*_9Execution8enforceds_0E0NtNtB*_5alloc6GlobalE0B*_EB*_
-      .text._RINvMs_NtNtNtNtCs*_3std2os4unix3net8listenerNtB*_12UnixListener4bindReECs*_10paraph_hub
+      .text._RINvMs_NtNtNtNtCs*_3std2os4unix3net8listenerNtB*_12UnixListener4bindRNtNtB*_4path4PathECs*_13paraph_client
       .text._RINvMsj_NtCs*_5alloc3vecINtB*_3VecNtNtNtNtCs*_3std2os2fd5owned7OwnedFdE16extend_desugaredINtNtNtNtCs*_6rustix3net9send_recv3msg13AncillaryIterB*_EECs*_10paraph_hub
-      .text._RINvMsj_NtCs*_5alloc3vecINtB*_3VecNtNtNtNtCs*_6rustix7backend5event7poll_fd6PollFdE14extend_trustedINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtB*_6option4IterNtNtCs*_10paraph_hub7channel7ChannelENCNvMNtNtB*_7sandbox4initNtB*_4Init9supervise0EEB*_
       .text._RINvMsm_NtCs*_4core5arrayAINtNtNtCs*_3std4sync9once_lock8OnceLockNtNtCs*_10paraph_hub7streams7WrittenEj2_7try_mapINtNtNtB*_3ops9try_trait17NeverShortCircuitB*_EINtB*_7WrappedB*_B*_NCINvMNtB*_7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es4_0EEB*_
       .text._RINvMsm_NtCs*_4core5arrayAjj3_7try_mapINtNtNtB*_3ops9try_trait17NeverShortCircuitbEINtB*_7WrappedbjNCNvMNtNtCs*_10paraph_hub7sandbox4initNtB*_4Init9supervises0_0EEB*_
       .text._RINvNtCs*_10paraph_hub3job7to_jsonNtNtCs*_10serde_json5value5ValueEB*_
@@ -815,97 +935,92 @@ SECTIONS {
       .text._RINvNtCs*_10serde_json3ser27format_escaped_str_contentsQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterECs*_10paraph_hub
       .text._RINvNtCs*_10serde_json5value8to_valueRINtNtCs*_5alloc3vec3VecNtNtB*_6string6StringEECs*_10paraph_hub
       .text._RINvNtCs*_10serde_json5value8to_valueRReECs*_10paraph_hub
-      .text._RINvNtCs*_10serde_json5value8to_valueRReECs*_6paraph
+      .text._RINvNtCs*_10serde_json5value8to_valueRReECs*_13paraph_signal
       .text._RINvNtCs*_3std2io18default_read_exactRNtNtNtNtNtB*_2os4unix3net6stream10UnixStreamECs*_10paraph_hub
       .text._RINvNtCs*_3std2io19default_read_to_endINtB*_4TakeRNtNtNtNtNtB*_2os4unix3net6stream10UnixStreamEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeAINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEj2_ECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionINtNtB*_6result6ResultIB*_TNtNtCs*_13paraph_client7actions8RedeemedNtNtCs*_10paraph_hub7session4LinebENtNtB*_5error5ErrorEINtNtCs*_5alloc5boxed3BoxDNtNtB*_3any3AnyNtNtB*_6marker4SendEL_EEEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_10paraph_hub7sandbox7SandboxEEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_10paraph_hub7sandbox7SandboxEEB*_.23053
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_10paraph_hub8terminal8TerminalEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_11paraph_core6policy6PlacesEECs*_13paraph_client
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_8tempfile3dir7TempDirEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtNtCs*_10paraph_hub7sandbox6mounts4RootEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_13paraph_client6client9ExchangedINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_4toml3map3MapIB*_INtNtCs*_5alloc6borrow3CoweEEIB*_NtNtNtNtB*_2de6parser7devalue7DeValueEEEECs*_11paraph_core
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecINtNtB*_4sync3ArcNtNtNtCs*_11paraph_core6policy5rules6WaiverEEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecINtNtB*_6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtB*_6string6StringEECs*_6paraph.9163
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtCs*_3std4path7PathBufEECs*_10paraph_hub.21570
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtB*_6string6StringEECs*_6paraph.8924
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEEB*_.16389
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtCs*_3std4path7PathBufEECs*_10paraph_hub.21754
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_11paraph_core6policy4glob4GlobEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_11paraph_core6policy5rules4NeedEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_3std3net3tcp11TcpListenerEECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc5boxed3BoxNtNtCs*_10paraph_hub7sandbox6LaunchEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std4sync4mpsc8ReceiverINtNtCs*_5alloc5boxed3BoxDNtNtB*_6marker4SendEL_EEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std4sync9once_lock8OnceLockNtNtCs*_10paraph_hub3hub9RequesterEEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std6thread11join_handle10JoinHandleuEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std6thread9lifecycle6PacketINtNtB*_6result6ResultTNtNtCs*_13paraph_client7actions8RedeemedNtNtCs*_10paraph_hub7session4LinebENtNtB*_5error5ErrorEEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std6thread9lifecycle6PacketINtNtB*_6result6ResultuNtNtCs*_11paraph_core6digest7ContentEEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std6thread9lifecycle6PacketuEECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtCs*_3std6thread9lifecycle9JoinInneruEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtB*_4iter8adapters5chain5ChainINtNtB*_3map3MapINtNtB*_6filter6FilterINtNtNtB*_3str4iter5SplitcENCNvMNtCs*_11paraph_core4pathNtB*_7AbsPath8segments0ENCNvMs_NtNtB*_6policy12file_patternNtB*_8Segments5under0EINtNtNtCs*_5alloc3vec9into_iter8IntoIterINtNtB*_6option6OptionNtNtB*_4glob4GlobEEEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtB*_4iter8adapters7flatten7FlattenINtB*_7FlatMapINtNtNtB*_5slice4iter4IterNtNtCs*_5alloc6string6StringEINtNtB*_6result6ResultINtNtB*_3vec3VecNtNtNtCs*_11paraph_core6policy7pattern7PatternEB*_ENCNvMNtCs*_10paraph_hub6launchNtB*_7Setting3new0EEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtCs*_3std4sync4mpmc7counter7CounterINtNtB*_4list7ChannelINtNtCs*_5alloc5boxed3BoxDNtNtB*_6marker4SendEL_EEEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtCs*_5alloc11collections5btree3map8BTreeMapINtNtB*_5boxed3BoxeEINtNtB*_3vec3VecTjjEEEECs*_11paraph_core
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtCs*_5alloc11collections5btree3map8BTreeMapyNtNtCs*_10paraph_hub6survey5LevelEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNCNCNCINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es2_0s_00EB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNCNCNvMNtCs*_10paraph_hub3runNtB*_3Run3new00EB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3hub3HubECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3hub9RequesterECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3job3JobEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3hub3HubEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3hub9RequesterEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3job4PlanEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3job4WorkEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub4view4ViewEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub4view4ViewEB*_.23995
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub5error5ErrorEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub5grant6PermitEB*_.21562
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub5error5ErrorEB*_.21739
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub5grant6PermitEB*_.21738
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub6launch7SettingEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub6launch7SettingEB*_.22309
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub6survey6SurveyEB*_.23991
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox5OrderEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub6launch7SettingEB*_.23070
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub6survey6SurveyEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox5OrderEB*_.21562
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox6LaunchEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox6ReportEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub9execution9ExecutionEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub9toolchain8ManifestEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub.21568
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub.23547
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_6paraph.10099
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_6paraph.9407
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub.21560
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub.22159
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_6paraph.9054
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body3ActECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.21545
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.22204
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.21569
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.22359
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.22977
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client.13115
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core5query5QueryECs*_13paraph_client
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.21521
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.22202
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6denial6DenialEB*_.17129
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectEB*_.17247
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.21567
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.22975
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6denial6DenialEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_10paraph_hub.21580
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6policy4RuleEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6policy6PolicyEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential10CredentialECs*_6paraph.7488
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential6SecretECs*_10paraph_hub.22903
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client5error5ErrorEB*_.13707
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub3net6egress6EgressEB*_.22294
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_10paraph_hub.21731
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub3net6egress6EgressEB*_.23054
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub6survey5guard5GuardEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub6survey5guard5GuardEB*_.21827
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub6survey5guard5GuardEB*_.21563
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub7sandbox4init4InitEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub7sandbox5bonds5ImageEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy12exec_pattern11ExecPatternEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5index5IndexEB*_.15684
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules5RulesECs*_10paraph_hub.21527
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules5RulesECs*_10paraph_hub.22201
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5index5IndexEB*_.16025
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules5RulesECs*_10paraph_hub.21566
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules5RulesECs*_10paraph_hub.22974
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules7RuleRefEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules7VerdictEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules7VerdictECs*_10paraph_hub.22243
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy7pattern6TargetEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy7pattern6TargetECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_14paraph_console
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_6paraph3cli3run7RunArgsEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_6paraph3cli7session7SessionEB*_.9409
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_6paraph3cli7session7SessionEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_3std4sync4mpmc5waker5WakerECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_4toml2de6parser7devalue7DeValueECs*_11paraph_core
       .text._RINvNtCs*_4core3ptr13drop_in_placeSNtNtCs*_10paraph_hub7streams4PumpEB*_
@@ -916,6 +1031,7 @@ SECTIONS {
       .text._RINvNtNtCs*_10paraph_hub7sandbox6mounts6attachNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEB*_
       .text._RINvNtNtCs*_10paraph_hub7sandbox6mounts6attachRNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNCINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es2_000INtNtCs*_4core6result6ResultuNtNtCs*_11paraph_core6digest7ContentEEB*_
+      .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNCINvNtNtB*_6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_10paraph_hub3runNtB*_3Run6attendTNtNtNtB*_3net3tcp9TcpStreamNtNtNtCs*_4core3net11socket_addr10SocketAddrENCNCNvB*_10keep_doorss4_00E0uEs_000uEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNvMNtCs*_10paraph_hub3hubNtB*_3Hub7run_fors1_00INtNtCs*_4core6result6ResultTNtNtCs*_13paraph_client7actions8RedeemedNtNtB*_7session4LinebENtNtB*_5error5ErrorEEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNvMNtCs*_10paraph_hub3runNtB*_3Run5serves_0uEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNvNtNtCs*_10paraph_hub7sandbox6broker5serve0uEB*_
@@ -934,9 +1050,9 @@ SECTIONS {
       .text._RINvNtNtNtCs*_4core5slice4sort6stable14driftsort_mainTmINtNtCs*_5alloc3vec3VecNtNtNtCs*_4libc4unix10linux_like11sock_filterEENCINvMNtB*_5sliceSB*_11sort_by_keymNCNvMNtNtCs*_10paraph_hub7sandbox7seccompNtB*_6Filter3news_0E0IB*_B*_EEB*_
       .text._RINvNtNtNtCs*_4core5slice4sort8unstable7ipnsortReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_14paraph_effects
       .text._RINvNtNtNtCs*_4core5slice4sort8unstable7ipnsortTjjENvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
+      .text._RINvNtNtNtNtCs*_3std3sys12thread_local6native4lazy7destroyINtNtCs*_4core4cell4CellINtNtB*_6option6OptionNtNtNtNtB*_4sync4mpmc7context7ContextEEECs*_14paraph_console
       .text._RINvNtNtNtNtCs*_3std3sys12thread_local6native5eager7destroyINtNtCs*_4core4cell4CellNtNtNtB*_6thread9spawnhook10SpawnHooksEEB*_
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared5pivot11median3_recRNtNtNtCs*_3std3ffi6os_str5OsStrNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
-      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared5pivot11median3_recReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_14paraph_effects
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared5pivot11median3_recTjjENvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort12sort4_stableRNtNtNtCs*_3std3ffi6os_str5OsStrNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort12sort8_stableTjjENvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
@@ -956,12 +1072,10 @@ SECTIONS {
       .text._RINvNvXs0_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMappppENtNtCs*_4core5clone5Clone5clone13clone_subtreeNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub4view5MountNtNtB*_5alloc6GlobalEB*_
       .text._RINvNvXs8_NtCs*_10serde_json2deINtB*_9SeqAccesspENtNtCs*_10serde_core2de9SeqAccess17next_element_seed16has_next_elementNtNtB*_4read7StrReadECs*_13paraph_signal
       .text._RINvNvXs8_NtCs*_10serde_json2deINtB*_9SeqAccesspENtNtCs*_10serde_core2de9SeqAccess17next_element_seed16has_next_elementNtNtB*_4read9SliceReadECs*_10paraph_hub
-      .text._RINvXNtCs*_6digest6digestNtCs*_4sha26Sha256NtB*_6Digest6digestINtNtCs*_5alloc3vec3VechEECs*_11paraph_core
-      .text._RINvXNtNtCs*_10serde_json5value3serNtB*_5ValueNtNtCs*_10serde_core3ser9Serialize9serializeNtB*_10SerializerECs*_10paraph_hub
       .text._RINvXNtNtCs*_10serde_json5value3serNtB*_5ValueNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtB*_3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
       .text._RINvXNvMNtCs*_5alloc5sliceSp9to_vec_inINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobENtB*_10ConvertVec6to_vecNtNtB*_5alloc6GlobalECs*_10paraph_hub
       .text._RINvXNvMNtCs*_5alloc5sliceSp9to_vec_inNtNtB*_6string6StringNtB*_10ConvertVec6to_vecNtNtB*_5alloc6GlobalECs*_6paraph
-      .text._RINvXNvMNtCs*_5alloc5sliceSp9to_vec_inNtNtNtCs*_3std3ffi6os_str8OsStringNtB*_10ConvertVec6to_vecNtNtB*_5alloc6GlobalECs*_10paraph_hub
+      .text._RINvXNvMNtCs*_5alloc5sliceSp9to_vec_inNtNtCs*_11paraph_core4json4JsonNtB*_10ConvertVec6to_vecNtNtB*_5alloc6GlobalECs*_10paraph_hub
       .text._RINvXNvNtCs*_10paraph_hub11confinements_1__NtB*_6LimitsNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEEB*_
       .text._RINvXNvNtCs*_10paraph_hub3job1__NtB*_3JobNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXNvNtCs*_10paraph_hub4views0_1__NtB*_5MountNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
@@ -971,6 +1085,7 @@ SECTIONS {
       .text._RINvXNvNtCs*_11paraph_core6policys1_1__NtB*_6PlacesNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXNvNtNtCs*_10paraph_hub6survey6routess3_1__NtB*_4RoleNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEEB*_
       .text._RINvXNvNtNtCs*_10paraph_hub6survey6routess_1__NtB*_6RoutesNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEEB*_
+      .text._RINvXNvNtNtCs*_11paraph_core6policy5ruless0_1__NtB*_5BoundNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
       .text._RINvXNvNtNtCs*_11paraph_core6policy5ruless2_1__NtB*_4LinkNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
       .text._RINvXNvNtNtCs*_11paraph_core6policy5ruless_1__NtB*_5RulesNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXNvXNvNtCs*_10paraph_hub11confinements3_1__NtB*_6EndingNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtCs*_10serde_json5error5ErrorEB*_
@@ -985,6 +1100,7 @@ SECTIONS {
       .text._RINvXs0_NtNtNtCs*_4toml2de12deserializer5valueNtB*_17ValueDeserializerNtNtCs*_10serde_core2de12Deserializer15deserialize_anyNtNtB*_5impls13StringVisitorECs*_10paraph_hub
       .text._RINvXs0_NtNtNtCs*_4toml2de12deserializer5valueNtB*_17ValueDeserializerNtNtCs*_10serde_core2de12Deserializer15deserialize_anyNtNvXs16_NtB*_5implsmNtB*_11Deserialize11deserialize16PrimitiveVisitorECs*_10paraph_hub
       .text._RINvXs0_NtNtNtCs*_4toml2de12deserializer5valueNtB*_17ValueDeserializerNtNtCs*_10serde_core2de12Deserializer18deserialize_structNtNvXNvNtCs*_10paraph_hub9toolchains0_1__NtB*_8ManifestNtB*_11Deserialize11deserialize9___VisitorEB*_
+      .text._RINvXs1J_NtNtCs*_10serde_core3ser5implsRNtNtCs*_10serde_json5value5ValueNtB*_9Serialize9serializeNtNtB*_3ser10SerializerECs*_10paraph_hub
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_strNtNtCs*_11paraph_core2id4NameEB*_
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_strNtNtCs*_11paraph_core2id4NameECs*_10paraph_hub
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_strNtNtCs*_11paraph_core4path7AbsPathECs*_10paraph_hub
@@ -993,11 +1109,8 @@ SECTIONS {
       .text._RINvXs1q_NtNtCs*_10serde_core3ser5implsINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectENtB*_9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQIB*_hEEECs*_10paraph_hub
       .text._RINvXs2J_NtNtCs*_4core5slice4iterINtB*_4IterTjjEENtNtNtNtB*_4iter6traits8iterator8Iterator8for_eachNCNCINvMNtNtCs*_11paraph_core6policy5indexNtB*_5Index3ownNCNvMB*_NtB*_6Policy4hits0E00EB*_
       .text._RINvXs2_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
-      .text._RINvXs2_NtCs*_11paraph_core6policyNtB*_6PolicyNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
       .text._RINvXs3_NtCs*_10paraph_hub7sandboxINtNtCs*_4core6result6ResultuNtNtNtCs*_3std2io5error5ErrorEINtB*_5DoinguE5doingReEB*_
       .text._RINvXs3_NtCs*_10paraph_hub7sandboxINtNtCs*_4core6result6ResultuNtNtNtNtCs*_6rustix7backend2io5errno5ErrnoEINtB*_5DoinguE5doingReEB*_
-      .text._RINvXs3_NtCs*_10serde_core2deINtNtCs*_4core6marker11PhantomDataINtNtB*_6option6OptionNtNtCs*_11paraph_core4path7AbsPathEENtB*_15DeserializeSeed11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
-      .text._RINvXs3_NtCs*_10serde_core2deINtNtCs*_4core6marker11PhantomDataINtNtB*_6option6OptionTNtNtNtCs*_3std3ffi6os_str8OsStringINtNtCs*_5alloc3vec3VecB*_EEEENtB*_15DeserializeSeed11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXs3_NtCs*_10serde_core2deINtNtCs*_4core6marker11PhantomDatacENtB*_15DeserializeSeed11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXs3_NtCs*_10serde_core2deINtNtCs*_4core6marker11PhantomDatahENtB*_15DeserializeSeed11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXs3_NtCs*_10serde_core2deINtNtCs*_4core6marker11PhantomDatamENtB*_15DeserializeSeed11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
@@ -1011,19 +1124,17 @@ SECTIONS {
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionNtNtB*_6string6StringEECs*_10paraph_hub
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core2id4NameEECs*_10paraph_hub
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core4time8DurationEECs*_10paraph_hub
-      .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core6action8ExecutorEECs*_10paraph_hub
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtCs*_4core6option6OptionyEECs*_10paraph_hub
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldINtNtNtNtB*_11collections5btree3map8BTreeMapNtNtB*_6string6StringNtNtCs*_10paraph_hub9toolchain6SecretEEB*_
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldNtNtCs*_10paraph_hub11confinement6LimitsEB*_
-      .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldNtNtCs*_11paraph_core2id7EntryIdECs*_10paraph_hub
-      .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldbECs*_10paraph_hub
       .text._RINvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct15serialize_fieldmECs*_10paraph_hub
       .text._RINvXsc_NtCs*_11paraph_core4pathNtB*_7AbsPathNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXsc_NtCs*_11paraph_core4pathNtB*_7AbsPathNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
-      .text._RINvXsd_NtCs*_10serde_json2deINtB*_13VariantAccessNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de13VariantAccess20newtype_variant_seedINtNtCs*_4core6marker11PhantomDataINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
       .text._RINvXsd_NtNtNtCs*_5alloc11collections5btree3setINtB*_8BTreeSetRNtNtCs*_11paraph_core2id4NameEINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtNtNtB*_5slice4iter4IterNtNtB*_6policy6ChargeENCNvNtB*_5parse6policys1_0EEB*_
       .text._RINvXse_NtNtCs*_10serde_core2de5implsINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core2id4NameENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
+      .text._RINvXse_NtNtCs*_10serde_core2de5implsINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core4path7AbsPathENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXse_NtNtCs*_10serde_core2de5implsINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core4path7AbsPathENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
+      .text._RINvXse_NtNtCs*_10serde_core2de5implsINtNtCs*_4core6option6OptionTNtNtNtCs*_3std3ffi6os_str8OsStringINtNtCs*_5alloc3vec3VecB*_EEENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecINtNtB*_4sync3ArcNtNtNtCs*_11paraph_core6policy5rules6WaiverEENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecNtNtB*_6string6StringENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
@@ -1032,6 +1143,7 @@ SECTIONS {
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecNtNtNtCs*_11paraph_core6policy5rules5BoundENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecNtNtNtCs*_3std3ffi6os_str8OsStringENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecTNtNtB*_6string6StringB*_EENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
+      .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VechENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXst_NtNtCs*_10serde_core2de5implsNtNtNtCs*_3std3ffi6os_str8OsStringNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_10paraph_hub
       .text._RINvXsw_NtNtCs*_10serde_core3ser5implsNtNtNtCs*_3std3ffi6os_str8OsStringNtB*_9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_10paraph_hub
       .text._RINvYINtCs*_10enumflags28BitFlagsNtNtCs*_8landlock2fs8AccessFsyEINtNtB*_6compat9TryCompatB*_E10try_compatNtB*_11CompatLevelECs*_10paraph_hub
@@ -1039,10 +1151,14 @@ SECTIONS {
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtB*_6string6StringECs*_10paraph_hub
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core2id4NameECs*_10paraph_hub
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core2id7EntryIdEB*_
+      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtCs*_11paraph_core2id7EntryIdECs*_10paraph_hub
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtNtCs*_10paraph_hub6survey6routes6RoutesEB*_
+      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtNtCs*_11paraph_core6policy5rules4LinkECs*_10paraph_hub
+      .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryebECs*_10paraph_hub
       .text._RINvYNtNtNtCs*_3std4hash6random11RandomStateNtNtCs*_4core4hash11BuildHasher8hash_oneRINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_5alloc6borrow3CoweEEECs*_4toml
       .text._RNCINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es_0B*_
       .text._RNCINvMNtNtCs*_11paraph_core6policy5indexNtB*_5Index10candidatesNCNvMB*_NtB*_6Policy4hits0E0B*_
+      .text._RNCINvMNtNtCs*_4core3net6parserNtB*_6Parser11read_numbertE0B*_
       .text._RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCINvMNtB*_9once_lockINtB*_8OnceLockINtNtB*_14reentrant_lock13ReentrantLockINtNtCs*_4core4cell7RefCellINtNtNtNtB*_2io8buffered10linewriter10LineWriterNtNtB*_5stdio9StdoutRawEEEE10initializeNCINvB*_11get_or_initNCNvB*_7cleanup0E0zE0E0B*_
       .text._RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCINvMNtB*_9once_lockINtB*_8OnceLockNtNtCs*_11paraph_core6digest7ContentE10initializeNCINvB*_11get_or_initNCNvB*_10try_insert0E0zE0E0Cs*_10paraph_hub
       .text._RNCINvMs_NtNtCs*_10paraph_hub7sandbox8landlockNtB*_8Rulesets5grantNtNtNtNtCs*_3std2os2fd5owned7OwnedFdE0B*_
@@ -1050,10 +1166,11 @@ SECTIONS {
       .text._RNCNvMNtCs*_10paraph_hub9executionNtB*_9Execution7performs1_0B*_
       .text._RNCNvMNtCs*_10paraph_hub9executionNtB*_9Execution8enforced0B*_
       .text._RNCNvMNtNtCs*_10paraph_hub7sandbox5bondsNtB*_5Bonds5spawn0B*_
-      .text._RNCNvMNtNtCs*_10paraph_hub7sandbox6mountsNtB*_4Root5places_0B*_
+      .text._RNCNvMNtNtCs*_10paraph_hub7sandbox6mountsNtB*_4Root5places0_0B*_
       .text._RNCNvMNtNtCs*_10paraph_hub7sandbox6mountsNtB*_4Root7prepare0B*_
       .text._RNCNvMNtNtCs*_11paraph_core6policy5parseNtB*_6Reader4rules5_0B*_
       .text._RNCNvMNtNtCs*_11paraph_core6policy7patternNtB*_7Pattern5parse0B*_
+      .text._RNCNvMs1_NtNtNtCs*_3std4sync4mpmc4listINtB*_7ChannelINtNtCs*_5alloc5boxed3BoxDNtNtCs*_4core6marker4SendEL_EE4recvs_0Cs*_10paraph_hub
       .text._RNCNvMs_NtNtCs*_10paraph_hub7sandbox8landlockNtB*_8Rulesets3new0B*_
       .text._RNCNvNtCs*_10paraph_hub6launch13hide_from_gits1_0B*_
       .text._RNCNvNtNtCs*_6paraph3cli3run9carry_out0B*_
@@ -1063,23 +1180,24 @@ SECTIONS {
       .text._RNSNvYNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCNvNtNtCs*_10paraph_hub7sandbox6broker5serve0uEs_0INtNtNtCs*_4core3ops8function6FnOnceuE9call_once6vtableB*_
       .text._RNSNvYNCNCINvMNtCs*_10paraph_hub7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es2_00INtNtNtCs*_4core3ops8function6FnOnceTNtNtNtNtCs*_3std2os2fd5owned7OwnedFdEE9call_once6vtableB*_
       .text._RNvCs*_5shlex5split
-      .text._RNvCs*_7___rustc12___rust_alloc
       .text._RNvMNtCs*_10paraph_hub3hubNtB*_3Hub3new
       .text._RNvMNtCs*_10paraph_hub3hubNtB*_3Hub3run
       .text._RNvMNtCs*_10paraph_hub3hubNtB*_3Hub7run_for
       .text._RNvMNtCs*_10paraph_hub3jobNtB*_4Plan12real_program
       .text._RNvMNtCs*_10paraph_hub3jobNtB*_4Plan3new
       .text._RNvMNtCs*_10paraph_hub3jobNtB*_4Plan6action
-      .text._RNvMNtCs*_10paraph_hub3runNtB*_3Run10keep_doors
       .text._RNvMNtCs*_10paraph_hub3runNtB*_3Run3new
       .text._RNvMNtCs*_10paraph_hub3runNtB*_3Run5serve
       .text._RNvMNtCs*_10paraph_hub4viewNtB*_4View2at
+      .text._RNvMNtCs*_10paraph_hub4viewNtB*_4View5shows
       .text._RNvMNtCs*_10paraph_hub4viewNtB*_4View7is_mask
       .text._RNvMNtCs*_10paraph_hub5grantNtB*_6Permit11decision_as
       .text._RNvMNtCs*_10paraph_hub6launchNtB*_7Setting3new
       .text._RNvMNtCs*_10paraph_hub6surveyNtB*_6Survey10keep_links
       .text._RNvMNtCs*_10paraph_hub6surveyNtB*_6Survey4fill
       .text._RNvMNtCs*_10paraph_hub6surveyNtB*_6Survey4take
+      .text._RNvMNtCs*_10paraph_hub6surveyNtB*_6Survey5guard
+      .text._RNvMNtCs*_10paraph_hub6surveyNtB*_6Survey6follow
       .text._RNvMNtCs*_10paraph_hub6surveyNtB*_6Survey9is_vacant
       .text._RNvMNtCs*_10paraph_hub7channelNtB*_7Channel5close
       .text._RNvMNtCs*_10paraph_hub7sandboxNtB*_8Starting14before_any_key
@@ -1093,8 +1211,8 @@ SECTIONS {
       .text._RNvMNtCs*_10paraph_hub9toolchainNtB*_9Toolchain4load
       .text._RNvMNtCs*_10paraph_hub9toolchainNtB*_9Toolchain6digest
       .text._RNvMNtCs*_10paraph_hub9toolchainNtB*_9Toolchain7effects
-      .text._RNvMNtCs*_10serde_json3rawNtB*_8RawValue10from_owned
       .text._RNvMNtCs*_11paraph_core6policyNtB*_6Policy5parse
+      .text._RNvMNtCs*_13paraph_client4homeNtB*_4Home6locate
       .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context7current
       .text._RNvMNtCs*_3std4timeNtB*_7Instant7elapsed
       .text._RNvMNtCs*_5alloc6stringNtB*_6String15from_utf8_lossy
@@ -1103,8 +1221,8 @@ SECTIONS {
       .text._RNvMNtNtCs*_10paraph_hub6survey4walkNtB*_4Walk6allows
       .text._RNvMNtNtCs*_10paraph_hub6survey4walkNtB*_4Walk6folder
       .text._RNvMNtNtCs*_10paraph_hub6survey4walkNtB*_4Walk6record
-      .text._RNvMNtNtCs*_10paraph_hub6survey5guardNtB*_5Guard3new
       .text._RNvMNtNtCs*_10paraph_hub6survey5guardNtB*_5Guard6cursor
+      .text._RNvMNtNtCs*_10paraph_hub6survey5guardNtB*_5Guard8decision
       .text._RNvMNtNtCs*_10paraph_hub6survey6routesNtB*_6Routes4step
       .text._RNvMNtNtCs*_10paraph_hub6survey6routesNtB*_6Routes5start
       .text._RNvMNtNtCs*_10paraph_hub6survey6routesNtB*_6Routes8add_path
@@ -1114,7 +1232,7 @@ SECTIONS {
       .text._RNvMNtNtCs*_10paraph_hub7sandbox6brokerNtB*_6Errand3run
       .text._RNvMNtNtCs*_10paraph_hub7sandbox7seccompNtB*_6Filter3new
       .text._RNvMNtNtCs*_10paraph_hub7sandbox7seccompNtB*_6Filter7install
-      .text._RNvMNtNtCs*_10paraph_hub7sandbox9git_indexNtB*_3Git3run
+      .text._RNvMNtNtCs*_10paraph_hub9toolchain3gitNtB*_7GitTrip9is_wanted
       .text._RNvMNtNtCs*_11paraph_core6policy12file_patternNtB*_11FilePattern5start
       .text._RNvMNtNtCs*_11paraph_core6policy4globNtB*_4Glob5parse
       .text._RNvMNtNtCs*_11paraph_core6policy4globNtB*_4Glob7matches
@@ -1127,6 +1245,8 @@ SECTIONS {
       .text._RNvMNtNtCs*_11paraph_core6policy7patternNtB*_7Pattern5parse
       .text._RNvMNtNtCs*_11paraph_core6policy7patternNtB*_7Pattern7matches
       .text._RNvMNtNtCs*_3std4sync9once_lockINtB*_8OnceLockNtNtCs*_11paraph_core6digest7ContentE10into_innerCs*_10paraph_hub
+      .text._RNvMNtNtCs*_4core3net6parserNtB*_6Parser14read_ipv4_addr
+      .text._RNvMNtNtCs*_4core3net6parserNtB*_6Parser14read_ipv6_addr
       .text._RNvMNtNtNtCs*_10paraph_hub7sandbox6broker5judgeNtB*_5Judge10check_file
       .text._RNvMNtNtNtCs*_10paraph_hub7sandbox6broker5judgeNtB*_5Judge3add
       .text._RNvMNtNtNtCs*_10paraph_hub7sandbox6broker5judgeNtB*_5Judge5check
@@ -1150,11 +1270,12 @@ SECTIONS {
       .text._RNvMs0_NtNtCs*_11paraph_core6policy12file_patternNtB*_11FileSubject3new
       .text._RNvMs0_NtNtCs*_11paraph_core6policy7patternNtB*_7Subject2of
       .text._RNvMs0_NtNtCs*_6paraph3cli7sessionNtB*_9UnderArgs7resolve
-      .text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB*_9SyncWaker6notify.22311
+      .text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB*_9SyncWaker6notify.23072
+      .text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB*_9SyncWaker8register.23076
       .text._RNvMs0_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStream4pair
       .text._RNvMs10_NtNtNtCs*_5alloc11collections5btree4nodeINtB*_16BalancingContextNtNtB*_6string6StringB*_E16bulk_steal_rightCs*_10paraph_hub
-      .text._RNvMs16_NtCs*_3std4pathNtB*_4Path10__ends_with
       .text._RNvMs16_NtCs*_3std4pathNtB*_4Path12__starts_with
+      .text._RNvMs16_NtCs*_3std4pathNtB*_4Path6parent
       .text._RNvMs1_NtCs*_5alloc3vecINtB*_3VechE17extend_from_sliceCs*_10paraph_hub
       .text._RNvMs1_NtNtCs*_11paraph_core6policy5rulesNtB*_5Tally4hold
       .text._RNvMs1_NtNtCs*_3std6thread9lifecycleINtB*_9JoinInneruE4joinCs*_10paraph_hub
@@ -1169,8 +1290,10 @@ SECTIONS {
       .text._RNvMs3_NtCs*_11paraph_core6effectNtB*_9NetEffect5split
       .text._RNvMs3_NtCs*_5alloc3stre12to_uppercase
       .text._RNvMs3_NtNtCs*_4core3ffi5c_strNtB*_4CStr19from_bytes_with_nul
+      .text._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner15try_allocate_inCs*_10paraph_hub
+      .text._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner15try_allocate_inCs*_6paraph
       .text._RNvMs4_NtNtNtCs*_6rustix3net9send_recv3msgNtB*_19RecvAncillaryBuffer5clear
-      .text._RNvMs5_NtNtCs*_3std2io5errorNtB*_5Error4kind.12959
+      .text._RNvMs5_NtNtCs*_3std2io5errorNtB*_5Error4kind.12879
       .text._RNvMs6_NtNtNtNtCs*_5alloc11collections5btree3map5entryINtB*_11VacantEntryNtNtB*_6string6StringB*_E12insert_entryCs*_10paraph_hub
       .text._RNvMs7_NtNtCs*_3std3net3tcpNtB*_11TcpListener10local_addr
       .text._RNvMsC_NtCs*_3std2fsNtB*_8DirEntry9file_type
@@ -1181,16 +1304,13 @@ SECTIONS {
       .text._RNvMs_NtCs*_13paraph_client7actionsNtNtB*_6client6Client5rules
       .text._RNvMs_NtCs*_13paraph_client7actionsNtNtB*_6client6Client6redeem
       .text._RNvMs_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_10paraph_hub7streams4PumpE6removeB*_
-      .text._RNvMs_NtCs*_5alloc3vecINtB*_3VechE16into_boxed_sliceCs*_10paraph_hub
       .text._RNvMs_NtCs*_8indexmap5innerINtB*_4CoreINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_5alloc6borrow3CoweEEIB*_NtNtNtNtCs*_4toml2de6parser7devalue7DeValueEE10push_entryB*_
       .text._RNvMs_NtCs*_8indexmap5innerINtB*_4CoreINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_5alloc6borrow3CoweEEIB*_NtNtNtNtCs*_4toml2de6parser7devalue7DeValueEE13insert_uniqueB*_
-      .text._RNvMs_NtNtCs*_10paraph_hub6survey6routesNtB*_6Routes11presumption
-      .text._RNvMs_NtNtCs*_10paraph_hub6survey6routesNtB*_6Routes9for_guard
       .text._RNvMs_NtNtCs*_10paraph_hub7sandbox7seccompNtB*_8Verdicts4only
       .text._RNvMs_NtNtCs*_11paraph_core6policy12file_patternNtB*_8Segments5under
       .text._RNvMs_NtNtCs*_11paraph_core6policy12file_patternNtB*_8Segments7matches
       .text._RNvMs_NtNtCs*_5alloc3ffi5c_strNtB*_7CString19__from_vec_unchecked
-      .text._RNvMs_NtNtCs*_6paraph3cli7sessionNtB*_7Session2at
+      .text._RNvMs_NtNtCs*_6paraph3cli7sessionNtB*_7Session15without_options
       .text._RNvMs_NtNtCs*_6paraph3cli7sessionNtB*_7Session6client
       .text._RNvMs_NtNtNtCs*_10paraph_hub7sandbox6broker7resolveNtB*_7Process4find
       .text._RNvMs_NtNtNtCs*_10paraph_hub7sandbox6broker7resolveNtB*_7Process4text
@@ -1211,7 +1331,7 @@ SECTIONS {
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_10paraph_hub7channel7ChannelE9drop_slowB*_
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_11paraph_core6action6ActionE9drop_slowCs*_10paraph_hub
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_11paraph_core6policy6PolicyE9drop_slowB*_
-      .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_13paraph_client6client6ClientE9drop_slowCs*_6paraph
+      .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_13paraph_client6client6ClientE9drop_slowCs*_10paraph_hub
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_14paraph_effects7context7ContextE9drop_slowCs*_10paraph_hub
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtNtCs*_11paraph_core6policy5rules5RulesE9drop_slowCs*_10paraph_hub
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtNtCs*_3std6thread6scoped9ScopeDataE9drop_slowCs*_4ureq
@@ -1220,6 +1340,7 @@ SECTIONS {
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtNtNtCs*_10paraph_hub7sandbox6broker7resolve4ProcE9drop_slowB*_
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtNtNtCs*_3std3sys2fs4unix12InnerReadDirE9drop_slowB*_
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArceE9drop_slowCs*_4toml
+      .text._RNvMsp_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_11paraph_core6policy6PolicyE11from_box_inCs*_13paraph_client
       .text._RNvMsq_NtCs*_5alloc4syncINtB*_3ArcShE15copy_from_sliceCs*_4toml
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtB*_5boxed3BoxeEIB*_NtNtNtCs*_11paraph_core6policy5index5IndexEE10dying_nextB*_
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_6paraph
@@ -1233,8 +1354,7 @@ SECTIONS {
       .text._RNvNtCs*_10paraph_hub7signals10block_only
       .text._RNvNtCs*_10paraph_hub7streams8wait_for
       .text._RNvNtCs*_3std3env11current_dir
-      .text._RNvNtCs*_5alloc5boxed14box_new_uninit.21464
-      .text._RNvNtCs*_6paraph3cli5parse
+      .text._RNvNtCs*_5alloc5boxed14box_new_uninit
       .text._RNvNtCs*_6paraph5setup7has_log
       .text._RNvNtNtCs*_10paraph_hub6survey6routes10most_given
       .text._RNvNtNtCs*_10paraph_hub7sandbox4init4fork
@@ -1266,11 +1386,11 @@ SECTIONS {
       .text._RNvNtNtCs*_4toml2de6parser14parse_document
       .text._RNvNtNtCs*_6rustix2fs2at11__readlinkat
       .text._RNvNtNtNtCs*_3std3sys2fs4unix12canonicalize
-      .text._RNvNtNtNtCs*_3std3sys4pipe4unix4pipe
       .text._RNvNtNtNtCs*_4toml2de6parser3key6on_key
       .text._RNvNtNtNtCs*_4toml2de6parser5array8on_array
       .text._RNvNtNtNtCs*_4toml2de6parser5value9on_scalar
       .text._RNvNtNtNtCs*_4toml2de6parser8document12descend_path
+      .text._RNvNvMNtNtCs*_4core3net6parserNtB*_6Parser14read_ipv6_addr11read_groups
       .text._RNvNvMs7_NtNtNtNtCs*_3std3sys3net10connection6socketNtB*_11TcpListener4bind5inner
       .text._RNvNvNtCs*_3std2fs4read5inner
       .text._RNvNvNtNtCs*_10paraph_hub7sandbox5bonds11lend_thread5begin
@@ -1290,12 +1410,13 @@ SECTIONS {
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueENtNtNtCs*_4core3ops4drop4Drop4dropCs*_6paraph
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id4NameNtNtB*_6amount6AmountENtNtNtCs*_4core3ops4drop4Drop4dropCs*_6paraph
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id7EntryIdNtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_6paraph
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id4NameNtNtB*_6amount6AmountENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id7EntryIdNtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core4path7AbsPathNtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core6effect9NetEffectINtNtB*_4sync3ArcINtNtNtCs*_3std4sync9once_lock8OnceLockINtNtCs*_4core6result6ResultbNtNtB*_6string6StringEEEENtNtNtB*_3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core6effect9NetEffectNtNtB*_6string6StringENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapTNtNtCs*_11paraph_core4time4TimeNtNtB*_2id7EntryIdENtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_6paraph
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapyNtNtCs*_10paraph_hub6survey5LevelENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXNvMs_NtNtCs*_5alloc3ffi5c_strNtB*_7CString3newNtNtB*_6string6StringNtB*_11SpecNewImpl13spec_new_implCs*_10paraph_hub
       .text._RNvXNvXs1_NtCs*_10serde_json3serQINtB*_10SerializerppENtNtCs*_10serde_core3ser10Serializer11collect_strINtB*_7AdapterQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_4core3fmt5Write9write_strCs*_10paraph_hub
       .text._RNvXs0_NtCs*_13paraph_client4httpNtB*_4HttpNtNtB*_6client9Transport11query_again
@@ -1312,7 +1433,9 @@ SECTIONS {
       .text._RNvXs1_NtCs*_11toml_parser7decoderINtNtCs*_5alloc6borrow3CoweENtB*_13StringBuilder5clear
       .text._RNvXs1_NtCs*_11toml_parser7decoderINtNtCs*_5alloc6borrow3CoweENtB*_13StringBuilder8push_str
       .text._RNvXs1_NtNtCs*_4core5array5drainINtB*_5DrainINtNtNtCs*_3std4sync9once_lock8OnceLockNtNtCs*_10paraph_hub7streams7WrittenEKj2_INtNtNtB*_3ops9try_trait7WrappedB*_B*_NCINvMNtB*_7sessionNtB*_6Caller6attendNCNvMNtB*_9executionNtB*_9Execution7perform0Es4_0EENtNtB*_4drop4Drop4dropB*_
+      .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCINvNtNtNtB*_4iter8adapters6filter11filter_foldNtNtCs*_3std4path7PathBufuNCNvNtCs*_10paraph_hub6launch5stages2_0NCINvNvNtNtNtB*_6traits8iterator8Iterator8for_each4callB*_NCB*_s3_0E0E0INtB*_5FnMutTuB*_EE8call_mutB*_
       .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCINvNtNtNtB*_4iter8adapters6filter11filter_foldTNtNtNtCs*_11paraph_core6policy5index3CutNtNtCs*_5alloc6string6StringETjB*_ENCNvMB*_NtB*_5Index6inserts0_0NCINvNtB*_3map8map_foldB*_B*_B*_NCINvNvNtNtNtB*_6traits8iterator8Iterator10min_by_key3keyB*_jNCB*_s1_0E0NCINvNvB*_6min_by4foldB*_INvB*_7compareB*_jEE0E0E0INtB*_5FnMutTB*_B*_EE8call_mutB*_
+      .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCINvNvNtNtNtNtB*_4iter6traits8iterator8Iterator3any5checkNtNtCs*_3std4path7PathBufNCNCNvMNtCs*_10paraph_hub3jobNtB*_4Plan6actions0_00E0INtB*_5FnMutTuB*_EE8call_mutB*_
       .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCNvMNtCs*_10paraph_hub5grantNtB*_6Permit3new0INtB*_5FnMutTRNtNtCs*_11paraph_core6effect6EffectEE8call_mutB*_
       .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCNvMNtNtCs*_11paraph_core6policy5rulesNtB*_5Rules11waivers_for0INtB*_5FnMutTRNtNtB*_2id4NameEE8call_mutB*_
       .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNvNtCs*_10paraph_hub3job10whole_hostINtB*_5FnMutTRNtNtCs*_11paraph_core6effect6EffectEE8call_mutB*_
@@ -1324,6 +1447,7 @@ SECTIONS {
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6digest6DigestNtB*_7Display3fmtCs*_14paraph_console
       .text._RNvXs1i_NtCs*_4core3fmtRReNtB*_7Display3fmtCs*_13paraph_signal
       .text._RNvXs1i_NtCs*_4core3fmtRhNtB*_7Display3fmtCs*_10paraph_hub
+      .text._RNvXs1o_NtCs*_4core3fmtRtNtB*_8LowerHex3fmtB*_
       .text._RNvXs2_NtNtCs*_11toml_parser6parser5eventNtB*_18ValidateWhitespaceNtB*_13EventReceiver10array_open
       .text._RNvXs2_NtNtCs*_11toml_parser6parser5eventNtB*_18ValidateWhitespaceNtB*_13EventReceiver10simple_key
       .text._RNvXs2_NtNtCs*_11toml_parser6parser5eventNtB*_18ValidateWhitespaceNtB*_13EventReceiver10whitespace
@@ -1345,21 +1469,21 @@ SECTIONS {
       .text._RNvXs4_NtNtCs*_11toml_parser6parser5eventNtB*_14RecursionGuardNtB*_13EventReceiver17array_table_close
       .text._RNvXs4_NtNtCs*_3std4sync4mpmcINtB*_6SenderINtNtCs*_5alloc5boxed3BoxDNtNtCs*_4core6marker4SendEL_EENtNtNtB*_3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXs5_NtCs*_11paraph_core6policyNtB*_8DecisionNtNtCs*_4core3fmt7Display3fmt
-      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.21592
+      .text._RNvXs5_NtNtCs*_5alloc3vec5drainINtB*_5DrainNtNtNtNtCs*_3std4sync4mpmc5waker5EntryENtNtNtCs*_4core3ops4drop4Drop4dropCs*_14paraph_console
+      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.21450
       .text._RNvXs6_NtNtCs*_10serde_json5value4fromNtB*_5ValueINtNtCs*_4core7convert4FromINtNtCs*_5alloc3vec3VecNtNtB*_6string6StringEE4fromCs*_10paraph_hub
-      .text._RNvXs7_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser15SerializeStruct3endCs*_10paraph_hub
       .text._RNvXs7_NtNtNtCs*_6rustix3net9send_recv3msgNtB*_14AncillaryDrainNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next
-      .text._RNvXs9_NtNtCs*_11paraph_core6policy5rulesNtB*_5RulesNtNtCs*_4core5clone5Clone5clone
       .text._RNvXs9_NtNtNtCs*_4core4iter8adapters7flattenINtB*_7FlattenINtB*_7FlatMapINtNtNtB*_5slice4iter4IterNtNtCs*_5alloc6string6StringEINtNtB*_6result6ResultINtNtB*_3vec3VecNtNtNtCs*_11paraph_core6policy7pattern7PatternEB*_ENCNvMNtCs*_10paraph_hub6launchNtB*_7Setting3new0EENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXsB*_NtCs*_3std2fsNtB*_7ReadDirNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next
       .text._RNvXsO_NtCs*_5alloc6stringINtNtB*_5boxed3BoxeEINtNtCs*_4core7convert4FromNtB*_6StringE4from
       .text._RNvXsX_NtNtNtCs*_5alloc11collections5btree3mapINtB*_5RangeNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub4view5MountENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextB*_
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.15443
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.21461
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.21560
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.15784
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.21448
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.21634
       .text._RNvXs_Cs*_5shlexNtB*_5ShlexNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next
       .text._RNvXs_NtCs*_10paraph_hub6launchNtB*_7SettingNtNtCs*_4core5clone5Clone5clone
-      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.21482
+      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.21453
+      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.21781
       .text._RNvXs_NtCs*_14paraph_effects7contextNtB*_7ContextNtNtCs*_4core5clone5Clone5clone
       .text._RNvXs_NtNtCs*_11toml_parser6parser5eventINtNtCs*_5alloc3vec3VecNtB*_5EventENtB*_13EventReceiver10array_open
       .text._RNvXs_NtNtCs*_11toml_parser6parser5eventINtNtCs*_5alloc3vec3VecNtB*_5EventENtB*_13EventReceiver10simple_key
@@ -1384,34 +1508,36 @@ SECTIONS {
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEENtNtB*_5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringENtNtCs*_4core5clone5Clone5cloneCs*_6paraph
-      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core4json4JsonENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core4json4JsonENtNtCs*_4core5clone5Clone5cloneCs*_13paraph_client
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core6effect4WordENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_11paraph_core6effect6EffectENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy4glob5TokenENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy5rules5BoundENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy7pattern7PatternENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
-      .text._RNvXsa_NtCs*_5alloc3vecINtB*_3VechENtNtCs*_4core5clone5Clone5cloneCs*_10paraph_hub
       .text._RNvXsc_NtNtNtCs*_3std3sys2fs4unixNtB*_9DirStreamNtNtNtCs*_4core3ops4drop4Drop4drop
       .text._RNvXse_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterINtCs*_8indexmap6BucketINtNtCs*_13serde_spanned7spanned7SpannedINtNtB*_6borrow3CoweEEIB*_NtNtNtNtCs*_4toml2de6parser7devalue7DeValueEEENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
+      .text._RNvXsj_NtNtCs*_4core3net7ip_addrNtB*_8Ipv6AddrNtNtB*_3fmt7Display3fmt
       .text._RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtB*_6string6StringB*_ENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_10paraph_hub
+      .text._RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtCs*_11paraph_core6effect9NetEffectNtNtB*_7set_val9SetValZSTENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_10paraph_hub
+      .text._RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtNtCs*_3std3ffi6os_str8OsStringNtNtB*_7set_val9SetValZSTENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_10paraph_hub
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecIB*_NtNtCs*_11paraph_core6effect6EffectEENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy4when9ConditionENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy5rules4NeedENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy5rules5BoundENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.16117
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.21472
-      .text._RNvXsu_NtNtNtCs*_5alloc11collections5btree3setINtB*_4IterNtNtNtCs*_3std3ffi6os_str8OsStringENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_10paraph_hub
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.16458
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.21544
       .text._RNvXsy_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtB*_5boxed3BoxeEIB*_NtNtNtCs*_11paraph_core6policy5index5IndexEENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvYINtNtNtCs*_4core5array4iter8IntoIterReKj5_ENtNtNtNtB*_4iter6traits8iterator8Iterator3nthCs*_10paraph_hub
       .text._RNvYNvMNtNtCs*_11paraph_core6policy4globNtB*_4Glob4endsINtNtNtCs*_4core3ops8function5FnMutTRB*_EE8call_mutB*_
       .text._RNvYRNtNtNtCs*_3std3net3tcp9TcpStreamNtNtB*_2io5Write9write_allCs*_10paraph_hub
       .text.unlikely._RINvMNtNtCs*_3std4sync9once_lockINtB*_8OnceLockINtNtB*_14reentrant_lock13ReentrantLockINtNtCs*_4core4cell7RefCellINtNtNtNtB*_2io8buffered10linewriter10LineWriterNtNtB*_5stdio9StdoutRawEEEE10initializeNCINvB*_11get_or_initNCNvB*_7cleanup0E0zEB*_
       .text.unlikely._RINvMNtNtCs*_3std4sync9once_lockINtB*_8OnceLockNtNtCs*_11paraph_core6digest7ContentE10initializeNCINvB*_11get_or_initNCNvB*_10try_insert0E0zECs*_10paraph_hub
+      .text.unlikely._RINvMs0_NtNtNtNtCs*_3std3sys12thread_local6native4lazyINtB*_7StorageINtNtCs*_4core4cell4CellINtNtB*_6option6OptionNtNtNtNtB*_4sync4mpmc7context7ContextEEuE16get_or_init_slowNvNvNvMB*_B*_4with7CONTEXT27___rust_std_internal_init_fnECs*_14paraph_console
       .text.unlikely._RINvMs6_NtCs*_9hashbrown3rawINtB*_8RawTablejE14reserve_rehashNCINvNtCs*_8indexmap5inner8get_hashINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_5alloc6borrow3CoweEEIB*_NtNtNtNtCs*_4toml2de6parser7devalue7DeValueEE0EB*_
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_10paraph_hub
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_15form_urlencoded
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_5shlex
+      .text.unlikely._RNvMNtNtNtCs*_3std4sync4mpmc7contextNtB*_7Context3new
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtB*_3vec3VecjEE8grow_oneCs*_11paraph_core
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtCs*_13serde_spanned7spanned7SpannedNtNtNtNtCs*_4toml2de6parser7devalue7DeValueEE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtCs*_4core6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEE8grow_oneB*_
@@ -1425,6 +1551,7 @@ SECTIONS {
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_11paraph_core6policy5rules4NeedE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_11paraph_core6policy7pattern6TargetE8grow_oneB*_
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_4libc4unix10linux_like11sock_filterE8grow_oneCs*_10paraph_hub
+      .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtNtCs*_3std4sync4mpmc5waker5EntryE8grow_oneCs*_4ureq
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecRNtNtCs*_10serde_json3raw8RawValueE8grow_oneCs*_11paraph_core
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecReE8grow_oneCs*_10ureq_proto
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecTNtNtB*_6string6StringB*_EE8grow_oneCs*_10paraph_hub
@@ -1436,6 +1563,7 @@ SECTIONS {
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_4toml
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_5bytes
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_5hyper
+      .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_9axum_core
       .text.unlikely._RNvNtNtCs*_3std6thread7current12init_current)
     *libc.a:alarm.o(.text)
     *libc.a:bind.o(.text)
@@ -1477,7 +1605,6 @@ SECTIONS {
     *libc.a:shutdown.o(.text)
     *libc.a:sigaddset.o(.text)
     *libc.a:socketpair.o(.text)
-    *libc.a:strchr-evex.o(.text.evex)
     *libc.a:strdup.o(.text)
     *libc.a:tcgetattr.o(.text)
     *libc.a:thread-freeres.o(.text)
