@@ -5,11 +5,13 @@ SECTIONS {
       .text._RINvMNtCs*_11paraph_gate4gateNtB*_4Gate4waitNCNvMs_NtB*_4hookNtB*_5Visit6decides2_0EB*_
       .text._RINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_13paraph_client5error5ErrorNCNvCs*_11paraph_hook4main0EB*_
       .text._RINvMNtCs*_14paraph_effects4maskNtB*_6Masker7replaceINtNtCs*_5alloc3vec3VecINtNtNtCs*_4core3ops5range5RangejEEEB*_
+      .text._RINvMNtCs*_4core3stre10split_onceReECs*_14paraph_effects
       .text._RINvMNtCs*_4core3stre12trim_matchesNvMNtNtB*_4char7methodsc13is_whitespaceECs*_14paraph_effects
       .text._RINvMNtCs*_6base6415chunked_encoderINtB*_14ChunkedEncoderNtNtNtB*_6engine15general_purpose14GeneralPurposeE6encodeNtNtB*_7display13FormatterSinkECs*_11paraph_core
       .text._RINvMNtNtNtCs*_5alloc11collections5btree6appendINtNtB*_4node7NodeRefNtNtB*_6marker5OwnedNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonNtB*_14LeafOrInternalE9bulk_pushINtNtB*_17dedup_sorted_iter15DedupSortedIterB*_B*_INtNtNtB*_3vec9into_iter8IntoIterTB*_B*_EEENtNtB*_5alloc6GlobalECs*_11paraph_gate
       .text._RINvMs0_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStream7connectRNtNtB*_4path4PathECs*_13paraph_client
       .text._RINvMs3_NtCs*_5alloc3stre7replacecECs*_14paraph_effects
+      .text._RINvMsN_NtNtNtCs*_5alloc11collections5btree4nodeINtB*_6HandleINtB*_7NodeRefNtNtB*_6marker3MutNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonNtB*_4LeafENtB*_4EdgeE16insert_recursingNtNtB*_5alloc6GlobalNCNvMs6_NtNtB*_3map5entryINtB*_11VacantEntryB*_B*_E12insert_entry0ECs*_11paraph_gate
       .text._RINvMs_NtNtCs*_14paraph_effects5shell5stateNtB*_6States3addINtNtCs*_5alloc3vec3VecNtB*_5StateEEB*_
       .text._RINvMs_NtNtCs*_14paraph_effects5shell6expandNtNtB*_4walk6Walker5partsINtNtNtCs*_4core5slice4iter4IterNtNtB*_6syntax4PartEEB*_
       .text._RINvMs_NtNtNtCs*_5alloc11collections5btree6removeINtNtB*_4node6HandleINtB*_7NodeRefNtNtB*_6marker3MutjNtNtNtNtNtNtCs*_3std3sys3pal4unix14stack_overflow11thread_info10ThreadInfoNtB*_4LeafENtB*_2KVE14remove_leaf_kvNCNvMs7_NtNtB*_3map5entryINtB*_13OccupiedEntryjB*_E9remove_kv0NtNtB*_5alloc6GlobalEB*_
@@ -22,56 +24,52 @@ SECTIONS {
       .text._RINvNtCs*_10serde_json3ser27format_escaped_str_contentsQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterECs*_11paraph_core
       .text._RINvNtCs*_10serde_json3ser27format_escaped_str_contentsQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterECs*_11paraph_gate
       .text._RINvNtCs*_13paraph_client4http5parseNtNtCs*_11paraph_core6answer6AnswerEB*_
-      .text._RINvNtCs*_3std2fs9read_linkRNtNtB*_4path4PathECs*_14paraph_effects
       .text._RINvNtCs*_3std2io19default_read_to_endINtB*_4TakeNtNtB*_5stdio9StdinLockEECs*_11paraph_hook
       .text._RINvNtCs*_3std2io19default_read_to_endINtB*_4TakeQINtNtCs*_5alloc5boxed3BoxDNtNtCs*_13paraph_client10connection6StreamEL_EEEB*_
       .text._RINvNtCs*_3std2io19default_read_to_endNtNtB*_2fs4FileEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_8lock_api5mutex5MutexNtNtCs*_11parking_lot9raw_mutex8RawMutexINtNtCs*_5alloc3vec3VecNtNtCs*_13paraph_client10connection10ConnectionEEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtCs*_5alloc11collections5btree17dedup_sorted_iter15DedupSortedIterNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonINtNtNtB*_3vec9into_iter8IntoIterTB*_B*_EEEECs*_14paraph_effects
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body3ActECs*_11paraph_gate
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body3ActECs*_11paraph_gate.8356
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body4BodyECs*_13paraph_client
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_gate.8468
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_gate.8360
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_hook
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_hook.10434
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_hook.10221
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.7845
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.8201
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_11paraph_gate.9227
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_11paraph_gate
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.7962
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_11paraph_gate.8352
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_11paraph_gate.8358
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_13paraph_client
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.7569
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.7790
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.7622
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.7978
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core7request6HeaderECs*_13paraph_client
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate4gate7PassageEB*_
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate4gate7PassageEB*_.8351
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate4hook5VisitECs*_11paraph_hook
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate5error5ErrorEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate5error5ErrorEB*_.9457
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential10CredentialECs*_11paraph_hook
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential6SecretECs*_11paraph_hook
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client4http4HttpEB*_.4602
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client4http4HttpEB*_.4623
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client4node4NodeEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_11paraph_gate
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7resolve5LinksEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7resolve5LinksEB*_.8219
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_11paraph_gate.8562
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_3std2fs4FileECs*_9rpassword
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7payload4CallECs*_11paraph_hook
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5parse6ParserEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.7784
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.8279
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state7OutcomeEB*_.8282
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.8005
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state7OutcomeEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.7641
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.7814
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.7657
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.8192
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5tools5table7ReadingEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_7walkdir
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_8tempfile.15526
       .text._RINvNtCs*_4core3ptr13drop_in_placeSNtNtNtCs*_14paraph_effects5shell6syntax4PartEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeTTjRNtNtCs*_13paraph_client4node4NodeEINtNtB*_6option6OptionNtNtB*_4http4MissEEEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceFENtNtB*_7process8ExitCodeB*_ECs*_11paraph_hook
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_13paraph_client5error5ErrorNCNvCs*_11paraph_hook4main0E0zEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNCINvNtNtB*_6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_13paraph_client5error5ErrorNCNvCs*_11paraph_hook4main0E0zEs_000uEB*_
+      .text._RINvNtNtCs*_4core4iter8adapters11try_processINtNtB*_3map3MapINtNtNtB*_3str4iter5SplitcENCNvMs_NtNtCs*_14paraph_effects5tools5tableNtB*_4Flag5parse0ETNtNtB*_4role4RoleB*_EINtNtB*_6option6OptionNtNtB*_7convert10InfallibleENCINvXsI_B*_IB*_INtNtCs*_5alloc3vec3VecB*_EEINtNtNtB*_6traits7collect12FromIteratorIB*_B*_EE9from_iterB*_E0B*_EB*_
       .text._RINvNtNtCs*_9const_hex4arch3x8611encode_avx2Kb0_QSINtNtNtCs*_4core3mem12maybe_uninit11MaybeUninithEEB*_
       .text._RINvNtNtNtCs*_4core5slice4sort6stable14driftsort_mainTNtNtCs*_5alloc6string6StringB*_ENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters10filter_map9FilterMapNtNtCs*_3std3env6VarsOsNCNvMNtCs*_14paraph_effects7contextNtB*_7Context2at0EE0E0INtNtB*_3vec3VecB*_EEB*_
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort12sort4_stableTNtNtCs*_5alloc6string6StringB*_ENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters10filter_map9FilterMapNtNtCs*_3std3env6VarsOsNCNvMNtCs*_14paraph_effects7contextNtB*_7Context2at0EE0E0EB*_
@@ -107,12 +105,12 @@ SECTIONS {
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read7StrReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_11paraph_core
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer15deserialize_u64NtNvXs19_NtB*_5implsyNtB*_11Deserialize11deserialize16PrimitiveVisitorECs*_13paraph_client
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer15deserialize_u64NtNvXs1c_NtB*_5implsjNtB*_11Deserialize11deserialize16PrimitiveVisitorECs*_13paraph_client
-      .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_11paraph_gate
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_13paraph_client
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_structNtNvXNvNtNtCs*_11paraph_core6policy5ruless5_1__NtB*_7RuleRefNtB*_11Deserialize11deserialize9___VisitorECs*_13paraph_client
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_structNtNvXNvNtNtCs*_11paraph_gate4hook7payload1__NtB*_7PayloadNtB*_11Deserialize11deserialize9___VisitorEB*_
       .text._RINvXs6_NtCs*_10serde_json3serINtB*_8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap13serialize_keyeECs*_11paraph_core
       .text._RINvXs6_NtNtCs*_10serde_core2de5implsNtNtCs*_5alloc6string6StringNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_13paraph_client
+      .text._RINvXs6_NtNtCs*_10serde_core2de5implsNtNtCs*_5alloc6string6StringNtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_11paraph_gate
       .text._RINvXs7_NtCs*_10serde_json3rawRNtB*_8RawValueNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtB*_2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_core
       .text._RINvXsc_NtCs*_11paraph_core8identityNtB*_4KindNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_13paraph_client
       .text._RINvXse_NtCs*_11paraph_core6amountNtB*_6AmountNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadEECs*_13paraph_client
@@ -143,6 +141,7 @@ SECTIONS {
       .text._RNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_13paraph_client5error5ErrorNCNvCs*_11paraph_hook4main0E0B*_
       .text._RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCINvMNtB*_9once_lockINtB*_8OnceLockINtNtB*_14reentrant_lock13ReentrantLockINtNtCs*_4core4cell7RefCellINtNtNtNtB*_2io8buffered10linewriter10LineWriterNtNtB*_5stdio9StdoutRawEEEE10initializeNCINvB*_11get_or_initNCNvB*_6stdout0E0zE0E0B*_
       .text._RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCINvMNtB*_9once_lockINtB*_8OnceLockINtNtNtB*_6poison5mutex5MutexINtNtNtNtB*_2io8buffered9bufreader9BufReaderNtNtB*_5stdio8StdinRawEEE10initializeNCINvB*_11get_or_initNCNvB*_5stdin0E0zE0E0B*_
+      .text._RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCNvMNtB*_9lazy_lockINtB*_8LazyLockINtNtCs*_4core6option6OptionNtNtB*_4path7PathBufEE5force0E0Cs*_14paraph_effects
       .text._RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once9call_onceNCNvNtB*_2rt7cleanup0E0B*_
       .text._RNCNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_13paraph_client5error5ErrorNCNvCs*_11paraph_hook4main0E0zEs_00B*_
       .text._RNCNvMNtCs*_13paraph_client10credentialNtB*_10Credential5parses_0B*_
@@ -173,12 +172,14 @@ SECTIONS {
       .text._RNvMNtCs*_14paraph_effects5toolsNtNtNtB*_5shell4walk6Walker4tool
       .text._RNvMNtCs*_14paraph_effects5toolsNtNtNtB*_5shell4walk6Walker7program
       .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context5shell
+      .text._RNvMNtCs*_14paraph_effects7resolveNtB*_5Links4real
       .text._RNvMNtCs*_14paraph_effects9workspaceNtB*_9Workspace2at
       .text._RNvMNtCs*_14paraph_effects9workspaceNtB*_9Workspace6around
       .text._RNvMNtCs*_16curve25519_dalek6scalarNtB*_6Scalar25from_bytes_mod_order_wide
       .text._RNvMNtNtCs*_11paraph_gate4hook12conversationNtB*_3Pin5parse
       .text._RNvMNtNtCs*_11paraph_gate4hook5replyNtB*_5Reply12no_objection
       .text._RNvMNtNtCs*_11paraph_gate5setup7commandNtB*_11HookCommand4read
+      .text._RNvMNtNtCs*_14paraph_effects4mask5namedNtNtB*_7scanner7Scanner10after_name
       .text._RNvMNtNtCs*_14paraph_effects4mask7scannerNtB*_7Scanner12after_blanks
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser10arithmetic
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser10skip_lines
@@ -186,6 +187,7 @@ SECTIONS {
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser2at
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser4word
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser5parts
+      .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser7keyword
       .text._RNvMNtNtCs*_14paraph_effects5shell4textNtB*_4Text4word
       .text._RNvMNtNtCs*_14paraph_effects5shell4walkNtB*_6Walker4each
       .text._RNvMNtNtCs*_14paraph_effects5shell4walkNtB*_6Walker4node
@@ -193,6 +195,7 @@ SECTIONS {
       .text._RNvMNtNtCs*_14paraph_effects5shell4walkNtB*_6Walker6simple
       .text._RNvMNtNtCs*_14paraph_effects5shell4walkNtB*_6Walker6source
       .text._RNvMNtNtCs*_14paraph_effects5shell5parseNtB*_6Parser4list
+      .text._RNvMNtNtCs*_14paraph_effects5shell5parseNtB*_6Parser4time
       .text._RNvMNtNtCs*_14paraph_effects5shell5parseNtB*_6Parser7command
       .text._RNvMNtNtCs*_14paraph_effects5shell5parseNtB*_6Parser8pipeline
       .text._RNvMNtNtCs*_14paraph_effects5shell5parseNtB*_6Parser9list_into
@@ -215,7 +218,7 @@ SECTIONS {
       .text._RNvMs16_NtCs*_3std4pathNtB*_4Path15__with_file_name
       .text._RNvMs16_NtCs*_3std4pathNtB*_4Path5__join
       .text._RNvMs1_NtCs*_11paraph_core7requestNtB*_6Signer10sign_bytes
-      .text._RNvMs1_NtCs*_4jiff4spanNtB*_4Span21to_invariant_duration.4980
+      .text._RNvMs1_NtCs*_4jiff4spanNtB*_4Span21to_invariant_duration.4999
       .text._RNvMs1_NtCs*_5alloc3vecINtB*_3VechE17extend_from_sliceCs*_11paraph_core
       .text._RNvMs2_NtCs*_16curve25519_dalek5fieldNtNtNtNtNtB*_7backend6serial3u645field14FieldElement518pow22501
       .text._RNvMs2_NtCs*_5alloc7raw_vecNtB*_11RawVecInner13reserve_exactCs*_13paraph_client
@@ -232,11 +235,9 @@ SECTIONS {
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read9SliceReadE7end_mapCs*_13paraph_client
       .text._RNvMs3_NtCs*_10serde_json4readNtB*_9SliceRead14skip_to_escape
       .text._RNvMs4_NtCs*_11paraph_core4bodyNtB*_4Body8to_bytes
-      .text._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner15try_allocate_inCs*_14paraph_effects
       .text._RNvMs6_NtCs*_16curve25519_dalek6windowINtB*_11LookupTableNtNtNtNtB*_7backend6serial12curve_models16AffineNielsPointE6selectB*_
       .text._RNvMs6_NtCs*_5alloc2rcINtB*_2RcINtNtNtNtB*_11collections5btree3map8BTreeMapNtNtB*_6string6StringNtNtNtCs*_14paraph_effects5shell5state8VariableEE9drop_slowB*_
       .text._RNvMs6_NtCs*_5alloc2rcINtB*_2RcINtNtNtNtB*_11collections5btree3map8BTreeMapNtNtB*_6string6StringjEE9drop_slowCs*_14paraph_effects
-      .text._RNvMs6_NtNtNtNtCs*_5alloc11collections5btree3map5entryINtB*_11VacantEntryNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonE12insert_entryCs*_11paraph_gate
       .text._RNvMs8_NtCs*_3std4pathNtB*_10Components25parse_next_component_back
       .text._RNvMs8_NtCs*_3std4pathNtB*_10Components7as_path
       .text._RNvMs8_NtNtNtNtCs*_16curve25519_dalek7backend6serial3u645fieldNtB*_14FieldElement515pow2k
@@ -284,14 +285,12 @@ SECTIONS {
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_11paraph_gate
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_14paraph_effects
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextB*_
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextCs*_12jsonc_parser
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextCs*_11paraph_gate
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonE10dying_nextCs*_11paraph_hook
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonE10dying_nextCs*_12paraph_audit
       .text._RNvNtCs*_11paraph_gate7process6finish
       .text._RNvNtCs*_11paraph_tlog4note7is_name
       .text._RNvNtCs*_14paraph_effects4mask7bounded
       .text._RNvNtCs*_14paraph_effects4mask8abridged
-      .text._RNvNtCs*_14paraph_effects7resolve4real
       .text._RNvNtCs*_14paraph_effects7resolve7resolve
       .text._RNvNtCs*_14paraph_effects8programs12main_program
       .text._RNvNtCs*_3std2rt7cleanup
@@ -314,7 +313,6 @@ SECTIONS {
       .text._RNvNtNtCs*_14paraph_effects4mask4scan4scan
       .text._RNvNtNtCs*_14paraph_effects4mask5flags11joined_flag
       .text._RNvNtNtCs*_14paraph_effects4mask5flags13password_flag
-      .text._RNvNtNtCs*_14paraph_effects4mask5flags15precedes_secret
       .text._RNvNtNtCs*_14paraph_effects4mask5flags9curl_flag
       .text._RNvNtNtCs*_14paraph_effects4mask5names14is_secret_name
       .text._RNvNtNtCs*_14paraph_effects4mask6tokens5token
@@ -327,6 +325,7 @@ SECTIONS {
       .text._RNvNtNtCs*_14paraph_effects5tools4exec10whole_flag
       .text._RNvNtNtCs*_14paraph_effects5tools4exec6listed
       .text._RNvNtNtCs*_3std3sys2fs8metadata
+      .text._RNvNtNtCs*_3std3sys2fs9read_link
       .text._RNvNtNtCs*_3std3sys4exit18unique_thread_exit
       .text._RNvNtNtCs*_3std3sys4exit4exit
       .text._RNvNtNtCs*_3std6thread9spawnhook15run_spawn_hooks
@@ -342,7 +341,7 @@ SECTIONS {
       .text._RNvNtNtNtCs*_3std3sys4path4unix8absolute
       .text._RNvNtNtNtCs*_3std3sys6random5linux19hashmap_random_keys
       .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv
-      .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv.15592
+      .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv.15452
       .text._RNvNtNtNtNtCs*_3std3sys12thread_local11destructors10linux_like8register
       .text._RNvNtNtNtNtCs*_3std3sys12thread_local5guard3key6enable
       .text._RNvNtNtNtNtNtCs*_3std3sys3pal4unix14stack_overflow11thread_info16set_current_info
@@ -363,7 +362,7 @@ SECTIONS {
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENtNtNtCs*_4core3ops4drop4Drop4dropCs*_11paraph_hook
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtNtCs*_14paraph_effects5shell5state8VariableENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringjENtNtNtCs*_4core3ops4drop4Drop4dropCs*_14paraph_effects
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id4NameNtNtB*_6amount6AmountENtNtNtCs*_4core3ops4drop4Drop4dropCs*_11paraph_gate
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id4NameNtNtB*_6amount6AmountENtNtNtCs*_4core3ops4drop4Drop4dropCs*_12paraph_audit
       .text._RNvXNvXs1_NtCs*_10serde_json3serQINtB*_10SerializerppENtNtCs*_10serde_core3ser10Serializer11collect_strINtB*_7AdapterQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_4core3fmt5Write9write_strCs*_11paraph_core
       .text._RNvXNvXs1_NtCs*_10serde_json3serQINtB*_10SerializerppENtNtCs*_10serde_core3ser10Serializer11collect_strINtB*_7AdapterQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_4core3fmt5Write9write_strCs*_11paraph_gate
       .text._RNvXs0_NtCs*_11paraph_core4pathNtB*_7AbsPathINtNtCs*_4core7convert7TryFromRNtNtCs*_3std4path4PathE8try_from
@@ -372,15 +371,15 @@ SECTIONS {
       .text._RNvXs0_NtCs*_13paraph_client4httpNtB*_4HttpNtNtB*_6client9Transport10is_private
       .text._RNvXs0_NtCs*_13paraph_client4httpNtB*_4HttpNtNtB*_6client9Transport6submit
       .text._RNvXs0_NtNtCs*_3std2io5stdioNtB*_9StderrRawNtB*_5Write9write_all
-      .text._RNvXs0_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_15ReverseSearcher15next_match_back.4359
+      .text._RNvXs0_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_15ReverseSearcher15next_match_back.4380
       .text._RNvXs0_NtNtCs*_5alloc3vec11spec_extendINtB*_3VecNtNtNtCs*_14paraph_effects5shell4text4TextEINtB*_10SpecExtendB*_INtNtB*_9into_iter8IntoIterB*_EE11spec_extendB*_
+      .text._RNvXs0_NtNtNtCs*_4core4iter8adapters10filter_mapINtB*_9FilterMapNtNtCs*_3std3env6VarsOsNCNvMNtCs*_14paraph_effects7contextNtB*_7Context2at0ENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapIB*_INtNtB*_6filter6FilterINtNtNtNtCs*_5alloc11collections5btree3map4IterNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENCNvNtNtCs*_11paraph_gate4hook5tools9argumentss0_0ENCB*_s1_0ENCINvMB*_B*_6objectB*_E0ENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXs1Y_NtCs*_3std4pathNtB*_9ComponentNtNtCs*_4core3cmp9PartialEq2eq
       .text._RNvXs1_NtCs*_11paraph_core3keyNtB*_9PublicKeyNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs1_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs1_NtCs*_11paraph_core6amountNtB*_6AmountNtNtNtCs*_4core3str6traits7FromStr8from_str
       .text._RNvXs1_NtNtCs*_14paraph_effects5shell5stateNtB*_5StateNtNtCs*_4core5clone5Clone5clone
-      .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCNvMNtCs*_14paraph_effects7contextNtB*_7Context2at0INtB*_5FnMutTTNtNtNtCs*_3std3ffi6os_str8OsStringB*_EEE8call_mutB*_
       .text._RNvXs1_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStreamNtNtB*_2io4Read4read
       .text._RNvXs1g_NtCs*_4core3fmtReNtB*_5Debug3fmtCs*_13toml_datetime
       .text._RNvXs1i_NtCs*_4core3fmtRDNtB*_7DisplayEL_B*_3fmtCs*_11paraph_core
@@ -416,21 +415,19 @@ SECTIONS {
       .text._RNvXs7_NtCs*_16curve25519_dalek6scalarRNtB*_6ScalarNtNtNtCs*_4core3ops5arith3Add3add
       .text._RNvXs8_NtCs*_10serde_json4readNtB*_7StrReadNtB*_4Read9parse_str
       .text._RNvXsC_NtCs*_5alloc6stringINtNtCs*_11paraph_tlog4note7NoteKeyKh1_ENtB*_12SpecToString14spec_to_stringCs*_13paraph_client
-      .text._RNvXsC_NtCs*_5alloc6stringNtNtNtCs*_14paraph_effects5shell4text4TextNtB*_12SpecToString14spec_to_stringB*_
       .text._RNvXsO_NtCs*_11paraph_core4bodyNtB*_5UnderNtNtCs*_4core3cmp9PartialEq2eq
       .text._RNvXsR_NtCs*_4core6optionINtB*_6OptionRNtNtCs*_5alloc6string6StringENtNtB*_3fmt5Debug3fmtCs*_11paraph_gate
       .text._RNvXsX_NtCs*_16curve25519_dalek7edwardsRNtNtB*_6scalar6ScalarINtNtNtCs*_4core3ops5arith3MulRNtB*_21EdwardsBasepointTableE3mul
       .text._RNvXsY_NtCs*_11paraph_core4bodyNtB*_3ActNtNtCs*_4core5clone5Clone5clone
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write10write_char.49
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.4377
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.48
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.5067
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.7733
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.8458
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.9435
-      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.3564
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write10write_char.76
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.4398
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.5086
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.75
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.7964
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.8374
+      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.3587
       .text._RNvXs_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core3fmt7Display3fmt
-      .text._RNvXs_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_8Searcher10next_match.10727
+      .text._RNvXs_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_8Searcher10next_match.10587
       .text._RNvXs_NtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecReEINtB*_18SpecFromIterNestedB*_INtNtCs*_4core6option8IntoIterB*_EE9from_iterCs*_11paraph_gate
       .text._RNvXs_NtNtCs*_6base646engine15general_purposeNtB*_14GeneralPurposeNtB*_6Engine15internal_decode
       .text._RNvXs_NtNtCs*_6base646engine15general_purposeNtB*_14GeneralPurposeNtB*_6Engine15internal_encode
@@ -452,12 +449,15 @@ SECTIONS {
       .text._RNvXsl_NtNtCs*_4core5panic11unwind_safeINtB*_16AssertUnwindSafeNCNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_13paraph_client5error5ErrorNCNvCs*_11paraph_hook4main0E0zEs_00EINtNtNtB*_3ops8function6FnOnceuE9call_onceB*_
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_14paraph_effects5shell4walk8FunctionENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_14paraph_effects5shell6syntax4NodeENtNtNtCs*_4core3ops4drop4Drop4dropB*_
+      .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecTbNtNtNtCs*_14paraph_effects5shell6syntax4NodeEENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXsq_NtCs*_3std2ioINtB*_5LinesINtNtNtB*_8buffered9bufreader9BufReaderNtNtB*_2fs4FileEENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_11paraph_gate
       .text._RNvXsq_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXsr_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Debug3fmt
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.7583
       .text._RNvXsu_NtNtCs*_4core3fmt3nummNtB*_8LowerHex3fmt
       .text._RNvXsv_NtNtCs*_4core3str7patternNtB*_11StrSearcherNtB*_8Searcher10next_match
       .text._RNvXsz_NtNtCs*_4core3str4iterNtB*_15SplitWhitespaceNtNtNtNtB*_4iter6traits8iterator8Iterator4next
+      .text._RNvYNCNvNvNtCs*_14paraph_effects8programs12main_program4THIS0INtNtNtCs*_4core3ops8function6FnOnceuE9call_onceB*_
       .text._RNvYNtCs*_4sha26Sha256NtCs*_6digest11FixedOutput14finalize_fixedCs*_13paraph_client
       .text._RNvYNtNtCs*_3std2fs4FileNtNtB*_2io5Write9write_allCs*_11paraph_gate
       .text._RNvYNtNtNtNtNtCs*_3std2os4unix3net6stream10UnixStreamNtNtB*_2io5Write9write_allCs*_13paraph_client
@@ -472,6 +472,7 @@ SECTIONS {
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_13paraph_client
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_14paraph_effects
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_3std
+      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_14paraph_effects.7584
       .text.unlikely._RNvMs0_NtNtNtNtCs*_3std3sys4sync4once5futexNtB*_4Once4call
       .text.unlikely._RNvMs3_NtCs*_10serde_json4readNtB*_9SliceRead19skip_to_escape_slow
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtB*_3vec3VecNtNtNtCs*_14paraph_effects5shell6braces5PieceEE8grow_oneB*_
@@ -643,67 +644,51 @@ SECTIONS {
     *libc.a:wmemset.o(.text)
     *libc.a:write.o(.text)
     *(.text._RINvNtCs*_10serde_json2de10from_traitNtNtB*_4read7StrReadNtNtNtCs*_11paraph_gate4hook12conversation7RunningEB*_
-      .text._RINvNtCs*_10serde_json2de10from_traitNtNtB*_4read7StrReadNtNtNtCs*_11paraph_gate4hook7verdict4ToldEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonEB*_.6426
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_13paraph_client.3469
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7verdict4ToldEB*_.8560
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonEB*_.6445
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_13paraph_client.3492
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7verdict4ToldEB*_
       .text._RINvNvXs8_NtCs*_10serde_json2deINtB*_9SeqAccesspENtNtCs*_10serde_core2de9SeqAccess17next_element_seed16has_next_elementNtNtB*_4read7StrReadECs*_13paraph_client
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_strNtNtCs*_11paraph_core6digest6DigestEB*_
-      .text._RINvXs3_NtCs*_10serde_core2deINtNtCs*_4core6marker11PhantomDataNtNtCs*_11paraph_core6digest4SaltENtB*_15DeserializeSeed11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
-      .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read7StrReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_11paraph_gate
+      .text._RINvXse_NtNtCs*_10serde_core2de5implsINtNtCs*_4core6option6OptionNtNtB*_11ignored_any10IgnoredAnyENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
       .text._RINvXsh_NtNtCs*_10serde_core2de5implsINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6digest4SaltENtB*_11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
+      .text._RINvXsu_NtCs*_11paraph_core6digestNtB*_4SaltNtNtCs*_10serde_core2de11Deserialize11deserializeQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read7StrReadEECs*_11paraph_gate
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionNtNtCs*_11paraph_core6digest7ContentEEB*_
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeINtNtCs*_4core6option6OptionlEECs*_11paraph_core
       .text._RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeyECs*_11paraph_core
+      .text._RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCINvMNtB*_9once_lockINtB*_8OnceLockNtNtCs*_11paraph_gate4host4HostE10initializeNCINvB*_11get_or_initNCINvMNtB*_4hookNtB*_4Hook10try_answerNtNtCs*_13paraph_client5error5ErrorNtNtNtB*_2io5stdio9StdinLockNCNvCs*_11paraph_hook4main0Es_0E0zE0E0B*_
       .text._RNCINvMs_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringE6retainNCNCNvMs_NtNtCs*_11paraph_gate4hook12conversationNtB*_12Conversation6finishs_00E0B*_
       .text._RNvMNtNtCs*_11paraph_gate4hook5replyNtB*_5Reply5noted
-      .text._RNvMNtNtNtNtCs*_6memchr4arch6x86_644avx26memchrNtB*_3One9rfind_raw
       .text._RNvMs2_NtCs*_3std2fsNtB*_4File7set_len
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12ignore_valueCs*_11paraph_gate
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_seqCs*_13paraph_client
       .text._RNvMs6_NtCs*_11paraph_core6digestNtB*_7Content2of
-      .text._RNvNtCs*_10serde_json5error10make_error
       .text._RNvNtCs*_13paraph_client6client8accepted
-      .text._RNvNvNtNtNtCs*_6memchr4arch6x86_646memchr11memrchr_raw6detect
-      .text._RNvNvNtNtNtCs*_6memchr4arch6x86_646memchr11memrchr_raw9find_avx2
-      .text._RNvNvNtNtNtCs*_6memchr4arch6x86_646memchr9count_raw6detect
-      .text._RNvNvNtNtNtCs*_6memchr4arch6x86_646memchr9count_raw9find_avx2
+      .text._RNvNtNtCs*_11paraph_gate4hook7verdict9of_result
       .text._RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtB*_6string6StringEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters9map_while8MapWhileINtNtCs*_3std2io5LinesINtNtNtB*_8buffered9bufreader9BufReaderRNtNtB*_2fs4FileEENvMNtB*_6resultINtB*_6ResultB*_NtNtB*_5error5ErrorE2okEE9from_iterCs*_11paraph_gate
-      .text._RNvXs0_NtNtNtCs*_4core4iter8adapters9map_whileINtB*_8MapWhileINtNtCs*_3std2io5LinesINtNtNtB*_8buffered9bufreader9BufReaderRNtNtB*_2fs4FileEENvMNtB*_6resultINtB*_6ResultNtNtCs*_5alloc6string6StringNtNtB*_5error5ErrorE2okENtNtNtB*_6traits8iterator8Iterator4nextCs*_11paraph_gate
-      .text._RNvXs1i_NtCs*_4core3fmtRDNtNtCs*_10serde_core2de8ExpectedEL_NtB*_7Display3fmtCs*_10serde_json
       .text._RNvXs5_NtCs*_11paraph_core6digestNtB*_4SaltNtNtNtCs*_4core3str6traits7FromStr8from_str
-      .text._RNvXs8_NtCs*_10serde_json5errorNtB*_14JsonUnexpectedNtNtCs*_4core3fmt7Display3fmt
-      .text._RNvXs9_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_4core3cmp9PartialEq2eq.7480
-      .text._RNvXs_NtCs*_10serde_core2deINtNtCs*_11paraph_core9text_form12ParseVisitorNtNtB*_2id4NameENtB*_8Expected3fmtB*_
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.7559
+      .text._RNvXs9_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_4core3cmp9PartialEq2eq.7499
+      .text._RNvXsq_NtCs*_3std2ioINtB*_5LinesINtNtNtB*_8buffered9bufreader9BufReaderRNtNtB*_2fs4FileEENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_11paraph_gate
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.7570
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.8563
       .text._RNvYNtNtCs*_3std2fs4FileNtNtNtNtB*_2os4unix2fs7FileExt12write_all_atCs*_11paraph_gate
-      .text.unlikely._RINvMs0_NtCs*_10serde_json5errorNtB*_5Error12fix_positionNCNvMs3_NtB*_2deINtB*_12DeserializerNtNtB*_4read7StrReadE12fix_position0EB*_
-      .text.unlikely._RINvXs6_NtCs*_10serde_json5errorNtB*_5ErrorNtNtCs*_10serde_core2de5Error6customNtNtCs*_4core3fmt9ArgumentsEB*_
-      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_11paraph_core.5548
-      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_14paraph_effects.7560
-      .text.unlikely._RNvMs0_NtCs*_10serde_json5errorNtB*_5Error6syntax
-      .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE17peek_invalid_typeCs*_13paraph_client
-      .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE5errorB*_
-      .text.unlikely._RNvXs6_NtCs*_10serde_json5errorNtB*_5ErrorNtNtCs*_10serde_core2de5Error12invalid_type)
+      .text.unlikely._RINvMNtNtCs*_3std4sync9once_lockINtB*_8OnceLockNtNtCs*_11paraph_gate4host4HostE10initializeNCINvB*_11get_or_initNCINvMNtB*_4hookNtB*_4Hook10try_answerNtNtCs*_13paraph_client5error5ErrorNtNtNtB*_2io5stdio9StdinLockNCNvCs*_11paraph_hook4main0Es_0E0zEB*_
+      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_14paraph_effects)
     *libc.a:ftruncate64.o(.text)
     *libc.a:pwrite64.o(.text)
-    *(.text._RINvMNtCs*_4core3stre10split_onceReECs*_14paraph_effects
-      .text._RINvMs_NtNtCs*_14paraph_effects5shell5stateNtB*_6States3addINtNtCs*_4core6option6OptionNtB*_5StateEEB*_
+    *(.text._RINvMs_NtNtCs*_14paraph_effects5shell5stateNtB*_6States3addINtNtCs*_4core6option6OptionNtB*_5StateEEB*_
       .text._RINvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringB*_E3geteECs*_14paraph_effects
       .text._RINvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtNtCs*_14paraph_effects5shell5state8VariableE6removeeEB*_
       .text._RINvMsj_NtCs*_5alloc3vecINtB*_3VecTNtNtNtCs*_14paraph_effects5tools4role4RoleNtNtNtB*_5shell4text4TextEE14extend_trustedINtNtNtNtCs*_4core4iter8adapters4take4TakeQINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterB*_ENCNvMNtB*_5tableNtB*_4Tool4reads3_0EEEB*_
       .text._RINvNtCs*_10serde_json4read12parse_escapeNtB*_9SliceReadEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell4walk5StdinEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state7OutcomeEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax8RedirectEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax9ExpansionEB*_
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_14paraph_effects
-      .text._RNCNvMNtNtCs*_14paraph_effects5shell7builtinNtNtB*_4walk6Walker7builtins_0B*_
       .text._RNCNvNtNtCs*_11paraph_gate4hook7payload15mend_surrogates0B*_
       .text._RNvMNtCs*_11paraph_core4pathNtB*_7AbsPath4join
       .text._RNvMNtCs*_14paraph_effects5toolsNtNtNtB*_5shell4walk6Walker5maybe
       .text._RNvMNtCs*_14paraph_effects5toolsNtNtNtB*_5shell4walk6Walker8argument
       .text._RNvMNtNtCs*_14paraph_effects5shell3lexNtNtB*_5parse6Parser13required_word
+      .text._RNvMNtNtCs*_14paraph_effects5shell4textNtB*_4Text5after
       .text._RNvMNtNtCs*_14paraph_effects5shell4walkNtB*_6Walker10redirected
       .text._RNvMNtNtCs*_14paraph_effects5shell4walkNtB*_6Walker6and_or
       .text._RNvMNtNtCs*_14paraph_effects5shell5stateNtB*_5State3set
@@ -726,6 +711,7 @@ SECTIONS {
       .text._RNvXs0_NtNtCs*_5alloc3vec11spec_extendINtB*_3VecNtNtB*_6string6StringEINtB*_10SpecExtendB*_INtNtB*_9into_iter8IntoIterB*_EE11spec_extendCs*_14paraph_effects
       .text._RNvXs4_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core5clone5Clone5clone
       .text._RNvXs_NtNtCs*_14paraph_effects5shell4walkNtB*_5StdinNtNtCs*_4core5clone5Clone5clone
+      .text._RNvXse_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterNtNtNtCs*_14paraph_effects5shell6syntax4PartENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXsk_NtCs*_4core3fmtcNtB*_7Display3fmt
       .text.unlikely._RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_10serde_json
       .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtB*_5boxed3BoxeEE8grow_oneCs*_14paraph_effects
@@ -734,10 +720,8 @@ SECTIONS {
       .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_4glob)
     *(.text._RINvMNtCs*_14paraph_effects4maskNtB*_6Masker7replaceINtNtCs*_4core6option6OptionINtNtNtB*_3ops5range5RangejEEEB*_
       .text._RINvMNtCs*_4core3stre16trim_end_matchesNCNCNvMNtCs*_14paraph_effects4maskNtB*_6Masker6tokenss_00EB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.8119
       .text._RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer25serialize_newtype_variantNtNtCs*_11paraph_core6effect10FileEffectEB*_
       .text._RINvXs8_NtCs*_5alloc6stringNtB*_6StringINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtNtNtB*_3str4iter14SplitInclusiveNCNvMNtCs*_14paraph_effects4maskNtB*_6Masker6tokens0ENCB*_s0_0EEB*_
-      .text._RINvXs_NtNtNtCs*_4core4iter8adapters5chainINtB*_5ChainINtNtNtB*_5array4iter8IntoIterRNtNtCs*_11paraph_core4path7AbsPathKj1_EINtNtB*_6option4IterB*_EENtNtNtB*_6traits8iterator8Iterator8try_folduNCINvNvB*_3any5checkB*_NCNCINvNtCs*_14paraph_effects9protected4fileNCNvMs_NtB*_8findingsNtB*_8Findings7checked0Es_00E0INtNtNtB*_3ops12control_flow11ControlFlowuEEB*_
       .text._RNCNCNvMNtCs*_14paraph_effects4maskNtB*_6Masker6effects0_00B*_
       .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context12expand_tilde
       .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context4file
@@ -745,42 +729,40 @@ SECTIONS {
       .text._RNvMs_NtCs*_14paraph_effects8findingsNtB*_8Findings7checked
       .text._RNvNtNtCs*_11paraph_gate4hook5tools7effects
       .text._RNvXs1i_NtCs*_4core3fmtRNtNtCs*_11paraph_core6effect10FileEffectNtB*_7Display3fmtB*_)
-    *(.text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_8tempfile.15666
-      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftTNtNtCs*_5alloc6string6StringNtNtCs*_11paraph_core4json4JsonENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapIB*_INtNtB*_6filter6FilterINtB*_4IterB*_B*_ENCNvNtNtCs*_11paraph_gate4hook5tools9argumentss0_0ENCB*_s1_0ENCINvMB*_B*_6objectB*_E0EE0E0EB*_
+    *(.text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftTNtNtCs*_5alloc6string6StringNtNtCs*_11paraph_core4json4JsonENCINvMNtB*_5sliceSB*_7sort_byNCINvXs1o_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtNtNtB*_4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapIB*_INtNtB*_6filter6FilterINtB*_4IterB*_B*_ENCNvNtNtCs*_11paraph_gate4hook5tools9argumentss0_0ENCB*_s1_0ENCINvMB*_B*_6objectB*_E0EE0E0EB*_
       .text._RINvYINtNtNtNtCs*_4core4iter8adapters3rev3RevNtNtCs*_3std4path10ComponentsENtNtNtB*_6traits8iterator8Iterator5eq_byB*_NCINvYB*_B*_2eqB*_E0ECs*_14paraph_effects
+      .text._RNCINvNvNtNtNtNtCs*_4core4iter6traits8iterator8Iterator3any5checkRNtNtCs*_11paraph_core4path7AbsPathNCINvNtCs*_14paraph_effects9protected4fileNCNvMs_NtB*_8findingsNtB*_8Findings7checked0Es0_0E0B*_
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE14ignore_integerB*_
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE14ignore_integerCs*_11paraph_core
-      .text._RNvNtCs*_14paraph_effects9protected18is_project_setting
       .text._RNvNtNtCs*_11paraph_gate4hook5tools6digest
       .text._RNvXs0_NtCs*_5alloc5sliceSINtNtB*_3vec3VecNtNtCs*_11paraph_core6effect6EffectEINtB*_6ConcatB*_E6concatCs*_11paraph_gate
       .text._RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCINvNvNtNtNtNtB*_4iter6traits8iterator8Iterator3any5checkNtNtCs*_3std4path7PathBufNCINvNtCs*_14paraph_effects9protected4fileNCNvMs_NtB*_8findingsNtB*_8Findings7checked0Es1_0E0INtB*_5FnMutTuB*_EE8call_mutB*_
-      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.9237
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.7716
+      .text._RNvXs_NtNtNtCs*_4core5array4iter10iter_innerAINtNtNtB*_3mem12maybe_uninit11MaybeUninitNtNtCs*_3std4path7PathBufEj2_NtB*_11PartialDrop12partial_dropCs*_14paraph_effects
       .text.unlikely._RINvMNtNtCs*_4core4cell4onceINtB*_8OnceCellNtNtCs*_14paraph_effects9protected8SettingsE8try_initNCINvB*_11get_or_initNCNCNvMs_NtB*_8findingsNtB*_8Findings7checked00E0zEB*_)
     *(.text._RINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_5alloc6string6StringNCNvNtNtCs*_6paraph3cli4hook3run0EB*_
       .text._RINvMNtCs*_4core3stre12trim_matchesNvMNtNtB*_4char7methodsc13is_whitespaceECs*_14paraph_console
       .text._RINvMs0_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStream7connectRNtNtB*_4path4PathECs*_6paraph
       .text._RINvMsx_NtNtCs*_4core3str7patternNtB*_14TwoWaySearcher4nextNtB*_9MatchOnlyECs*_13paraph_signal
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_gate.19525
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.18877
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.19246
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_6paraph.9421
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_14paraph_witness.30901
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.18586
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.18814
+      .text._RINvNtCs*_3std2io19default_read_to_endINtB*_4TakeNtNtB*_5stdio9StdinLockEECs*_6paraph
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body3ActECs*_11paraph_gate.20162
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_11paraph_gate.20166
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects.19729
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_6paraph.9427
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_13paraph_kernel
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_11paraph_gate.20164
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.19385
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.19745
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate4gate7PassageEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate4hook5VisitECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_gate5error5ErrorEB*_.20539
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential10CredentialECs*_6paraph.9411
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential6SecretECs*_6paraph.9414
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client4http4HttpEB*_.14013
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7resolve5LinksEB*_.19264
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential10CredentialECs*_6paraph.9453
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential6SecretECs*_6paraph.9456
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client4http4HttpEB*_.14758
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_11paraph_gate.20372
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7payload4CallECs*_6paraph
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.18808
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.19324
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state7OutcomeEB*_.19327
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.18660
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.18838
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_14paraph_console.14430
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateEB*_.19772
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.19420
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell6syntax4NodeEB*_.19965
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_8tempfile.37560
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceFENtNtB*_7process8ExitCodeB*_ECs*_6paraph
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_5alloc6string6StringNCNvNtNtCs*_6paraph3cli4hook3run0E0zEB*_
       .text._RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceNCNCNCINvNtNtB*_6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_5alloc6string6StringNCNvNtNtCs*_6paraph3cli4hook3run0E0zEs_000uEB*_
@@ -795,8 +777,8 @@ SECTIONS {
       .text._RINvXNtCs*_6digest6digestNtCs*_4sha26Sha256NtB*_6Digest6digestINtNtCs*_5alloc3vec3VechEECs*_11paraph_core
       .text._RINvXNvNtCs*_11paraph_core6action1__NtB*_6ActionNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
       .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read7StrReadENtNtCs*_10serde_core2de12Deserializer15deserialize_u32NtNvXs16_NtB*_5implsmNtB*_11Deserialize11deserialize16PrimitiveVisitorECs*_13paraph_client
+      .text._RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_11paraph_gate
       .text._RINvXst_NtCs*_11paraph_core6digestNtB*_4SaltNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEEB*_
-      .text._RINvYNtNtNtCs*_3std4hash6random11RandomStateNtNtCs*_4core4hash11BuildHasher8hash_oneRINtNtCs*_5alloc3vec3VechEECs*_6rustls
       .text._RNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_5alloc6string6StringNCNvNtNtCs*_6paraph3cli4hook3run0E0B*_
       .text._RNCNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_5alloc6string6StringNCNvNtNtCs*_6paraph3cli4hook3run0E0zEs_00B*_
       .text._RNSNvYNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_5alloc6string6StringNCNvNtNtCs*_6paraph3cli4hook3run0E0zEs_0INtNtNtCs*_4core3ops8function6FnOnceuE9call_once6vtableB*_
@@ -810,11 +792,12 @@ SECTIONS {
       .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context2at
       .text._RNvMNtCs*_14paraph_effects7contextNtB*_7Context6action
       .text._RNvMNtNtCs*_6paraph3cli4hookNtB*_8HookArgs7connect
-      .text._RNvMs1_NtCs*_4jiff4spanNtB*_4Span21to_invariant_duration.14457
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12parse_numberCs*_11paraph_gate
+      .text._RNvMs1_NtCs*_4jiff4spanNtB*_4Span21to_invariant_duration.15202
+      .text._RNvMs1_NtNtCs*_3std2io5stdioNtB*_5Stdin4lock
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12parse_numberCs*_14paraph_console
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE13parse_integerCs*_11paraph_gate
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE12parse_numberCs*_6paraph
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE13parse_integerCs*_14paraph_console
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE13parse_integerCs*_6paraph
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_13paraph_signal
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_14paraph_console
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_mapCs*_6paraph
@@ -828,19 +811,19 @@ SECTIONS {
       .text._RNvMsb_NtCs*_13ed25519_zebra11signing_keyNtB*_10SigningKey4sign
       .text._RNvMsn_NtCs*_5alloc4syncINtB*_3ArcDG0_INtNtNtCs*_4core3ops8function2FnTRL1_INtNtNtCs*_4ureq11unversioned9transport17ConnectionDetailsL0_EEEp6OutputINtNtB*_6result6ResultINtNtB*_5boxed3BoxDNtB*_9TransportEL_ENtNtB*_5error5ErrorENtNtB*_6marker4SyncNtB*_4SendEL_E9drop_slowB*_
       .text._RNvMsr_NtCs*_3std4pathNtB*_7PathBuf5__push
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_10paraph_hub
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_13paraph_signal
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextCs*_6paraph
       .text._RNvNtCs*_14paraph_effects5shell6script
       .text._RNvNtCs*_3std3env4__var
       .text._RNvNtCs*_6paraph3cli4main
-      .text._RNvNtNtCs*_3std3sys2fs9read_link
       .text._RNvNtNtCs*_6paraph3cli3run13client_inside
       .text._RNvNtNtCs*_6paraph3cli4hook3run
-      .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv.37141
+      .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv.37392
       .text._RNvNtNtNtNtCs*_3std2os4unix3net4addr11sockaddr_un
-      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_11paraph_core2id4NameNtNtB*_6amount6AmountENtNtNtCs*_4core3ops4drop4Drop4dropCs*_14paraph_witness
+      .text._RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtCs*_11paraph_core4json4JsonENtNtNtCs*_4core3ops4drop4Drop4dropCs*_6paraph
       .text._RNvXs0_NtCs*_5alloc5sliceSRShINtB*_6ConcathE6concatCs*_13paraph_client
       .text._RNvXs0_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_15ReverseSearcher15next_match_back
+      .text._RNvXs1Y_NtCs*_3std4pathNtB*_9ComponentNtNtCs*_4core3cmp9PartialEq2eq.36675
       .text._RNvXs1_NtCs*_11paraph_core6digestNtB*_6DigestNtNtNtCs*_4core3str6traits7FromStr8from_str
       .text._RNvXs1_NtCs*_11paraph_gate4hostNtB*_4HostNtNtNtCs*_4core3str6traits7FromStr8from_str
       .text._RNvXs1g_NtCs*_4core3fmtReNtB*_5Debug3fmtCs*_12clap_builder
@@ -855,50 +838,42 @@ SECTIONS {
       .text._RNvXs5_NtCs*_11paraph_core3keyNtB*_9SecretKeyNtNtNtCs*_4core3str6traits7FromStr8from_str
       .text._RNvXs5_NtNtCs*_5alloc3vec5drainINtB*_5DrainhENtNtNtCs*_4core3ops4drop4Drop4dropCs*_6anyhow
       .text._RNvXs6_NtCs*_11paraph_core6answerNtB*_10AnswerKindNtNtNtCs*_4core3str6traits7FromStr8from_str
-      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.19161
+      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.19303
       .text._RNvXs9_NtNtCs*_12clap_builder7builder3strNtB*_3StrNtNtCs*_4core3fmt7Display3fmt
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write10write_char.1031
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.1030
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.13723
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.15943
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.18755
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.19515
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.20517
-      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.12869
-      .text._RNvXs_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_8Searcher10next_match.1066
-      .text._RNvXsc_NtCs*_11paraph_core7requestNtB*_6HeaderNtNtCs*_4core5clone5Clone5clone.12843
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write10write_char.1010
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.1009
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.14468
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.16687
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.19731
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.20180
+      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.13614
+      .text._RNvXs_NtCs*_3std4timeNtB*_7InstantINtNtNtCs*_4core3ops5arith3AddNtNtB*_4time8DurationE3add
+      .text._RNvXs_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_8Searcher10next_match.1039
+      .text._RNvXsc_NtCs*_11paraph_core7requestNtB*_6HeaderNtNtCs*_4core5clone5Clone5clone.13588
       .text._RNvXsi_NtNtCs*_3std2io5stdioNtB*_10StdoutLockNtB*_5Write9write_all
       .text._RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_11paraph_gate
       .text._RNvXsl_NtNtCs*_4core5panic11unwind_safeINtB*_16AssertUnwindSafeNCNCINvNtNtCs*_3std6thread9lifecycle15spawn_uncheckedNCINvMNtCs*_11paraph_gate7processNtNtB*_4hook4Hook10be_processNtNtCs*_5alloc6string6StringNCNvNtNtCs*_6paraph3cli4hook3run0E0zEs_00EINtNtNtB*_3ops8function6FnOnceuE9call_onceB*_
       .text._RNvXso_NtNtCs*_3std2io5stdioNtB*_6StderrNtB*_5Write9write_all
-      .text._RNvYNtNtCs*_3std2fs4FileNtNtB*_2io5Write9write_allCs*_10paraph_hub)
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.19345
+      .text._RNvYNtNtCs*_3std2fs4FileNtNtB*_2io5Write9write_allCs*_10paraph_hub
+      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_10paraph_hub)
     *libm-2.36.a:e_log.o(.text)
-    *(.text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonEB*_.17426
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_13paraph_client.12752
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_gate4hook7verdict4ToldEB*_.19630
+    *(.text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonEB*_.18170
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_13paraph_client.13497
       .text._RINvNvXs8_NtCs*_10serde_json2deINtB*_9SeqAccesspENtNtCs*_10serde_core2de9SeqAccess17next_element_seed16has_next_elementNtNtB*_4read7StrReadECs*_6paraph
+      .text._RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCINvMNtB*_9once_lockINtB*_8OnceLockNtNtCs*_11paraph_gate4host4HostE10initializeNCINvB*_11get_or_initNCINvMNtB*_4hookNtB*_4Hook10try_answerNtNtCs*_5alloc6string6StringNtNtNtB*_2io5stdio9StdinLockNCNvNtNtCs*_6paraph3cli4hook3run0Es_0E0zE0E0B*_
       .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE7end_seqCs*_6paraph
       .text._RNvMs_NtCs*_13paraph_client7actionsNtNtB*_6client6Client6report
-      .text._RNvXNtCs*_10serde_core2deNtB*_10UnexpectedNtNtCs*_4core3fmt7Display3fmt
-      .text._RNvXs1i_NtCs*_4core3fmtRDNtNtCs*_10serde_core2de8ExpectedEL_NtB*_7Display3fmtCs*_14paraph_console
-      .text._RNvXs9_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_4core3cmp9PartialEq2eq.18492
-      .text._RNvXs_NtCs*_10serde_core2deINtNtCs*_11paraph_core9text_form12ParseVisitorINtNtCs*_11paraph_tlog4note7NoteKeyKh4_EENtB*_8Expected3fmtCs*_14paraph_witness
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.18575
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.19606
+      .text._RNvXs9_NtCs*_11paraph_core4jsonNtB*_4JsonNtNtCs*_4core3cmp9PartialEq2eq.19236
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.19308
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.20373
       .text._RNvYNtNtCs*_3std2fs4FileNtNtNtNtB*_2os4unix2fs7FileExt12write_all_atCs*_13paraph_kernel
-      .text.unlikely._RINvMs0_NtCs*_10serde_json5errorNtB*_5Error12fix_positionNCNvMs3_NtB*_2deINtB*_12DeserializerNtNtB*_4read7StrReadE12fix_position0ECs*_6paraph
-      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_10paraph_hub
-      .text.unlikely._RNCNvNtNtCs*_4core3str7pattern13simd_containss0_0Cs*_14paraph_effects.18577
-      .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE17peek_invalid_typeCs*_11paraph_gate
-      .text.unlikely._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE5errorCs*_6paraph)
+      .text.unlikely._RINvMNtNtCs*_3std4sync9once_lockINtB*_8OnceLockNtNtCs*_11paraph_gate4host4HostE10initializeNCINvB*_11get_or_initNCINvMNtB*_4hookNtB*_4Hook10try_answerNtNtCs*_5alloc6string6StringNtNtNtB*_2io5stdio9StdinLockNCNvNtNtCs*_6paraph3cli4hook3run0Es_0E0zEB*_)
     *(.text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort25insertion_sort_shift_leftRNtNtNtCs*_3std3ffi6os_str5OsStrNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub)
-    *(.text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_14paraph_effects.19162)
-    *(.text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_8tempfile.37309
-      .text._RINvYINtNtNtNtCs*_4core4iter8adapters3rev3RevNtNtCs*_3std4path10ComponentsENtNtNtB*_6traits8iterator8Iterator5eq_byB*_NCINvYB*_B*_2eqB*_E0ECs*_13paraph_signal
+    *(.text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_14paraph_console
+      .text._RINvYINtNtNtNtCs*_4core4iter8adapters3rev3RevNtNtCs*_3std4path10ComponentsENtNtNtB*_6traits8iterator8Iterator5eq_byB*_NCINvYB*_B*_2eqB*_E0ECs*_10paraph_hub
       .text._RNvMNtCs*_14paraph_effects9protectedNtB*_8Settings2of
-      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE14ignore_integerCs*_13paraph_signal
-      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.20319
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.18738)
+      .text._RNvMs3_NtCs*_10serde_json2deINtB*_12DeserializerNtNtB*_4read7StrReadE14ignore_integerCs*_13paraph_signal)
     *(.text._RINvMNtCs*_10paraph_hub4viewNtB*_4View6insertNtNtCs*_3std4path7PathBufEB*_
       .text._RINvMNtCs*_10paraph_hub4viewNtB*_4View6insertRNtNtCs*_3std4path4PathEB*_
       .text._RINvMNtCs*_10paraph_hub7channelNtB*_7Channel4sendNtNtB*_7sandbox5OrderEB*_
@@ -935,21 +910,21 @@ SECTIONS {
       .text._RINvNtCs*_10serde_json3ser27format_escaped_str_contentsQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterECs*_10paraph_hub
       .text._RINvNtCs*_10serde_json5value8to_valueRINtNtCs*_5alloc3vec3VecNtNtB*_6string6StringEECs*_10paraph_hub
       .text._RINvNtCs*_10serde_json5value8to_valueRReECs*_10paraph_hub
-      .text._RINvNtCs*_10serde_json5value8to_valueRReECs*_13paraph_signal
+      .text._RINvNtCs*_10serde_json5value8to_valueRReECs*_6paraph
       .text._RINvNtCs*_3std2io18default_read_exactRNtNtNtNtNtB*_2os4unix3net6stream10UnixStreamECs*_10paraph_hub
       .text._RINvNtCs*_3std2io19default_read_to_endINtB*_4TakeRNtNtNtNtNtB*_2os4unix3net6stream10UnixStreamEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeAINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEj2_ECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionINtNtB*_6result6ResultIB*_TNtNtCs*_13paraph_client7actions8RedeemedNtNtCs*_10paraph_hub7session4LinebENtNtB*_5error5ErrorEINtNtCs*_5alloc5boxed3BoxDNtNtB*_3any3AnyNtNtB*_6marker4SendEL_EEEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_10paraph_hub7sandbox7SandboxEEB*_.23053
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_10paraph_hub7sandbox7SandboxEEB*_.23653
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_10paraph_hub8terminal8TerminalEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_11paraph_core6policy6PlacesEECs*_13paraph_client
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtCs*_8tempfile3dir7TempDirEECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionNtNtNtCs*_10paraph_hub7sandbox6mounts4RootEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_13serde_spanned7spanned7SpannedINtNtCs*_4toml3map3MapIB*_INtNtCs*_5alloc6borrow3CoweEEIB*_NtNtNtNtB*_2de6parser7devalue7DeValueEEEECs*_11paraph_core
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecINtNtB*_6option6OptionNtNtNtCs*_11paraph_core6policy4glob4GlobEEEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtB*_6string6StringEECs*_6paraph.8924
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEEB*_.16389
-      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtCs*_3std4path7PathBufEECs*_10paraph_hub.21754
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtB*_6string6StringEECs*_6paraph.8899
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtCs*_11paraph_core6effect6EffectEEB*_.17133
+      .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtCs*_3std4path7PathBufEECs*_10paraph_hub.22354
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_11paraph_core6policy4glob4GlobEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_11paraph_core6policy5rules4NeedEEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeINtNtCs*_5alloc3vec3VecNtNtNtCs*_3std3net3tcp11TcpListenerEECs*_10paraph_hub
@@ -971,54 +946,52 @@ SECTIONS {
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3job4PlanEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub3job4WorkEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub4view4ViewEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub5error5ErrorEB*_.21739
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub5grant6PermitEB*_.21738
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub5error5ErrorEB*_.22339
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub5grant6PermitEB*_.22338
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub6launch7SettingEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub6launch7SettingEB*_.23070
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub6launch7SettingEB*_.23670
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub6survey6SurveyEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox5OrderEB*_.21562
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox5OrderEB*_.22162
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox6LaunchEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub7sandbox6ReportEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub9execution9ExecutionEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10paraph_hub9toolchain8ManifestEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub.21560
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub.22159
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_6paraph.9054
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub.22160
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_10paraph_hub.22759
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_10serde_json5value5ValueECs*_6paraph.9000
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4body3ActECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.21569
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.22359
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.22977
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client.13115
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_14paraph_effects
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.22169
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.22959
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_10paraph_hub.23577
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4json4JsonECs*_13paraph_client.13860
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core4leaf5EventECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core5query5QueryECs*_13paraph_client
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.21567
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.22975
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.22167
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6action6ActionECs*_10paraph_hub.23575
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6denial6DenialEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_10paraph_hub.21580
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6effect6EffectECs*_10paraph_hub.22180
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6policy4RuleEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_11paraph_core6policy6PolicyEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential6SecretECs*_10paraph_hub.22903
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client5error5ErrorEB*_.13707
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client10credential6SecretECs*_10paraph_hub.23503
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_13paraph_client5error5ErrorEB*_.14452
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_10paraph_hub.21731
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub3net6egress6EgressEB*_.23054
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_14paraph_effects7context7ContextECs*_10paraph_hub.22331
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub3net6egress6EgressEB*_.23654
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub6survey5guard5GuardEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub6survey5guard5GuardEB*_.21563
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub6survey5guard5GuardEB*_.22163
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub7sandbox4init4InitEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_10paraph_hub7sandbox5bonds5ImageEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy12exec_pattern11ExecPatternEB*_
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5index5IndexEB*_.16025
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules5RulesECs*_10paraph_hub.21566
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules5RulesECs*_10paraph_hub.22974
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5index5IndexEB*_.16769
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules5RulesECs*_10paraph_hub.22166
+      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules5RulesECs*_10paraph_hub.23574
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules7RuleRefEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy5rules7VerdictEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy7pattern6TargetEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_11paraph_core6policy7pattern6TargetECs*_10paraph_hub
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_14paraph_effects5shell5state5StateECs*_10paraph_hub
-      .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorECs*_14paraph_console
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_6paraph3cli3run7RunArgsEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_6paraph3cli7session7SessionEB*_
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtNtCs*_3std4sync4mpmc5waker5WakerECs*_10paraph_hub
@@ -1053,6 +1026,7 @@ SECTIONS {
       .text._RINvNtNtNtNtCs*_3std3sys12thread_local6native4lazy7destroyINtNtCs*_4core4cell4CellINtNtB*_6option6OptionNtNtNtNtB*_4sync4mpmc7context7ContextEEECs*_14paraph_console
       .text._RINvNtNtNtNtCs*_3std3sys12thread_local6native5eager7destroyINtNtCs*_4core4cell4CellNtNtNtB*_6thread9spawnhook10SpawnHooksEEB*_
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared5pivot11median3_recRNtNtNtCs*_3std3ffi6os_str5OsStrNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
+      .text._RINvNtNtNtNtCs*_4core5slice4sort6shared5pivot11median3_recReNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_14paraph_effects
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared5pivot11median3_recTjjENvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort12sort4_stableRNtNtNtCs*_3std3ffi6os_str5OsStrNvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
       .text._RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort12sort8_stableTjjENvYB*_NtNtB*_3cmp10PartialOrd2ltECs*_10paraph_hub
@@ -1270,8 +1244,8 @@ SECTIONS {
       .text._RNvMs0_NtNtCs*_11paraph_core6policy12file_patternNtB*_11FileSubject3new
       .text._RNvMs0_NtNtCs*_11paraph_core6policy7patternNtB*_7Subject2of
       .text._RNvMs0_NtNtCs*_6paraph3cli7sessionNtB*_9UnderArgs7resolve
-      .text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB*_9SyncWaker6notify.23072
-      .text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB*_9SyncWaker8register.23076
+      .text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB*_9SyncWaker6notify.23672
+      .text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB*_9SyncWaker8register.23676
       .text._RNvMs0_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStream4pair
       .text._RNvMs10_NtNtNtCs*_5alloc11collections5btree4nodeINtB*_16BalancingContextNtNtB*_6string6StringB*_E16bulk_steal_rightCs*_10paraph_hub
       .text._RNvMs16_NtCs*_3std4pathNtB*_4Path12__starts_with
@@ -1293,7 +1267,7 @@ SECTIONS {
       .text._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner15try_allocate_inCs*_10paraph_hub
       .text._RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner15try_allocate_inCs*_6paraph
       .text._RNvMs4_NtNtNtCs*_6rustix3net9send_recv3msgNtB*_19RecvAncillaryBuffer5clear
-      .text._RNvMs5_NtNtCs*_3std2io5errorNtB*_5Error4kind.12879
+      .text._RNvMs5_NtNtCs*_3std2io5errorNtB*_5Error4kind.13624
       .text._RNvMs6_NtNtNtNtCs*_5alloc11collections5btree3map5entryINtB*_11VacantEntryNtNtB*_6string6StringB*_E12insert_entryCs*_10paraph_hub
       .text._RNvMs7_NtNtCs*_3std3net3tcpNtB*_11TcpListener10local_addr
       .text._RNvMsC_NtCs*_3std2fsNtB*_8DirEntry9file_type
@@ -1344,17 +1318,18 @@ SECTIONS {
       .text._RNvMsq_NtCs*_5alloc4syncINtB*_3ArcShE15copy_from_sliceCs*_4toml
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtB*_5boxed3BoxeEIB*_NtNtNtCs*_11paraph_core6policy5index5IndexEE10dying_nextB*_
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringB*_E10dying_nextCs*_6paraph
+      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringINtNtB*_4sync3ArcDNtNtCs*_13paraph_signal7resolve8ResolverEL_EE10dying_nextB*_
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_11paraph_core2id4NameNtNtCs*_10paraph_hub6remote16OfferedToolchainE10dying_nextB*_
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_11paraph_core2id7EntryIdNtNtB*_7set_val9SetValZSTE10dying_nextB*_
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_11paraph_core6effect9NetEffectINtNtB*_4sync3ArcINtNtNtCs*_3std4sync9once_lock8OnceLockINtNtCs*_4core6result6ResultbNtNtB*_6string6StringEEEE10dying_nextCs*_10paraph_hub
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_11paraph_core6effect9NetEffectNtNtB*_7set_val9SetValZSTE10dying_nextCs*_10paraph_hub
-      .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtNtCs*_11paraph_core6policy5index3CutINtB*_8BTreeMapINtNtB*_5boxed3BoxeEINtNtB*_3vec3VecTjjEEEE10dying_nextB*_
       .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterRNtNtNtCs*_3std3ffi6os_str5OsStrNtNtB*_7set_val9SetValZSTE10dying_nextCs*_10paraph_hub
       .text._RNvNtCs*_10paraph_hub6launch5stage
       .text._RNvNtCs*_10paraph_hub7signals10block_only
       .text._RNvNtCs*_10paraph_hub7streams8wait_for
       .text._RNvNtCs*_3std3env11current_dir
-      .text._RNvNtCs*_5alloc5boxed14box_new_uninit
+      .text._RNvNtCs*_5alloc5boxed14box_new_uninit.1957
+      .text._RNvNtCs*_6paraph3cli5parse
       .text._RNvNtCs*_6paraph5setup7has_log
       .text._RNvNtNtCs*_10paraph_hub6survey6routes10most_given
       .text._RNvNtNtCs*_10paraph_hub7sandbox4init4fork
@@ -1470,20 +1445,20 @@ SECTIONS {
       .text._RNvXs4_NtNtCs*_3std4sync4mpmcINtB*_6SenderINtNtCs*_5alloc5boxed3BoxDNtNtCs*_4core6marker4SendEL_EENtNtNtB*_3ops4drop4Drop4dropCs*_10paraph_hub
       .text._RNvXs5_NtCs*_11paraph_core6policyNtB*_8DecisionNtNtCs*_4core3fmt7Display3fmt
       .text._RNvXs5_NtNtCs*_5alloc3vec5drainINtB*_5DrainNtNtNtNtCs*_3std4sync4mpmc5waker5EntryENtNtNtCs*_4core3ops4drop4Drop4dropCs*_14paraph_console
-      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.21450
+      .text._RNvXs6_NtCs*_11paraph_core6effectNtB*_6EffectNtNtCs*_4core5clone5Clone5clone.22050
       .text._RNvXs6_NtNtCs*_10serde_json5value4fromNtB*_5ValueINtNtCs*_4core7convert4FromINtNtCs*_5alloc3vec3VecNtNtB*_6string6StringEE4fromCs*_10paraph_hub
       .text._RNvXs7_NtNtNtCs*_6rustix3net9send_recv3msgNtB*_14AncillaryDrainNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next
       .text._RNvXs9_NtNtNtCs*_4core4iter8adapters7flattenINtB*_7FlattenINtB*_7FlatMapINtNtNtB*_5slice4iter4IterNtNtCs*_5alloc6string6StringEINtNtB*_6result6ResultINtNtB*_3vec3VecNtNtNtCs*_11paraph_core6policy7pattern7PatternEB*_ENCNvMNtCs*_10paraph_hub6launchNtB*_7Setting3new0EENtNtNtB*_6traits8iterator8Iterator4nextB*_
       .text._RNvXsB*_NtCs*_3std2fsNtB*_7ReadDirNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next
       .text._RNvXsO_NtCs*_5alloc6stringINtNtB*_5boxed3BoxeEINtNtCs*_4core7convert4FromNtB*_6StringE4from
       .text._RNvXsX_NtNtNtCs*_5alloc11collections5btree3mapINtB*_5RangeNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_10paraph_hub4view5MountENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextB*_
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.15784
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.21448
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.21634
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.16528
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.22048
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str.22234
       .text._RNvXs_Cs*_5shlexNtB*_5ShlexNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next
       .text._RNvXs_NtCs*_10paraph_hub6launchNtB*_7SettingNtNtCs*_4core5clone5Clone5clone
-      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.21453
-      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.21781
+      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.22053
+      .text._RNvXs_NtCs*_11paraph_core6actionNtB*_6ActionNtNtCs*_4core5clone5Clone5clone.22381
       .text._RNvXs_NtCs*_14paraph_effects7contextNtB*_7ContextNtNtCs*_4core5clone5Clone5clone
       .text._RNvXs_NtNtCs*_11toml_parser6parser5eventINtNtCs*_5alloc3vec3VecNtB*_5EventENtB*_13EventReceiver10array_open
       .text._RNvXs_NtNtCs*_11toml_parser6parser5eventINtNtCs*_5alloc3vec3VecNtB*_5EventENtB*_13EventReceiver10simple_key
@@ -1524,8 +1499,7 @@ SECTIONS {
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy4when9ConditionENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy5rules4NeedENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_11paraph_core6policy5rules5BoundENtNtNtCs*_4core3ops4drop4Drop4dropCs*_10paraph_hub
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.16458
-      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.21544
+      .text._RNvXst_NtNtCs*_4core3str7patternReNtB*_7Pattern15is_contained_in.17202
       .text._RNvXsy_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtB*_5boxed3BoxeEIB*_NtNtNtCs*_11paraph_core6policy5index5IndexEENtNtNtCs*_4core3ops4drop4Drop4dropB*_
       .text._RNvYINtNtNtCs*_4core5array4iter8IntoIterReKj5_ENtNtNtNtB*_4iter6traits8iterator8Iterator3nthCs*_10paraph_hub
       .text._RNvYNvMNtNtCs*_11paraph_core6policy4globNtB*_4Glob4endsINtNtNtCs*_4core3ops8function5FnMutTRB*_EE8call_mutB*_

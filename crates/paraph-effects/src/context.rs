@@ -7,7 +7,7 @@ use std::{env, io};
 use paraph_core::{AbsPath, Access, Action, Effect, Invalid, Json};
 
 use crate::findings::{FileUse, Findings};
-use crate::resolve::real;
+use crate::resolve::{Links, real};
 use crate::{Workspace, main_program, net, patch, shell};
 
 #[derive(Clone, Debug)]
@@ -55,8 +55,9 @@ impl Context {
         home: &Path,
         env: BTreeMap<String, String>,
     ) -> Result<Self, ContextError> {
-        let (cwd, home) = (real(cwd)?, real(home)?);
-        let user_home = user_home.map(real).transpose()?;
+        let links = Links::default();
+        let (cwd, home) = (links.real(cwd)?, links.real(home)?);
+        let user_home = user_home.map(|it| links.real(it)).transpose()?;
         let workspace = Workspace::around(&cwd, user_home.as_ref());
         Ok(Self { cwd, user_home, home, workspace, env, program: None })
     }

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use crate::Context;
 
@@ -10,7 +11,8 @@ pub const HOOK_PROGRAM: &str = "paraph-hook";
 
 /// This process's program, or for a hook the `paraph` beside it.
 pub fn main_program() -> Option<PathBuf> {
-    let this = env::current_exe().ok()?;
+    static THIS: LazyLock<Option<PathBuf>> = LazyLock::new(|| env::current_exe().ok());
+    let this = THIS.clone()?;
     Some(if this.ends_with(HOOK_PROGRAM) { this.with_file_name("paraph") } else { this })
 }
 

@@ -28,9 +28,7 @@ pub(crate) struct Links {
 
 /// A path of this process, made absolute and with every link resolved.
 pub(crate) fn real(path: &Path) -> Result<AbsPath, ContextError> {
-    let absolute = path::absolute(path)?;
-    let text = absolute.to_str().ok_or_else(|| io::Error::other("a path is not UTF-8"))?;
-    Ok(resolve(&AbsPath::root(), text, true, &Links::default())?)
+    Links::default().real(path)
 }
 
 /// Where `path` leads from `cwd`. A final link is followed only if `follow`, or if `/` ends it.
@@ -78,6 +76,13 @@ pub(crate) fn resolve(
 }
 
 impl Links {
+    /// As [`real`], for paths that share their start.
+    pub(crate) fn real(&self, path: &Path) -> Result<AbsPath, ContextError> {
+        let absolute = path::absolute(path)?;
+        let text = absolute.to_str().ok_or_else(|| io::Error::other("a path is not UTF-8"))?;
+        Ok(resolve(&AbsPath::root(), text, true, self)?)
+    }
+
     fn target(&self, path: &Path, cwd: &AbsPath) -> Option<PathBuf> {
         let mut read = self.read.borrow_mut();
         if let Some(known) = self

@@ -52,6 +52,10 @@ fn entries() -> impl Iterator<Item = (&'static str, impl Iterator<Item = &'stati
 
 impl Tool {
     pub(super) fn named(name: &str) -> Self {
+        // Most names are not listed, and a search finds that sooner than a reading does.
+        if !TABLE.contains(name) {
+            return Self::default();
+        }
         let entry = entries().find(|(names, _)| names.split(',').any(|it| it == name));
         entry.and_then(|(_, items)| Self::parse(items)).unwrap_or_default()
     }
