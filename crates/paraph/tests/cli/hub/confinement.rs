@@ -181,6 +181,7 @@ fn without_namespaces_it_does_what_it_can_and_says_what_it_cannot() {
 }
 
 /// Stands in for a file system that lists no kinds, on which `gone` goes as soon as it is listed.
+/// It is preloaded, so its test fails with a static program such as a release build.
 const VANISHER: &str = r#"
 #define _GNU_SOURCE
 #include <dirent.h>
