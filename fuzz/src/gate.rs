@@ -28,7 +28,7 @@ pub static CONTEXT: LazyLock<Context> = LazyLock::new(|| {
 
 static RULES: LazyLock<Rules> = LazyLock::new(|| rules(&[&parse(STARTER_POLICY).unwrap()]));
 
-/// Whatever a gate makes of its input, the kernel can read, and reads as the gate meant it.
+/// Whatever a gate makes of its input, the kernel reads as the gate meant it, unless it is too large.
 pub fn assert_can_be_sent(mut action: Action) {
     // The fuzzer's own files are in the root, and grow.
     let is_of_root =
@@ -41,6 +41,10 @@ pub fn assert_can_be_sent(mut action: Action) {
         refine(&mut action, &RULES);
     }
     let action = Masker::new([7; 32]).action(action);
-    let body = Body::parse(Op::Act, &Body::Act(Act::new(action.clone())).to_bytes()).unwrap();
-    assert_eq!(body.action(), Some(&action));
+    let bytes = Body::Act(Act::new(action.clone())).to_bytes();
+    match Body::parse(Op::Act, &bytes) {
+        Ok(body) => assert_eq!(body.action(), Some(&action)),
+        // Braces can expand a short command past a request's limit. A gate denies that one itself.
+        Err(fault) => assert!(bytes.len() > paraph_core::limits::BODY_BYTES, "{fault}"),
+    }
 }

@@ -212,7 +212,7 @@ impl Client {
         let bytes = body.to_bytes();
         if bytes.len() > limits::BODY_BYTES {
             return Err(Error::Fault(Fault::Malformed(format!(
-                "the request has {} bytes, and the limit is 1 MiB",
+                "the request has {} bytes, and the limit is 1 MiB; ask for less at once",
                 bytes.len()
             ))));
         }

@@ -187,6 +187,15 @@ fn a_call_that_arrives_twice_is_one_entry() {
 }
 
 #[test]
+fn a_short_command_that_expands_past_a_requests_limit_is_denied_with_the_way_out() {
+    let world = World::with_policy(POLICY);
+    let host = Host::new(&world, "claude-code");
+    let words = format!("{{1..180}}{}", "x".repeat(900));
+    let ran = host.send(&host.shell(&format!("for n in 1 2 3 4 5 6 7; do echo $n {words}; done")));
+    assert!(host.denies(&ran).contains("the limit is 1 MiB; ask for less at once"));
+}
+
+#[test]
 fn cursor_is_answered_in_its_own_form_through_claude_codes_settings_too() {
     let world = World::with_policy(POLICY);
     world.run("connect cursor").ok();
