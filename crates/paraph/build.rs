@@ -22,8 +22,10 @@ fn main() -> io::Result<()> {
     let folder = PathBuf::from(variable("OUT_DIR"));
     let mut choices = vec![static_flags(&folder)?];
     if variable("PARAPH_LINK") != "static" {
+        // Cargo keeps these flags when the checkout moves, or another one shares its target folder.
+        fs::write(folder.join("hook.ld"), fs::read("hook.ld")?)?;
         choices.extend([
-            vec!["-T".to_owned(), format!("{}/hook.ld", variable("CARGO_MANIFEST_DIR"))],
+            vec!["-T".to_owned(), format!("{}/hook.ld", folder.display())],
             // The table of addresses to adjust at each start shrinks from 600 KiB to 5.
             vec!["-Wl,-z,pack-relative-relocs".to_owned()],
             // Generic code repeats its constants, and each page of them is copied at each start.
