@@ -76,8 +76,3 @@ impl Confirmation {
 fn open(path: &Path) -> io::Result<Box<dyn Read>> {
     Ok(if path == STDIN { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
 }
-
-/// This process's words, if all are UTF-8.
-pub fn words() -> Option<Vec<String>> {
-    std::env::args_os().map(|word| word.into_string().ok()).collect()
-}

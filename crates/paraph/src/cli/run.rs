@@ -14,7 +14,7 @@ use serde_json::json;
 pub use paraph_hub::{become_helper_if_asked, exit_on_bus_error};
 
 use super::session::{Session, UnderArgs};
-use super::{Exit, input, output};
+use super::{Exit, output};
 
 pub const RUN_FAILED: u8 = 125;
 const NOT_ALLOWED: u8 = 126;
@@ -73,7 +73,8 @@ pub struct RunArgs {
 impl RunArgs {
     /// This process's words, if they are `run -- COMMAND`, which needs no parser to be built.
     pub fn without_options() -> Option<Self> {
-        match input::words()?.as_slice() {
+        let words: Option<Vec<_>> = env::args_os().map(|word| word.into_string().ok()).collect();
+        match words?.as_slice() {
             [_, run, dashes, argv @ ..] if run == "run" && dashes == "--" && !argv.is_empty() => {
                 Some(Self {
                     argv: argv.into(),

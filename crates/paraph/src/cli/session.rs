@@ -136,7 +136,7 @@ impl Session {
     }
 
     pub fn connect(&self, home: &Home, credential: Credential) -> Result<Client> {
-        let program = std::env::current_exe().context("cannot find the paraph program")?;
+        let program = paraph_effects::main_program().context("cannot find the paraph program")?;
         Ok(home.client(credential, self.url(), program)?)
     }
 
